@@ -1,0 +1,19 @@
+"""Checks that a partitioned MXNet graph still computes what the original did."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from partcheck.api import Finding, PartcheckError, Report, verify
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "PartcheckError", "Report", "verify"]
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use: workers load this package too, without the host's dependencies.
+    if name in __all__:
+        return getattr(importlib.import_module("partcheck.api"), name)
+    raise AttributeError(f"module 'partcheck' has no attribute {name!r}")

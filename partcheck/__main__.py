@@ -1,0 +1,3 @@
+from partcheck.cli.main import main
+
+main()

@@ -1,0 +1,26 @@
+"""What Python callers use."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from partcheck.checks.finding import Finding
+from partcheck.engine import verify as verifying
+from partcheck.engine.options import Options, parse_options
+from partcheck.engine.result import Report
+from partcheck.errors import PartcheckError
+from partcheck.runtime.session import Session
+
+__all__ = ["Finding", "PartcheckError", "Report", "verify"]
+
+
+def verify(model: str | os.PathLike[str], backend: str = "default", **options: Any) -> Report:
+    """Does `partcheck verify`. Each option is a keyword: `--ops-file F` is `ops_file=F`.
+
+    Repeatable options take a list or one value, and NAME=VALUE options a dictionary. Raises PartcheckError where
+    the command would exit 2.
+    """
+    parsed = parse_options(Options, {"backend": backend, **options})
+    with Session() as session:
+        return verifying.verify(session, os.fspath(model), parsed)

@@ -1,0 +1,1 @@
+"""Facts in, findings out. Each check is a plain function."""

@@ -1,0 +1,72 @@
+"""Whether the values were alive. Agreement on tensors that ignore the data proves nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from partcheck.errors import listing
+from partcheck.model import operators
+from partcheck.model.graph import Graph, Tensor
+from partcheck.numerics.sketch import has_changed
+
+#: Healthy detectors reach 95% or more: only a few masks and filler values stay the same from picture to picture.
+LEAST_COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Liveness:
+    #: The operators whose values the data can reach, and those of them that did change with it.
+    downstream: frozenset[int]
+    live: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    taken: int
+    live: int
+    #: Why this is no proof, if it is none.
+    doubt: str | None
+
+
+def find_liveness(graph: Graph, data: Collection[str], *passes: Mapping[Tensor, bytes]) -> Liveness:
+    first, *later = passes
+    sources = {place for place, node in graph.variables() if node.name in data}
+    downstream = (graph.downstream(sources, operators.value_inputs) - sources) & {tensor.node for tensor in first}
+    changed = {tensor.node for other in later for tensor in first if has_changed(first[tensor], other[tensor])}
+    return Liveness(frozenset(downstream), frozenset(downstream & changed))
+
+
+def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], compared: Collection[Tensor]) -> Coverage:
+    relevant = liveness.downstream & set(taken)
+    seen = relevant & _seen(graph, liveness, compared)
+    outputs = liveness.downstream & {head.node for head in graph.heads}
+    silent = bool(outputs) and not outputs & liveness.live
+    doubt = None
+    if len(seen) < LEAST_COVERAGE * len(relevant) or (silent and seen != relevant):
+        doubt = (
+            f"The values die at {listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)}: "
+            f"only {len(seen)} of the {len(relevant)} operators under test show a change with the data. "
+            "Use weights that keep the model alive, or real data with --input."
+        )
+    return Coverage(len(relevant), len(relevant & liveness.live), doubt)
+
+
+def _seen(graph: Graph, liveness: Liveness, compared: Collection[Tensor]) -> set[int]:
+    """The live operators from which live ones lead to a tensor that was compared."""
+    seen = {tensor.node for tensor in compared} & liveness.live
+    for place in sorted(liveness.live, reverse=True):
+        if place in seen:
+            seen.update(s.node for s in operators.value_inputs(graph.nodes[place]) if s.node in liveness.live)
+    return seen
+
+
+def _deaths(graph: Graph, liveness: Liveness, unseen: Collection[int]) -> list[int]:
+    """The first operators that stay the same, on the paths through the unseen ones."""
+    dead = liveness.downstream - liveness.live
+    related = {*graph.producers(map(Tensor, unseen)), *graph.downstream(unseen, operators.value_inputs)}
+    return [
+        place
+        for place in sorted(dead & related)
+        if not any(source.node in dead for source in operators.value_inputs(graph.nodes[place]))
+    ]

@@ -1,0 +1,34 @@
+"""A fault in the candidate."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+Kind = Literal["interface", "structure", "shape", "dtype", "values", "gradients", "error", "crash", "hang"]
+INPUT_ORDER = "inputs are matched by DFS position, not by name"
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    kind: Kind
+    route: str = ""
+    #: Inputs or outputs, and nodes, as the original graph calls them.
+    names: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    message: str
+    #: The same for every occurrence of one defect, whatever the model, its names and its shapes.
+    cause: str
+    #: A header and rows.
+    table: tuple[tuple[str, ...], ...] = ()
+    stage: str = ""
+    scenario: str = ""
+    #: The op list, or None for a backend that takes none.
+    ops: tuple[str, ...] | None = None
+    #: The error and what rounding explains, as shares of the tensor's largest magnitude.
+    error: float | None = None
+    budget: float | None = None
+    #: `nodes` by their place in the original's depth-first order, for names that repeat.
+    places: tuple[int, ...] = ()
+    #: Repeats this failure.
+    command: str = ""

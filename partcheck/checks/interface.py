@@ -1,0 +1,46 @@
+"""The candidate takes the same inputs, in the same roles, and gives as many outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from partcheck.checks.finding import Finding
+from partcheck.errors import listing
+from partcheck.model.graph import Graph
+from partcheck.protocol.facts import Bound
+
+
+def check_interface(graph: Graph, aux: Collection[str], bound: Bound, allowed: Sequence[str]) -> Iterator[Finding]:
+    if bound.arguments is None:
+        return
+    before, after = set(graph.input_names()), {*bound.arguments, *bound.aux}
+    changes = {
+        "lost inputs": before - after,
+        "gained inputs": after - before,
+        "turned auxiliary states into arguments": set(aux) & set(bound.arguments),
+        "turned arguments into auxiliary states": before & set(bound.aux) - set(aux),
+    }
+    for change, changed in changes.items():
+        if names := tuple(sorted(name for name in changed if not is_allowed(name, allowed))):
+            message = f"The candidate {change}: {listing(names)}. If that is on purpose, use --allow-interface-change."
+            yield Finding(kind="interface", names=names, message=message, cause=change)
+    if bound.output_count != len(graph.heads):
+        yield Finding(
+            kind="interface",
+            names=tuple(map(graph.label, graph.heads)),
+            message=f"The candidate has {bound.output_count} outputs, and the original {len(graph.heads)}.",
+            cause="another number of outputs",
+        )
+
+
+def is_allowed(name: str, patterns: Sequence[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def moved_inputs(graph: Graph, order: Sequence[str]) -> list[str]:
+    """The inputs whose place in DFS order the partitioning changed. That alone is no fault."""
+    before = graph.input_names()
+    if sorted(before) != sorted(order):
+        return []
+    return [ours for ours, theirs in zip(before, order) if ours != theirs]

@@ -1,0 +1,40 @@
+"""The partitioned graph holds the original's nodes, each once, and its regions took only what was listed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from partcheck.checks.finding import Finding
+from partcheck.errors import listing
+from partcheck.model.graph import Graph
+from partcheck.model.partition import Partition
+from partcheck.protocol.facts import Bound
+
+
+def check_structure(graph: Graph, partition: Partition, ops: Collection[str]) -> Iterator[Finding]:
+    """For backends that only regroup nodes. Others may rewrite them, and are judged by their values."""
+    unlisted = sorted(place for place in partition.taken if graph.nodes[place].op not in ops)
+    for cause, places in (
+        ("nodes were lost", partition.lost),
+        ("nodes were doubled", partition.doubled),
+        ("regions took ops that are not on the list", unlisted),
+    ):
+        if places:
+            yield _finding(graph, places, cause, f"{cause.capitalize()}: {listing(graph.names(places))}.")
+
+
+def explain_failure(graph: Graph, bound: Bound, line: str) -> Finding | None:
+    """The flaw in the partition that accounts for MXNet's error, if there is one."""
+    if bound.cycle:
+        places = [place for place, node in graph.operators() if node.name in bound.cycle]
+        message = f"Regions feed each other in a cycle: {listing(bound.cycle, 12)}. MXNet: {line}"
+        return _finding(graph, places, "a cycle between regions", message)
+    for region in bound.partition.regions if bound.partition else ():
+        if not region.has_inputs:
+            message = f"Region {region.name}, of {listing(graph.names(region.nodes))}, has no inputs. MXNet: {line}"
+            return _finding(graph, region.nodes, "a region without inputs", message)
+    return None
+
+
+def _finding(graph: Graph, places: Sequence[int], cause: str, message: str) -> Finding:
+    return Finding(kind="structure", nodes=graph.names(places), places=tuple(places), message=message, cause=cause)

@@ -1,0 +1,139 @@
+"""Turns the comparisons of a replay into findings: one for each region or node that is wrong on its own inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from partcheck.checks.finding import INPUT_ORDER, Finding
+from partcheck.checks.interface import is_allowed
+from partcheck.errors import listing
+from partcheck.model.graph import Graph
+from partcheck.model.partition import Region
+from partcheck.numerics.judgement import Judgement, Status
+from partcheck.protocol.facts import Comparison
+
+AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)
+
+
+def having(status: Status, comparisons: Iterable[Comparison]) -> list[Comparison]:
+    return [comparison for comparison in comparisons if comparison.judgement.status is status]
+
+
+def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[Comparison]) -> Iterator[Finding]:
+    region_of = {place: region for region in regions for place in region.nodes}
+    groups: dict[Region | int, list[Comparison]] = {}
+    for comparison in having(Status.WRONG, comparisons):
+        # A node that reads a region's inner tensor is wrong because of that region.
+        culprits = [region_of[place] for place in reversed(comparison.nodes) if place in region_of]
+        groups.setdefault(culprits[0] if culprits else comparison.tensor.node, []).append(comparison)
+    for culprit, group in groups.items():
+        worst = max(group, key=lambda comparison: comparison.judgement.error)
+        places = tuple(sorted({place for comparison in group for place in comparison.nodes}))
+        where = f" in region {culprit.name}" if isinstance(culprit, Region) else ""
+        subject = f"Given the same inputs, {listing(graph.names(places))}{where}" if places else "The candidate"
+        yield Finding(
+            kind="values",
+            names=_output_names(graph, group),
+            nodes=graph.names(places),
+            places=places,
+            message=f"{subject} computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}.",
+            cause=f"wrong values from {culprit.op}" if isinstance(culprit, Region) else "wrong values",
+            error=worst.judgement.error,
+            budget=worst.judgement.budget,
+        )
+
+
+def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[Finding]:
+    """For outputs that were right while tensors were being read along the way, and differ when none are."""
+    if wrong := having(Status.WRONG, comparisons):
+        worst = max(wrong, key=lambda comparison: comparison.judgement.error)
+        yield Finding(
+            kind="values",
+            names=_output_names(graph, wrong),
+            message=(
+                f"Running freely, the candidate computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}. "
+                "It is right when each tensor is read on the way, which makes the engine wait: that points to a race."
+            ),
+            cause="wrong values only when the engine runs freely",
+            error=worst.judgement.error,
+            budget=worst.judgement.budget,
+        )
+
+
+def check_inputs_kept(graph: Graph, comparisons: Iterable[Comparison], allowed: Sequence[str]) -> Iterator[Finding]:
+    by_input: dict[str, list[Comparison]] = {}
+    for comparison in comparisons:
+        by_input.setdefault(graph.label(comparison.tensor), []).append(comparison)
+    wrong = {
+        name: group
+        for name, group in by_input.items()
+        if having(Status.WRONG, group) == group and not is_allowed(name, allowed)
+    }
+    if wrong:
+        places = tuple(sorted({place for group in wrong.values() for each in group for place in each.nodes}))
+        yield Finding(
+            kind="values",
+            names=tuple(wrong),
+            nodes=graph.names(places),
+            places=places,
+            message=f"The candidate overwrote its input {listing(wrong)}, read by {listing(graph.names(places))}.",
+            cause="an input is overwritten",
+        )
+
+
+def mixup_finding(mixup: dict[str, str], symptoms: Sequence[Finding]) -> Finding:
+    return Finding(
+        kind="values",
+        names=tuple(sorted(mixup)),
+        nodes=tuple(dict.fromkeys(node for finding in symptoms for node in finding.nodes)),
+        places=tuple(sorted({place for finding in symptoms for place in finding.places})),
+        message=(
+            "The results are wrong, and exactly what the original gives with these inputs exchanged. "
+            "Partitioning changed their DFS order, and values were handed over by position."
+        ),
+        cause=INPUT_ORDER,
+        table=(("input", "got the values of"), *mixup.items()),
+    )
+
+
+def doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[str]:
+    for comparison in having(Status.UNDECIDED, comparisons):
+        yield (
+            f"Whether rounding explains {_tensor(graph, comparison)} could not be decided: "
+            f"{describe(comparison.judgement)}. Try smaller regions, another --seed, or --rtol and --atol."
+        )
+
+
+def remarks(graph: Graph, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    if unstable := {place for comparison in comparisons for place in comparison.unstable}:
+        ops = listing(sorted({graph.nodes[place].op for place in unstable}))
+        yield (
+            f"{ops} is unstable: unpartitioned, and on the same inputs, {listing(graph.names(unstable))} differs from "
+            "itself. What that affects was not compared."
+        )
+    for status, how in (
+        (Status.RANDOM, "Random, and so compared by distribution"),
+        (Status.SENSITIVE, "Beyond the budget only where rounding-sized nudges move the reference as far"),
+    ):
+        if nodes := {comparison.tensor.node for comparison in having(status, comparisons)}:
+            yield f"{how}: {listing(graph.names(nodes))}."
+
+
+def describe(judgement: Judgement) -> str:
+    if judgement.worst is None:
+        return judgement.note
+    position, got, expected, off, size = judgement.worst
+    note = f" ({judgement.note})" if judgement.note else ""
+    return (
+        f"error {judgement.error:.2g}, where rounding explains {judgement.budget:.2g}{note}; "
+        f"{off:,} of {size:,} elements are off, and the worst, at {list(position)}, is {got:.7g} for {expected:.7g}"
+    )
+
+
+def _tensor(graph: Graph, comparison: Comparison) -> str:
+    label = graph.label(comparison.tensor)
+    return f"tensor {label}" if comparison.output is None else f"output {comparison.output} ({label})"
+
+
+def _output_names(graph: Graph, comparisons: Iterable[Comparison]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(graph.label(each.tensor) for each in comparisons if each.output is not None))

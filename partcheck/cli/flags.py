@@ -1,0 +1,65 @@
+"""Options, spelled the same wherever they apply. `engine.options` checks their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from click import option
+
+Decorator = Callable[[Any], Any]
+
+
+def group(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def repeatable(flag: str, metavar: str, text: str) -> Decorator:
+    return option(flag, metavar=metavar, multiple=True, help=text)
+
+
+shape = repeatable("--shape", "NAME=1,3,224,224", "The shape of a data input.")
+input_file = repeatable("--input", "NAME=FILE", "Data from a .npy, .npz or NDArray file, or a picture.")
+seed = option("--seed", type=int, help="For synthesised weights and data.")
+json = option("--json", metavar="F", help="Write the report as JSON; - prints it alone.")
+
+backend = group(
+    option("--backend", metavar="NAME", help="default, MKLDNN, or any that the build or a library registers."),
+    repeatable("--route", "R", "bind, bind-arrays, symbol, optimize_for or gluon. Repeatable; by default, all."),
+    repeatable("--library", "F.so", "An extension library to load."),
+    repeatable("--backend-option", "K=V", "An option for optimize_for."),
+)
+op_list = group(
+    repeatable("--ops", "A,B", "The ops that the backend may take."),
+    option("--ops-file", metavar="F", help="The same, from a file."),
+)
+scope = group(
+    option("--static", is_flag=True, help="No forward pass."),
+    repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
+    repeatable("--allow-interface-change", "PATTERN", "Inputs that the backend absorbs, adds or rewrites on purpose."),
+)
+tolerance = group(
+    option("--precision", metavar="float16|bfloat16", help="The backend computes in less precision, on purpose."),
+    option("--rtol", type=float, help="With --atol, replaces the measured budget outright."),
+    option("--atol", type=float, help="See --rtol."),
+)
+data = group(
+    option("--params", metavar="F", help="Weights. By default those beside the model, or else synthesised."),
+    shape,
+    repeatable("--dtype", "NAME=float16", "The dtype of an input."),
+    input_file,
+)
+build = group(
+    option("--mxnet", metavar="SPEC", help="A released wheel, such as 1.7.0 or mxnet-mkl==1.5.1. Installed once."),
+    option("--python", metavar="PATH", help="The Python that imports your own build."),
+    repeatable("--env", "K=V", "An environment variable for MXNet."),
+    option("--device", metavar="cpu|gpu", help="Where to run."),
+    seed,
+    option("--timeout", type=float, metavar="S", help="The limit for one bind or pass.  [default: 120 and 900]"),
+)
+reports = group(json)

@@ -1,0 +1,48 @@
+"""The entry point, which turns every way of ending into an exit code."""
+
+from __future__ import annotations
+
+import io
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from partcheck import __version__
+from partcheck.cli import checking, models
+from partcheck.errors import PartcheckError
+
+_ERROR, _INTERRUPTED = 2, 130
+
+
+@click.group(
+    commands=[checking.verify, models.inspect, models.zoo], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__)
+def partcheck() -> None:
+    """Checks that a partitioned MXNet graph still computes what the original did.
+
+    Exit codes: 0 equivalent, 1 different, 2 error, 3 inconclusive.
+    """
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(partcheck.main(prog_name="partcheck", standalone_mode=False))
+    except click.Abort:
+        click.echo("interrupted", err=True)
+        sys.exit(_INTERRUPTED)
+    except click.ClickException as error:
+        error.show()
+    except (PartcheckError, OSError) as error:
+        from partcheck.report.text import printable
+
+        click.echo(f"error: {printable(str(error))}", err=True)
+    except Exception:  # Python's own exit code, 1, would read as a fault in the candidate.
+        sys.excepthook(*sys.exc_info())
+        click.echo("error: this is a bug in partcheck. Please report it, with the command.", err=True)
+    sys.exit(_ERROR)

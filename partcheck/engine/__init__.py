@@ -1,0 +1,1 @@
+"""Reference + candidate -> Report."""

@@ -1,0 +1,50 @@
+"""The side under test: a graph on a build, and a way to get its executor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from partcheck.engine.scenarios import Scenario
+from partcheck.engine.subject import Subject
+from partcheck.model.blob import Blob
+from partcheck.model.graph import Tensor
+from partcheck.protocol.facts import Observed
+from partcheck.protocol.jobs import Forward, Setup, Step
+from partcheck.runtime.supervisor import Outcome
+
+
+@dataclass(frozen=True)
+class Candidate:
+    subject: Subject
+    setup: Setup
+    label: str = ""
+    #: For a candidate with a graph of its own: its weights, and the reference's tensor for each of its own.
+    weights: Mapping[str, Blob] = field(default_factory=dict)
+    counterparts: Mapping[Tensor, Tensor] | None = None
+
+    def unpartitioned(self) -> Candidate:
+        return replace(self, setup=Setup(self.setup.route), label="without the backend")
+
+    def run(
+        self,
+        scenario: Scenario,
+        spool: str | None,
+        tapped: bool,
+        expected: Sequence[dict[Tensor, str] | None] = (),
+    ) -> Outcome[list[Observed]]:
+        subject = self.subject
+        setup = replace(self.setup, reload=scenario.name == "reload")
+        steps = [self.own_step(each.step) for each in scenario.passes]
+        known = list(expected) if expected and self.counterparts is None else None
+        job = Forward(subject.target, setup, steps, subject.side.options.seed, spool, tapped, known)
+        activity = ", ".join(filter(None, [f"route {setup.route}", self.label, "tapped" * tapped]))
+        outcome = subject.side.runtime.attempt(job, activity, subject.is_large)
+        if self.counterparts is not None:
+            for observed in outcome.value or []:
+                observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}
+        return outcome
+
+    def own_step(self, step: Step) -> Step:
+        feeds = {**step.feeds, **self.weights}
+        return step._replace(feeds={name: feeds[name] for name in self.subject.target.signature.inputs})

@@ -1,0 +1,53 @@
+"""Takes one candidate as far as the bound executor, and checks it by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from partcheck.checks.failures import failure_finding
+from partcheck.checks.finding import Finding
+from partcheck.checks.interface import check_interface
+from partcheck.checks.shapes import check_shapes
+from partcheck.checks.structure import check_structure, explain_failure
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.values import REGROUPING
+from partcheck.model.partition import Partition
+from partcheck.protocol.facts import BIND_ROUTES, Bound
+from partcheck.protocol.jobs import Bind
+from partcheck.runtime.failure import Failure
+from partcheck.runtime.supervisor import Outcome
+
+
+@dataclass(frozen=True)
+class Examined:
+    partition: Partition | None
+    findings: list[Finding] = field(default_factory=list)
+    #: How the route fails without the backend, if it does. Then it says nothing about the backend.
+    unusable: Failure | None = None
+
+
+def examine(candidate: Candidate) -> Examined:
+    subject, setup = candidate.subject, candidate.setup
+    outcome = _bind(candidate)
+    bound, allowed = outcome.value or Bound(), subject.side.options.allow_interface_change
+    findings = list(check_interface(subject.graph, subject.aux, bound, allowed))
+    if not findings:  # With other inputs, inference has nothing to agree with.
+        findings += check_shapes(subject.graph, subject.target.signature, bound, allowed)
+    if bound.partition and setup.backend in REGROUPING:
+        findings += check_structure(subject.graph, bound.partition, setup.ops or ())
+    if outcome.failure is None or findings:
+        return Examined(bound.partition, findings)
+
+    if setup.route in BIND_ROUTES and setup.backend and outcome.failure.kind != "hang":
+        bound = _bind(candidate, allocate=False).value or bound
+    if flaw := explain_failure(subject.graph, bound, outcome.failure.line):
+        return Examined(bound.partition, [flaw])
+    if setup.backend and (control := _bind(candidate.unpartitioned()).failure):
+        return Examined(None, unusable=control)
+    return Examined(bound.partition, [failure_finding(subject.graph, outcome.failure)])
+
+
+def _bind(candidate: Candidate, allocate: bool = True) -> Outcome[Bound]:
+    subject, setup = candidate.subject, candidate.setup
+    activity = ", ".join(filter(None, [f"route {setup.route}", candidate.label]))
+    return subject.side.runtime.attempt(Bind(subject.target, setup, allocate), activity)

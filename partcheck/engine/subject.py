@@ -1,0 +1,156 @@
+"""A model made ready on one build: loaded, with every shape known and a value for every input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from partcheck.engine.result import DataRecord
+from partcheck.engine.side import Side
+from partcheck.errors import PartcheckError, listing, suggest
+from partcheck.model import data, draws, operators
+from partcheck.model.blob import Array, Blob, Spec, Spool
+from partcheck.model.checkpoint import Model
+from partcheck.model.graph import Tensor
+from partcheck.model.limits import require_room
+from partcheck.model.roles import variable_uses
+from partcheck.protocol.facts import Signature
+from partcheck.protocol.jobs import Infer, Load, Synthesise, Target
+
+Shape = tuple[int, ...]
+# A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
+_LARGE_TENSOR_BYTES = 512 << 20
+
+
+class Subject:
+    def __init__(self, side: Side, model: Model) -> None:
+        self.side, self.model, options = side, model, side.options
+        self._seed = options.seed
+        self._spool = Spool(side.runtime.session.new_path())
+        self._files = _checked_inputs(side, model)
+
+        loaded = side.runtime.require(
+            Load(model.graph),
+            f"{model.label}: MXNet {side.build.version} cannot load it",
+            "Use a build that knows its operators and attributes.",
+        )
+        self.graph, self.aux = loaded.graph, loaded.aux
+        self.uses = variable_uses(self.graph)
+        self.data = data.data_names(model, self.uses, {*options.shape, *options.input})
+        self._given = {
+            name: blob for name, blob in model.weights.items() if name in self.uses and name not in self.data
+        }
+        shapes = {name: blob.spec.shape for name, blob in self._files.items() if blob} | options.shape
+        guesses = data.shape_attempts(self.graph, self.uses, [n for n in self.data if n not in shapes], self._given)
+        signature = self._infer([guess | shapes for guess in guesses])
+        self.target = Target(self.graph, signature, self.data, side.build.off_switch, options.device)
+        self.is_large = max(spec.nbytes for spec in signature.tensors.values()) > _LARGE_TENSOR_BYTES
+
+    @cached_property
+    def weights(self) -> dict[str, Blob]:
+        """Those that were given and, calibrated on the first pass's data, the rest."""
+        specs = self.target.signature.inputs
+        given = {name: self._conformed(blob, specs[name]) for name, blob in self._given.items()}
+        if len(given) + len(self.data) == len(specs):
+            return given
+        job = Synthesise(self.target, given | self.passes[0], self._seed, str(self.side.runtime.session.new_path()))
+        return given | self.side.runtime.require(job, *self.cannot_run, "synthesising weights", self.is_large)
+
+    @cached_property
+    def passes(self) -> list[dict[str, Blob]]:
+        """The data of the two default passes."""
+        return [self.draw_data(self.target.signature, number) for number in range(2)]
+
+    @property
+    def cannot_run(self) -> tuple[str, str]:
+        """The problem and the fix, for when the reference fails."""
+        problem = f"{self.model.label} does not run on MXNet {self.side.build.version}, even unpartitioned"
+        return problem, "Check --shape and --dtype, and the build."
+
+    @property
+    def multiplications(self) -> int:
+        """In the linear layers of one pass: a measure of its cost that is the same on every machine."""
+        specs = self.target.signature.tensors
+        layers = [(Tensor(p), node.inputs[1]) for p, node in self.graph.operators() if node.op in operators.LINEAR]
+        return sum(
+            specs[out].size * specs[w].size // specs[w].shape[0] for out, w in layers if {out, w} <= specs.keys()
+        )
+
+    def draw_data(self, signature: Signature, number: int) -> dict[str, Blob]:
+        return {name: self.keep(self._data(name, signature, number)) for name in self.data}
+
+    def keep(self, array: Array) -> Blob:
+        return self._spool.put(array)
+
+    def reshaped(self) -> Target | None:
+        """The same graph with a larger batch or, if it takes none, larger pictures."""
+        shapes = {name: self.target.signature.inputs[name].shape for name in self.data}
+        attempts = [
+            {name: (shape[0] + 1, *shape[1:]) for name, shape in shapes.items()},
+            {name: _larger_picture(shape) for name, shape in shapes.items()},
+        ]
+        job = self._inference([attempt for attempt in attempts if attempt != shapes], self.weights)
+        signature = self.side.runtime.attempt(job).value if job.attempts else None
+        return replace(self.target, signature=signature) if signature else None
+
+    def data_records(self) -> list[DataRecord]:
+        options, specs = self.side.options, self.target.signature.inputs
+        sources = dict.fromkeys(options.shape, "given") | options.input
+        return [DataRecord(name, *specs[name], sources.get(name, "worked out")) for name in self.data]
+
+    def _infer(self, attempts: list[dict[str, Shape]]) -> Signature:
+        tried = f"the shapes {attempts[0]}" if attempts[0] else "any usual data shape"
+        signature = self.side.runtime.require(
+            self._inference(attempts, self._given),
+            f"{self.model.label} does not take {tried}" + (f" with {self.model.params_file}" if self._given else ""),
+            f"Give --shape NAME=… for {listing(self.data) or 'its data'}.",
+        )
+        largest = max(signature.tensors, key=lambda tensor: signature.tensors[tensor].nbytes)
+        spec = signature.tensors[largest]
+        require_room(spec.nbytes, f"{self.model.label}: {self.graph.label(largest)}, of shape {spec.shape},")
+        return signature
+
+    def _inference(self, attempts: list[dict[str, Shape]], weights: Mapping[str, Blob]) -> Infer:
+        shapes = {name: blob.spec.shape or (1,) for name, blob in weights.items()}
+        dtypes = {name: blob.spec.dtype for name, blob in weights.items()}
+        return Infer(self.graph, self.data, attempts, self.side.options.dtype, shapes, dtypes)
+
+    def _conformed(self, blob: Blob, spec: Spec) -> Blob:
+        return blob if blob.spec == spec else self.keep(blob.load().astype(spec.dtype).reshape(spec.shape))
+
+    def _data(self, name: str, signature: Signature, number: int) -> Array:
+        spec, use = signature.inputs[name], self.uses[name]
+        random = draws.generator(self._seed, name, purpose=2 + number)
+        if name in self._files:
+            blob, path = self._files[name], Path(self.side.options.input[name])
+            given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
+            return draws.vary_data(given, random) if number else given
+        if use.role.is_parameter:
+            return draws.draw_weight(
+                use.role, spec, None if use.reader is None else self.graph.nodes[use.reader], random
+            )
+        return draws.draw_data(use.role, spec, data.index_choices(self.graph, use, signature.tensors), random)
+
+
+def _checked_inputs(side: Side, model: Model) -> dict[str, Blob | None]:
+    """Reads the input files and checks the names and shapes, all before MXNet is waited for."""
+    options, names = side.options, model.graph.input_names()
+    for flag, given in (("shape", options.shape), ("dtype", options.dtype), ("input", options.input)):
+        for name in given.keys() - set(names):
+            raise PartcheckError(f"--{flag}: {model.label} has no input {name!r}. {suggest(name, names)}")
+    for name, shape in options.shape.items():
+        require_room(Spec(shape, options.dtype.get(name, "float32")).nbytes, f"--shape {name}={shape}")
+    arrays = {name: data.read_input(name, Path(path)) for name, path in options.input.items()}
+    for name, blob in arrays.items():
+        if blob and name in options.shape and blob.spec.size != Spec(options.shape[name], "").size:
+            raise PartcheckError(f"{options.input[name]} has the shape {blob.spec.shape}. Drop --shape {name}.")
+    return arrays
+
+
+def _larger_picture(shape: Shape) -> Shape:
+    axes = () if len(shape) != 4 else (1, 2) if draws.is_channels_last(shape) else (2, 3)
+    return tuple(length + 32 * (axis in axes) for axis, length in enumerate(shape))

@@ -1,0 +1,115 @@
+"""One candidate's way through the checks, and what it adds to the report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from partcheck.checks.coverage import check_coverage
+from partcheck.checks.finding import Finding
+from partcheck.checks.interface import moved_inputs
+from partcheck.checks.values import AGREED
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import Run
+from partcheck.engine.scenarios import DEFAULT, Scenario
+from partcheck.engine.static import examine
+from partcheck.engine.values import Judged, judge_values
+from partcheck.model.partition import Partition
+from partcheck.numerics.judgement import Status
+from partcheck.protocol.facts import Comparison
+from partcheck.runtime.failure import Failure
+
+
+@dataclass
+class Trial:
+    candidate: Candidate
+    partition: Partition | None = None
+    findings: list[Finding] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    scenarios: list[str] = field(default_factory=list)
+    coverage: float | None = None
+    unusable: Failure | None = None
+    #: Passes ran, but the reference was too unsteady for any of what the backend took to be compared.
+    is_vacuous: bool = False
+
+    @property
+    def can_run(self) -> bool:
+        return not self.findings and not self.unusable and bool(self.partition and self.partition.changed)
+
+    @property
+    def taken(self) -> set[int]:
+        return {*self.partition.taken, *self.partition.lost} if self.partition else set()
+
+    @property
+    def moved_inputs(self) -> list[str]:
+        return moved_inputs(self.candidate.subject.graph, self.partition.input_order) if self.partition else []
+
+    def check_statically(self) -> None:
+        examined = examine(self.candidate)
+        self.partition, self.unusable = examined.partition, examined.unusable
+        self.findings += examined.findings
+
+    def check_values(self, reference: Reference, scenario: Scenario) -> None:
+        judged = judge_values(reference, self.candidate, scenario, self.partition)
+        self.record(scenario.name, judged)
+        if scenario.name == DEFAULT and not self.findings and not self.unusable:
+            self.check_coverage(reference, self.taken)
+
+    def record(self, scenario: str, judged: Judged) -> None:
+        if judged.unusable and scenario == DEFAULT:
+            self.unusable = judged.unusable
+        elif judged.unusable:
+            route = self.candidate.setup.route
+            self.remarks.append(f"Route {route} cannot do {scenario} even without the backend: {judged.unusable}")
+        else:
+            self.scenarios.append(scenario)
+        known = {(finding.kind, finding.cause, finding.places) for finding in self.findings}
+        self.findings += [
+            msgspec.structs.replace(finding, scenario=scenario)
+            for finding in judged.findings
+            if (finding.kind, finding.cause, finding.places) not in known
+        ]
+        self.doubts += judged.doubts
+        self.remarks += judged.remarks
+        self.comparisons += judged.comparisons
+
+    def check_coverage(self, reference: Reference, taken: set[int]) -> None:
+        unsteady = {each.tensor for each in self.comparisons if each.judgement.status is Status.UNSTABLE}
+        compared = {each.tensor for each in self.comparisons if each.judgement.status in AGREED} - unsteady
+        if unsteady and not taken & set(reference.graph.producers(compared)):
+            self.is_vacuous = True
+            return
+        coverage = check_coverage(reference.graph, reference.liveness(), taken, compared | unsteady)
+        self.coverage = coverage.live / coverage.taken if coverage.taken else None
+        self.doubts += [coverage.doubt] if coverage.doubt and not self.doubts else []
+
+    def summary(self) -> Run:
+        setup = self.candidate.setup
+        run = Run(
+            route=setup.route,
+            label=self.candidate.label,
+            ops=setup.ops,
+            regions=len(self.partition.regions) if self.partition else 0,
+            nodes_taken=len(self.taken),
+            moved_inputs=tuple(self.moved_inputs),
+            scenarios=self.scenarios,
+            tensors_compared=len({each.tensor for each in self.comparisons}),
+            largest_error=max(
+                (c.judgement.error for c in self.comparisons if c.judgement.status in _MEASURED), default=0
+            ),
+            coverage=self.coverage,
+        )
+        if self.findings or self.doubts:
+            run.outcome = "different" if self.findings else "inconclusive"
+        elif self.unusable or self.is_vacuous:
+            run.outcome = "skipped"
+        elif setup.backend and not self.can_run and not self.scenarios:
+            run.outcome = "unchanged"
+        return run
+
+
+_MEASURED = (Status.ROUNDING, Status.WRONG)

@@ -1,0 +1,145 @@
+"""Puts one candidate through one scenario, and judges its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from partcheck.checks import values
+from partcheck.checks.failures import failure_finding
+from partcheck.checks.finding import Finding
+from partcheck.checks.shapes import check_outputs, positional_mixups
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import Pass, Scenario
+from partcheck.errors import listing
+from partcheck.model.partition import Partition
+from partcheck.numerics.judgement import Status
+from partcheck.protocol.facts import Comparison, Observed
+from partcheck.runtime.failure import Failure
+
+#: Backends that only regroup nodes, and so compute the very same bits.
+REGROUPING = ("default", "default_v2")
+
+
+@dataclass
+class Judged:
+    findings: list[Finding] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    #: How the route fails without the backend, if it does. Then it says nothing about the backend.
+    unusable: Failure | None = None
+
+
+def judge_values(reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None) -> Judged:
+    session = reference.subject.side.runtime.session
+    expected = [reference.digests.get(each.label) for each in scenario.passes]
+    with session.spool() as tapped_spool, session.spool() as free_spool:
+        tapped, free = session.map(
+            lambda arguments: candidate.run(scenario, *arguments),
+            [(tapped_spool, True, expected), (free_spool, False, ())],
+        )
+        if failure := free.failure or tapped.failure:
+            return _judge_failure(reference, candidate, scenario, failure)
+        assert tapped.value is not None and free.value is not None
+        judge = _Judge(reference, candidate, scenario, partition)
+        return _merged(session.map(lambda both: judge.one_pass(*both), zip(scenario.passes, tapped.value, free.value)))
+
+
+def _judge_failure(reference: Reference, candidate: Candidate, scenario: Scenario, failure: Failure) -> Judged:
+    if candidate.setup.backend and (control := candidate.unpartitioned().run(scenario, None, False).failure):
+        return Judged(unusable=control)
+    return Judged([failure_finding(reference.graph, failure)])
+
+
+def _merged(passes: Sequence[Judged]) -> Judged:
+    """A fault that shows in several passes is one finding."""
+    merged, seen = Judged(), set()
+    for judged in passes:
+        for finding in judged.findings:
+            if (key := (finding.kind, finding.cause, finding.places)) not in seen:
+                seen.add(key)
+                merged.findings.append(finding)
+        merged.doubts += judged.doubts
+        merged.remarks += judged.remarks
+        merged.comparisons += judged.comparisons
+    return merged
+
+
+class _Judge:
+    def __init__(self, reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None):
+        self._reference, self._candidate, self._scenario, self._partition = reference, candidate, scenario, partition
+        self._graph, self._allowed = reference.graph, candidate.subject.side.options.allow_interface_change
+
+    def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> Judged:
+        judged = Judged(list(self._check_form(each, free)))
+        if not judged.findings:
+            self._check_tensors(each, replace(self._trusted(tapped), overwritten=free.overwritten), judged)
+        if not judged.findings and [s.digest for s in free.outputs] != [s.digest for s in tapped.outputs]:
+            comparisons = self._reference.replay(each, Observed(free.outputs)).comparisons
+            judged.findings += values.check_untapped(self._graph, comparisons)
+            judged.doubts += values.doubts(self._graph, comparisons)
+            judged.remarks += values.remarks(self._graph, comparisons)
+        judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
+        return judged
+
+    def _check_form(self, each: Pass, free: Observed) -> Iterator[Finding]:
+        specs = [seen.blob.spec for seen in free.outputs if seen.blob]
+        for aspect in ("shape", "dtype"):
+            if finding := check_outputs(aspect, "a forward pass", self._graph, each.target.signature, specs):
+                yield finding
+
+    def _check_tensors(self, each: Pass, observed: Observed, judged: Judged) -> None:
+        replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)
+        judged.comparisons = self._backends_own(each, observed, replayed.comparisons, judged)
+        regions = self._partition.regions if self._partition else ()
+        findings = list(values.check_values(self._graph, regions, judged.comparisons))
+        if findings and (mixup := self._mixup(each, observed)):
+            findings = [values.mixup_finding(mixup, findings)]
+        judged.findings = [*findings, *values.check_inputs_kept(self._graph, replayed.inputs, self._allowed)]
+        judged.doubts += values.doubts(self._graph, judged.comparisons)
+        judged.remarks += values.remarks(self._graph, judged.comparisons)
+
+    def _trusted(self, observed: Observed) -> Observed:
+        """A backend that absorbs inputs may fold a node into the one before, which keeps its name but not its value."""
+        lost = self._partition.lost if self._partition and self._allowed else ()
+        folded = {source for place in lost for source in self._graph.nodes[place].inputs}
+        return replace(observed, taps={tensor: seen for tensor, seen in observed.taps.items() if tensor not in folded})
+
+    def _backends_own(
+        self, each: Pass, observed: Observed, comparisons: list[Comparison], judged: Judged
+    ) -> list[Comparison]:
+        """Leaves out the differences that this route shows without the backend too, bit for bit."""
+        wrong = values.having(Status.WRONG, comparisons)
+        if not wrong or not self._candidate.setup.backend or self._candidate.subject is not self._reference.subject:
+            return comparisons
+        number = self._scenario.passes.index(each)
+        so_far = replace(self._scenario, passes=self._scenario.passes[: number + 1])
+        control = self._candidate.unpartitioned().run(so_far, None, tapped=True).value
+        shared = [c for c in wrong if control and _digests(observed, c) == _digests(control[number], c)]
+        if shared:
+            names = listing(self._graph.names(comparison.tensor.node for comparison in shared))
+            judged.remarks.append(
+                f"By route {self._candidate.setup.route}, MXNet's executor and its single operators disagree at "
+                f"{names}, with or without the backend."
+            )
+        return [comparison for comparison in comparisons if comparison not in shared]
+
+    def _mixup(self, each: Pass, observed: Observed) -> dict[str, str] | None:
+        """The confusion of input orders under which the reference gives what the candidate gave, if there is one."""
+        order, feeds = self._partition.input_order if self._partition else (), each.step.feeds
+        for mixup in positional_mixups(self._graph.input_names(), order, set(self._reference.subject.aux)):
+            if all(feeds[name].spec == feeds[other].spec for name, other in mixup.items()):
+                replayed = self._reference.replay_exchanged(each, observed, mixup.items())
+                if all(comparison.judgement.status in values.AGREED for comparison in replayed.comparisons):
+                    return mixup
+        return None
+
+
+def _digests(observed: Observed, comparison: Comparison) -> set[str]:
+    if comparison.output is not None:
+        return {observed.outputs[comparison.output].digest}
+    return {seen.digest for seen in observed.taps.get(comparison.tensor, [])}

@@ -1,0 +1,1 @@
+"""Graphs, tensors and the files that hold them. Nothing here needs MXNet."""

@@ -1,0 +1,85 @@
+"""Tensor values as raw bytes, which cross between processes whatever their numpy versions."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any  # numpy.typing is newer than the numpy of some builds.
+_INLINE_BYTES = 1 << 10
+# A mapping holds a file descriptor, so only large tensors get one.
+_MAPPED_BYTES = 1 << 20
+
+
+class Spec(NamedTuple):
+    """A tensor's shape and dtype."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, array: Array) -> Spec:
+        return cls(tuple(int(length) for length in array.shape), np.dtype(array.dtype).name)
+
+    @property
+    def size(self) -> int:
+        size = 1
+        for length in self.shape:
+            size *= length
+        return size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A tensor's bytes: held here, or lying at an offset in a file."""
+
+    spec: Spec
+    data: bytes = b""
+    path: str = ""
+    offset: int = 0
+
+    @classmethod
+    def of(cls, array: Array) -> Blob:
+        spec = Spec.of(array)
+        return cls(spec, np.asarray(array, dtype=spec.dtype).tobytes())
+
+    def load(self) -> Array:
+        """The values, which the caller must not write to."""
+        shape, dtype = self.spec
+        if not self.path:
+            return np.frombuffer(self.data, dtype).reshape(shape)
+        if self.spec.nbytes >= _MAPPED_BYTES:
+            return np.asarray(np.memmap(self.path, dtype, "r", self.offset, shape))
+        with open(self.path, "rb", buffering=0) as file:
+            file.seek(self.offset)
+            return np.frombuffer(file.read(self.spec.nbytes), dtype).reshape(shape)
+
+
+class Spool:
+    """A file that tensors are appended to, so that no process has to hold them all."""
+
+    def __init__(self, path: Path | str) -> None:
+        self._path = str(path)
+
+    def put(self, array: Array) -> Blob:
+        if array.nbytes <= _INLINE_BYTES:
+            return Blob.of(array)
+        with open(self._path, "ab") as file:
+            blob = Blob(Spec.of(array), path=self._path, offset=file.tell())
+            file.write(np.ascontiguousarray(array).data)
+        return blob
+
+
+def digest(array: Array) -> str:
+    """Equal for tensors with the same shape, dtype and bits. SHA-1, as the fastest hash that every Python has."""
+    hashed = hashlib.sha1(repr(tuple(Spec.of(array))).encode())
+    hashed.update(np.ascontiguousarray(array).reshape(-1).data)
+    return hashed.hexdigest()

@@ -1,0 +1,70 @@
+"""Opening users' files and writing ours, with errors that name the file."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Iterator
+
+from partcheck.errors import PartcheckError
+
+MAX_TEXT_BYTES = 256 << 20
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def first_bytes(path: Path) -> bytes:
+    """The start of a file that exists and has real content."""
+    if path.exists() and not path.is_file():
+        raise PartcheckError(f"{path}: not a regular file. Give the path of the file itself.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise PartcheckError(f"{path}: {error.strerror}. Check the path.") from None
+    if start.startswith(_LFS_POINTER):
+        raise PartcheckError(f"{path}: this is a Git LFS pointer, not the file. Run `git lfs pull`.")
+    return start
+
+
+def read_bytes(path: Path) -> bytes:
+    """The whole of a file that should hold text."""
+    first_bytes(path)
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise PartcheckError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB. Is it the right file?")
+    return path.read_bytes()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise PartcheckError(f"{path}: not UTF-8 text. Check that it is the right file, saved as UTF-8.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which becomes `path` only if the block completes."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        os.replace(draft, path)
+    except OSError as error:
+        raise PartcheckError(f"{path}: cannot be written ({error.strerror}). Choose another path.") from None
+    finally:
+        if os.path.exists(draft):
+            draft.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def require_writable(path: Path) -> None:
+    """For failing before long work, not after it."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise PartcheckError(f"{path}: cannot be written. Give the path of a file, in a folder you can write to.")

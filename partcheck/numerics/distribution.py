@@ -1,0 +1,65 @@
+"""Compares a random tensor with draws of the reference, since the same seed need not give the same numbers."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+
+from partcheck.model.blob import Array
+from partcheck.numerics.gap import as_float
+from partcheck.numerics.judgement import Judgement, Status
+
+DRAWS = 16
+# Student's t with 15 degrees of freedom passes this once in a million times.
+_DEVIATIONS = 8
+# Each statistic is a share of elements, and a few elements more or less never count.
+_SPARE_ELEMENTS = 4
+_MOST_ELEMENTS = 1 << 18
+_STATISTICS = (
+    "below the lower quartile",
+    "below the median",
+    "above the upper quartile",
+    "that are zero",
+    "that are not finite",
+    "that equal another draw's",
+    "outside the range of the other draws",
+)
+
+
+def thinned(array: Array) -> Array:
+    return as_float(array).reshape(-1)[:: array.size // _MOST_ELEMENTS * 2 + 1].copy()
+
+
+def judge_by_distribution(candidate: Array, draws: Sequence[Array], plain: float) -> Judgement:
+    """Takes thinned tensors. Each statistic of the candidate must lie within the scatter of the draws' own."""
+    stack = np.stack(draws)
+    finite = stack[np.isfinite(stack)]
+    slack = plain * float(np.abs(finite).max(initial=0))
+    quartiles = np.percentile(finite, [25, 50, 75]) if finite.size else np.zeros(3)
+    usual = np.array([_shares(draw, np.delete(stack, at, 0), quartiles, slack) for at, draw in enumerate(stack)])
+    found = _shares(candidate, stack[1:], quartiles, slack)
+    off = np.abs(found - usual.mean(axis=0))
+    allowed = _DEVIATIONS * usual.std(axis=0, ddof=1) + _SPARE_ELEMENTS / max(1, candidate.size)
+    worst = int(np.argmax(off / allowed))
+    if off[worst] <= allowed[worst]:
+        return Judgement(Status.RANDOM)
+    note = (
+        f"random values are distributed differently: the share of elements {_STATISTICS[worst]} "
+        f"is {found[worst]:.0%}, and {usual[:, worst].mean():.0%} in the reference"
+    )
+    return Judgement(Status.WRONG, float(off[worst]), float(allowed[worst]), note=note)
+
+
+def _shares(values: Array, others: Array, quartiles: Array, slack: float) -> Array:
+    with np.errstate(invalid="ignore"):
+        masks = (
+            values < quartiles[0] - slack,
+            values < quartiles[1] - slack,
+            values > quartiles[2] + slack,
+            np.abs(values) <= slack,
+            ~np.isfinite(values),
+            np.abs(values - others[0]) <= slack,
+            (values < others.min(axis=0) - slack) | (values > others.max(axis=0) + slack),
+        )
+    return np.array([mask.mean() for mask in masks])

@@ -1,0 +1,78 @@
+"""How far one tensor is from another."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from partcheck.model.blob import Array
+
+# Blocks of this many elements stay in the processor's cache.
+_BLOCK = 1 << 16
+
+
+class Gap(NamedTuple):
+    """For each channel, the largest difference and the reference's largest finite magnitude."""
+
+    differences: Array
+    scales: Array
+
+    @property
+    def scale(self) -> float:
+        return float(self.scales.max(initial=0)) or 1.0
+
+    @property
+    def error(self) -> float:
+        return float(self.differences.max(initial=0)) / self.scale
+
+
+def measure_gap(candidate: Array, reference: Array) -> Gap:
+    ours, theirs = by_channel(reference), by_channel(candidate)
+    outer, channels, inner = ours.shape
+    gap = Gap(np.zeros(channels), np.zeros(channels))
+    width = max(1, _BLOCK // max(1, inner))
+    height = max(1, width // max(1, channels))
+    for row in range(0, outer, height):
+        for column in range(0, channels, width):
+            block = np.s_[row : row + height, column : column + width]
+            for found, values in zip(gap, _block_gap(theirs[block], ours[block])):
+                np.maximum(found[block[1]], values, out=found[block[1]])
+    return gap
+
+
+def distance(candidate: Array, reference: Array) -> Array:
+    """|candidate - reference| by element. Equal NaNs and infinities are 0 apart, and unequal ones infinitely far."""
+    candidate, reference = np.atleast_1d(as_float(candidate), as_float(reference))
+    with np.errstate(invalid="ignore", over="ignore"):
+        apart = np.abs(candidate - reference)
+    odd = np.isnan(apart)
+    if odd.any():
+        ours, theirs = reference[odd], candidate[odd]
+        apart[odd] = np.where((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), 0, np.inf)
+    return apart
+
+
+def as_float(array: Array) -> Array:
+    return np.asarray(array, np.result_type(array.dtype, np.float32))
+
+
+def by_channel(array: Array) -> Array:
+    """A view as (outer, channel, inner). Channels are axis 1, except in lists of rows such as (batch, boxes, 6)."""
+    if array.ndim < 2 or not array.size:
+        return array.reshape(1, 1, array.size)
+    if array.ndim == 3 and array.shape[2] < array.shape[1]:
+        return array.reshape(-1, array.shape[2], 1)
+    return array.reshape(array.shape[0], array.shape[1], -1)
+
+
+def channel_maxima(array: Array) -> Array:
+    return by_channel(array).max(axis=(0, 2), initial=0)
+
+
+def _block_gap(candidate: Array, reference: Array) -> tuple[Array, Array]:
+    magnitudes = np.abs(as_float(reference))
+    scales = magnitudes.max(axis=(0, 2), initial=0)
+    if not np.isfinite(scales).all():
+        scales = np.where(np.isfinite(magnitudes), magnitudes, 0).max(axis=(0, 2), initial=0)
+    return distance(candidate, reference).max(axis=(0, 2), initial=0), scales

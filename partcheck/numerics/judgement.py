@@ -1,0 +1,59 @@
+"""The result of comparing one tensor, with its evidence."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from partcheck.model.blob import Array
+from partcheck.numerics.gap import distance, measure_gap
+
+
+class Status(Enum):
+    IDENTICAL = "identical"
+    ROUNDING = "rounding"
+    #: Beyond the budget only where rounding-sized nudges move the reference as far.
+    SENSITIVE = "sensitive"
+    #: Random, and distributed as the reference is.
+    RANDOM = "random"
+    #: Not compared, because the reference differs from itself.
+    UNSTABLE = "unstable"
+    UNDECIDED = "undecided"
+    WRONG = "wrong"
+
+
+class Worst(NamedTuple):
+    """The element that is furthest off, and how many are off."""
+
+    position: tuple[int, ...]
+    got: float
+    expected: float
+    off: int
+    size: int
+
+
+class Judgement(NamedTuple):
+    status: Status
+    error: float = 0.0
+    budget: float = 0.0
+    worst: Worst | None = None
+    note: str = ""
+
+
+def worst_element(candidate: Array, reference: Array, off: Array) -> Worst:
+    flat = int(np.argmax(np.where(off, distance(candidate, reference), -1)))
+    position = tuple(int(index) for index in np.unravel_index(flat, reference.shape)) if reference.ndim else ()
+    return Worst(position, float(candidate[position]), float(reference[position]), int(off.sum()), reference.size)
+
+
+def judge_by_tolerance(candidate: Array, reference: Array, rtol: float, atol: float) -> Judgement:
+    """`allclose`, for users who state their own tolerance."""
+    gap = measure_gap(candidate, reference)
+    off = np.atleast_1d(~np.isclose(candidate, reference, rtol, atol, equal_nan=True))
+    budget = rtol + atol / gap.scale
+    if not off.any():
+        return Judgement(Status.ROUNDING, gap.error, budget)
+    worst = worst_element(candidate, reference, off)
+    return Judgement(Status.WRONG, gap.error, budget, worst, f"beyond rtol={rtol:g}, atol={atol:g}")

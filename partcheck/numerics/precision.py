@@ -1,0 +1,41 @@
+"""The constants behind every verdict on values. Errors are shares of the reference tensor's largest magnitude."""
+
+from __future__ import annotations
+
+from typing import Iterable, NamedTuple
+
+
+class Precision(NamedTuple):
+    #: An error up to this is rounding beyond doubt, and passes without being measured.
+    plain: float
+    #: The relative size of the nudges with which a region's own noise is measured.
+    nudge: float
+    #: An element that such a nudge moves by more than this sits at a step or a pole.
+    jump: float
+    #: An error above this share of a channel's own magnitude is measured, however small the channel.
+    channel: float
+
+
+PRECISIONS = {
+    # Correct fused regions of real detectors err by up to 5e-6; one weight rounded to float16 gives 7e-5 or more.
+    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3),
+    # The same multiples of the unit roundoff.
+    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12),
+    # Short floats are rounded when stored but summed in float32, so a few units of roundoff are enough.
+    "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1),
+    "bfloat16": Precision(plain=1.6e-2, nudge=8e-3, jump=1e-1, channel=5e-1),
+}
+
+#: The budget, as a multiple of the measured noise. Two correct kernels differ by under twice that noise.
+MARGIN = 5
+#: How much wider the nudges get, round by round, in search of the step behind a jump.
+WIDENINGS = (16, 16, 64, 64)
+#: If rounding excuses more than this share of a tensor's elements, the comparison has shown nothing.
+MOST_EXCUSED = 0.5
+#: A difference that moves more than this many times as many elements as any nudge did is not rounding.
+CASCADE = 4
+
+
+def coarsest(dtypes: Iterable[str]) -> Precision:
+    """The precision of a computation that passes through these dtypes."""
+    return max((PRECISIONS[dtype] for dtype in dtypes if dtype in PRECISIONS), default=PRECISIONS["float32"])

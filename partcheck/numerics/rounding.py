@@ -1,0 +1,180 @@
+"""Decides whether rounding explains a difference, by nudging the reference and watching how far it moves."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Callable
+
+import numpy as np
+
+from partcheck.model.blob import Array
+from partcheck.numerics.gap import Gap, as_float, by_channel, channel_maxima, distance
+from partcheck.numerics.judgement import Judgement, Status, worst_element
+from partcheck.numerics.precision import CASCADE, MARGIN, MOST_EXCUSED, WIDENINGS, Precision
+
+#: Recomputes the reference under nudges of a signed relative size, in the pattern that a seed picks.
+Rerun = Callable[[float, int], Array]
+
+_PATTERN_LENGTH = 65537  # A prime, so that the pattern lines up with no axis.
+_SMALL_TENSOR = 256
+_MOST_ROWS = 4096
+_FEW_ELEMENTS = 8
+
+
+def nudged(array: Array, size: float, seed: int) -> Array:
+    """Each element moved by about `size` of itself. Whole numbers stay: they may be indices, and are exact anyway."""
+    if array.dtype.kind != "f":
+        return array
+    values = as_float(array).reshape(-1)
+    start = seed * 7919 % _PATTERN_LENGTH
+    pattern = _pattern()[start : start + _PATTERN_LENGTH] * size
+    moved = np.empty(values.shape, array.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for at in range(0, values.size, _PATTERN_LENGTH):
+            block = values[at : at + _PATTERN_LENGTH]
+            moved[at : at + block.size] = np.where(
+                block == np.rint(block), block, block + block * pattern[: block.size]
+            )
+    return moved.reshape(array.shape)
+
+
+def is_plain_rounding(gap: Gap, precision: Precision) -> bool:
+    return gap.error <= precision.plain and not _suspect_channels(gap, precision).any()
+
+
+def judge_by_noise(
+    candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, ranked: bool
+) -> Judgement:
+    """`ranked` says that the rows were ordered by value on the way, as detections are."""
+    trial = _Trial(candidate, reference, gap, precision, rerun, ranked)
+    trial.measure_noise()
+    for number, widening in enumerate(WIDENINGS):
+        if trial.is_explained() or (number and trial.is_hopeless()):
+            break
+        trial.widen(widening)
+    return trial.judgement()
+
+
+class _Trial:
+    """Keeps track of which elements and channels no nudge has explained yet."""
+
+    def __init__(
+        self, candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, ranked: bool
+    ) -> None:
+        self._candidate, self._reference, self._gap = candidate, reference, gap
+        self._precision, self._rerun = precision, rerun
+        self._as_sets = ranked and reference.ndim > 1 and reference.size // reference.shape[-1] <= _MOST_ROWS
+        self._difference = distance(candidate, reference)
+        self._off_channels = _suspect_channels(gap, precision)
+        self._samples: list[Array] = []
+        self._seed = 0
+        # The furthest that a nudge has thrown the reference, and the most elements (or rows) that one has thrown.
+        self._furthest, self._most_thrown = 0.0, 0
+
+    def measure_noise(self) -> None:
+        scale = self._gap.scale
+        # A few elements give a poor estimate of the noise, but cost little to draw again.
+        draws = [self._pair(1) for _ in range(6 if self._reference.size < _SMALL_TENSOR else 2)]
+        noise = np.maximum.reduce([np.maximum(*pair) for pair in draws])
+        typical = float(noise[noise <= self._precision.jump * scale].max(initial=0))
+        self._budget = max(self._precision.plain * scale, MARGIN * typical)
+        self._off = self._difference > np.maximum(self._budget, MARGIN * noise)
+        self._off_channels &= self._gap.differences > MARGIN * channel_maxima(noise)
+
+    def widen(self, widening: int) -> None:
+        smooth_reach = widening * min(self._budget, self._precision.jump * self._gap.scale)
+        for moved in self._pair(widening):
+            thrown = moved > smooth_reach
+            self._off &= ~(thrown & (self._difference <= 2 * moved))
+            self._off_channels &= self._gap.differences > 2 * channel_maxima(moved)
+            if thrown.any():
+                self._furthest = max(self._furthest, _norm(moved))
+                self._most_thrown = max(self._most_thrown, int(thrown.sum()))
+
+    def is_explained(self) -> bool:
+        return not self._off.any() and not self._off_channels.any()
+
+    def is_hopeless(self) -> bool:
+        """Many elements are off, and the reference has shown no step that could have thrown them."""
+        return not self._most_thrown and self._off.sum() > max(_FEW_ELEMENTS, self._off.size // 100)
+
+    def judgement(self) -> Judgement:
+        error, budget = self._gap.error, self._budget / self._gap.scale
+        beyond = self._difference > self._budget
+        if self.is_explained() and not beyond.any():
+            return Judgement(Status.ROUNDING, error, budget)
+        if not self._off.any() and self._off_channels.any():
+            return self._wrong_channel()
+        status, note = self._explanation(beyond)
+        worst = worst_element(self._candidate, self._reference, self._off if self._off.any() else beyond)
+        return Judgement(status, error, budget, worst, note)
+
+    def _explanation(self, beyond: Array) -> tuple[Status, str]:
+        if self._as_sets and (self._most_thrown or self.is_explained()):
+            return self._match_rows()
+        if self.is_explained():
+            if beyond.sum() > max(_FEW_ELEMENTS, MOST_EXCUSED * beyond.size):
+                return Status.UNDECIDED, "rounding alone moves most of this tensor as far"
+            return Status.SENSITIVE, "rounding-sized nudges move the same elements of the reference as far"
+        if beyond.sum() <= CASCADE * self._most_thrown and _norm(self._difference) <= CASCADE * self._furthest:
+            return Status.UNDECIDED, "rounding-sized nudges move the reference as far, but not these elements"
+        return Status.WRONG, ""
+
+    def _match_rows(self) -> tuple[Status, str]:
+        reach = self._budget * WIDENINGS[-1]
+        strangers = _strangers(self._candidate, self._reference, self._budget)
+        unexplained = strangers.copy()
+        thrown = 0
+        for sample in self._samples:
+            arrivals = _strangers(sample, self._reference, reach)
+            unexplained &= _strangers(self._candidate, _rows(sample)[arrivals], reach)
+            thrown = max(thrown, int(arrivals.sum()))
+        reordered = np.any(_rows(self._difference > self._budget), axis=1).sum()
+        if not unexplained.any() and (self.is_explained() or reordered <= CASCADE * self._most_thrown):
+            return Status.SENSITIVE, "the rows match as a set, and rounding-sized nudges reorder them too"
+        if self.is_explained() or 0 < strangers.sum() <= CASCADE * thrown:
+            return Status.UNDECIDED, "rounding-sized nudges change as many rows of the reference, but not these"
+        return Status.WRONG, ""
+
+    def _wrong_channel(self) -> Judgement:
+        channel = int(np.argmax(self._off_channels))
+        off = np.zeros(self._difference.shape, bool)
+        by_channel(off)[:, channel] = by_channel(self._difference)[:, channel] > 0
+        error = float(self._gap.differences[channel] / (self._gap.scales[channel] or self._gap.differences[channel]))
+        worst = worst_element(self._candidate, self._reference, off)
+        return Judgement(Status.WRONG, error, self._precision.channel, worst, f"on the scale of channel {channel}")
+
+    def _pair(self, widening: int) -> list[Array]:
+        """How far two opposite nudges move each element. One of the two crosses any step that is near enough."""
+        self._seed += 1
+        samples = [self._rerun(sign * widening * self._precision.nudge, self._seed) for sign in (1, -1)]
+        samples = [sample if sample.shape == self._reference.shape else self._reference for sample in samples]
+        if self._as_sets:
+            self._samples += samples
+        return [distance(sample, self._reference) for sample in samples]
+
+
+def _suspect_channels(gap: Gap, precision: Precision) -> Array:
+    return gap.differences > precision.channel * gap.scales
+
+
+def _norm(distances: Array) -> float:
+    return float(np.sqrt(np.square(distances, dtype="float64").sum()))
+
+
+def _rows(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1])
+
+
+def _strangers(array: Array, others: Array, tolerance: float) -> Array:
+    """For each row of `array`, whether no row of `others` is within `tolerance` of it."""
+    known = _rows(others)
+    nearest = [distance(np.broadcast_to(row, known.shape), known).max(axis=1) for row in _rows(array)]
+    return np.array([not (gaps <= tolerance).any() for gaps in nearest])
+
+
+@lru_cache(maxsize=None)
+def _pattern() -> Array:
+    random = np.random.RandomState(0)
+    once = random.uniform(0.5, 1, _PATTERN_LENGTH) * random.choice([-1, 1], _PATTERN_LENGTH)
+    return np.tile(once.astype("float32"), 2)

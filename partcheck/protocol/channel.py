@@ -1,0 +1,73 @@
+"""Messages between the host and one job. Both ends are partcheck's own processes, joined by a private socket."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+from typing import Any, NamedTuple
+
+# The newest that Python 3.7 reads.
+_PICKLE_PROTOCOL = 4
+#: MXNet limits a forked process to one thread and no GPU, so some jobs need a process that imports it anew.
+FORK, SPAWN = b"f", b"s"
+
+
+class Request(NamedTuple):
+    job: Any
+    libraries: tuple[str, ...]
+    log: str
+
+
+class Started(NamedTuple):
+    pid: int
+
+
+class Stage(NamedTuple):
+    name: str
+
+
+class Partial(NamedTuple):
+    value: Any
+
+
+class Done(NamedTuple):
+    value: Any
+
+
+class Raised(NamedTuple):
+    text: str
+
+
+class Exited(NamedTuple):
+    """Sent by the supervisor once the job's process is gone. A negative status is a signal."""
+
+    status: int
+
+
+class Channel:
+    """Pickles, cut into packets. A process that dies in mid-message cannot garble its supervisor's last word."""
+
+    _PACKET = 1 << 16
+    _ONLY, _FIRST, _MIDDLE, _LAST = b"o", b"f", b"m", b"l"
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+
+    def send(self, message: object) -> None:
+        data = pickle.dumps(message, _PICKLE_PROTOCOL)
+        parts = [data[start : start + self._PACKET] for start in range(0, len(data), self._PACKET)]
+        marks = [self._FIRST, *[self._MIDDLE] * (len(parts) - 2), self._LAST] if len(parts) > 1 else [self._ONLY]
+        for mark, part in zip(marks, parts):
+            self.connection.send(mark + part)
+
+    def receive(self) -> Any:
+        parts: list[bytes] = []
+        while True:
+            packet = self.connection.recv(self._PACKET + 1)
+            if not packet:
+                raise EOFError
+            if packet[:1] in (self._ONLY, self._FIRST):
+                parts.clear()
+            parts.append(packet[1:])
+            if packet[:1] in (self._ONLY, self._LAST):
+                return pickle.loads(b"".join(parts))

@@ -1,0 +1,108 @@
+"""What workers find out. Facts only: the checks decide what they mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from partcheck.model.blob import Blob, Spec
+from partcheck.model.graph import Graph, Tensor
+from partcheck.model.partition import Partition
+from partcheck.numerics.judgement import Judgement
+
+ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon")
+#: The routes on which the executor partitions, and the user never sees the partitioned symbol.
+BIND_ROUTES = ("bind", "bind-arrays")
+
+
+@dataclass(frozen=True)
+class Build:
+    """What an MXNet build does, found by trying it: forks do not behave as their version says."""
+
+    version: str
+    library: str
+    #: Each op name, alias or not, with its canonical name.
+    ops: dict[str, str]
+    backends: tuple[str, ...]
+    #: Backends and passes that loaded libraries added. Only `optimize_for` applies them.
+    extensions: tuple[str, ...]
+    routes: tuple[str, ...]
+    #: The value of MXNET_SUBGRAPH_BACKEND under which a bind partitions nothing; None means unset.
+    off_switch: str | None
+    fuses_by_default: bool
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Loaded:
+    #: With aliases resolved and legacy forms upgraded.
+    graph: Graph
+    aux: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The shapes and dtypes of the unpartitioned graph."""
+
+    inputs: dict[str, Spec]
+    #: Tensors whose shape depends on values are left out.
+    tensors: dict[Tensor, Spec]
+    #: The inputs whose shape or dtype a bind must be told. It infers the others, as it does for users.
+    given_shapes: dict[str, tuple[int, ...]]
+    given_dtypes: dict[str, str]
+
+
+class Specs(NamedTuple):
+    inputs: list[tuple[str, Spec]]
+    outputs: list[Spec]
+
+
+@dataclass
+class Bound:
+    """What a route made of the graph. Filled in stage by stage, so that a later failure loses none of it."""
+
+    partition: Partition | None = None
+    #: Names along a cycle. MXNet cannot save such a graph, so there is no partition to read.
+    cycle: tuple[str, ...] = ()
+    arguments: list[str] | None = None
+    aux: list[str] = field(default_factory=list)
+    output_count: int = 0
+    inferred: Specs | None = None
+    allocated: Specs | None = None
+
+
+class Seen(NamedTuple):
+    digest: str
+    #: None where the digest is the reference's own, so that the values need not be kept.
+    blob: Blob | None
+
+
+@dataclass
+class Observed:
+    """The candidate's tensors in one pass, by their place in the original graph."""
+
+    outputs: list[Seen] = field(default_factory=list)
+    taps: dict[Tensor, list[Seen]] = field(default_factory=dict)
+    #: The inputs that no longer hold what they were given.
+    overwritten: dict[str, Seen] = field(default_factory=dict)
+
+
+class Comparison(NamedTuple):
+    tensor: Tensor
+    #: The position among the graph's outputs, if the tensor was read as one.
+    output: int | None
+    judgement: Judgement
+    #: The nodes that were recomputed since the last agreed tensors; left empty for plain rounding.
+    nodes: tuple[int, ...] = ()
+    #: Those of them that differ from themselves on the same inputs.
+    unstable: tuple[int, ...] = ()
+
+
+@dataclass
+class Replayed:
+    comparisons: list[Comparison] = field(default_factory=list)
+    #: For each input that the candidate overwrote, one comparison after each node that reads it.
+    inputs: list[Comparison] = field(default_factory=list)
+    sketches: dict[Tensor, bytes] = field(default_factory=dict)
+    #: The reference's own digests, if asked for and if no value of the candidate's differed and was carried on.
+    digests: dict[Tensor, str] | None = None

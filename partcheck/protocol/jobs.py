@@ -1,0 +1,133 @@
+"""The jobs that a worker does. Each runs in a new process, so that nothing lingers from one to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Dict, Generic, List, Mapping, NamedTuple, TypeVar
+
+from partcheck.model.blob import Blob
+from partcheck.model.graph import Graph, Tensor
+from partcheck.protocol.facts import Bound, Build, Loaded, Observed, Replayed, Signature
+
+Result = TypeVar("Result")
+
+
+class Job(Generic[Result]):
+    #: Whether the job runs the model, and so needs MXNet's threads and more time.
+    computes = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A way to get an executor. With no backend, the bind runs as the build ships or, if `fusion` is off, unfused."""
+
+    route: str = "bind"
+    backend: str | None = None
+    ops: tuple[str, ...] | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+    #: Send the partitioned symbol through JSON first.
+    reload: bool = False
+    fusion: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    """A graph, with all that is needed to bind it."""
+
+    graph: Graph
+    signature: Signature
+    data: tuple[str, ...]
+    off_switch: str | None
+    device: str = "cpu"
+
+
+class Step(NamedTuple):
+    """One pass: a value for every input."""
+
+    feeds: dict[str, Blob]
+    training: bool = False
+
+
+class Tolerance(NamedTuple):
+    #: The dtype that the backend computes in, if that is coarser than the graph's.
+    precision: str | None = None
+    #: rtol and atol, which replace the measured budget.
+    explicit: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Probe(Job[Build]):
+    #: Names to try besides the usual ones. MXNet cannot list its backends.
+    backends: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Load(Job[Loaded]):
+    graph: Graph
+
+
+@dataclass(frozen=True)
+class Infer(Job[Signature]):
+    graph: Graph
+    data: tuple[str, ...]
+    #: Sets of data shapes. The first that the graph accepts is taken.
+    attempts: list[dict[str, tuple[int, ...]]]
+    data_dtypes: dict[str, str]
+    weight_shapes: dict[str, tuple[int, ...]]
+    weight_dtypes: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Synthesise(Job[Dict[str, Blob]]):
+    """Makes the weights that `feeds` lacks, calibrated on its data."""
+
+    computes = True
+    target: Target
+    feeds: dict[str, Blob]
+    seed: int
+    spool: str
+
+
+@dataclass(frozen=True)
+class Bind(Job[Bound]):
+    target: Target
+    setup: Setup
+    #: False stops after partitioning, by the route's nearest equivalent that shows its symbol.
+    allocate: bool = True
+
+
+@dataclass(frozen=True)
+class Forward(Job[List[Observed]]):
+    computes = True
+    target: Target
+    setup: Setup
+    steps: list[Step]
+    seed: int
+    #: None keeps digests only.
+    spool: str | None
+    tapped: bool
+    #: For each step, the reference's digests where known. Tensors that match them are not kept.
+    expected: list[dict[Tensor, str] | None] | None = None
+
+
+@dataclass(frozen=True)
+class Replay(Job[Replayed]):
+    """Walks the original graph, compares wherever the candidate has a tensor, and carries on from that."""
+
+    computes = True
+    target: Target
+    step: Step
+    observed: Observed
+    tolerance: Tolerance
+    seed: int
+    sketches: bool = False
+    digests: bool = False
+
+
+@dataclass(frozen=True)
+class ExportZooModel(Job[List[str]]):
+    """Writes a GluonCV model's symbol and constants under `prefix`. With no name, lists the models."""
+
+    computes = True
+    name: str | None = None
+    prefix: str = ""

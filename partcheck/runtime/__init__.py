@@ -1,0 +1,1 @@
+"""Finds or installs an MXNet build, and starts, talks to, times out and ends its workers."""

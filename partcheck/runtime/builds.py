@@ -1,0 +1,115 @@
+"""Finds the Python that runs a build, installing a released wheel into the cache if need be."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from partcheck.errors import PartcheckError
+from partcheck.runtime.cache import cache_folder
+
+DEFAULT_RELEASE = "1.9.1"
+# Every release runs on these. Left to itself, a resolver picks a numpy that MXNet cannot import.
+_PYTHON = "3.11"
+_COMPANIONS = ("numpy==1.23.5", "requests", "graphviz<0.9")
+_GLUONCV = "gluoncv==0.10.5.post0"
+_GLUONCV_COMPANIONS = ("opencv-python-headless<4.12", "scipy", "matplotlib", "tqdm", "portalocker", "pyyaml", "yacs")
+_SPEC = re.compile(r"(?:(mxnet[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})((?:a|b|rc|\.post)\d+(?:\.post\d+)?)?")
+
+
+@dataclass(frozen=True)
+class BuildSpec:
+    """The default install, a released wheel, or the user's own build."""
+
+    mxnet: str | None = None
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    #: Whether GluonCV must be there too.
+    zoo: bool = False
+
+
+def find_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
+    if spec.python and spec.mxnet:
+        raise PartcheckError("--mxnet and --python both choose the build. Give only one.")
+    if spec.python:
+        found = shutil.which(spec.python)
+        if found is None:
+            raise PartcheckError(f"{spec.python}: not a program. Give the Python that can import your MXNet build.")
+        return Path(found).absolute()
+    wanted = requirement(spec.mxnet or DEFAULT_RELEASE)
+    modules = ("mxnet", "gluoncv") if spec.zoo else ("mxnet",)
+    installed = sys.version_info < (3, 12) and all(importlib.util.find_spec(module) for module in modules)
+    if installed and (spec.mxnet is None or wanted == _installed_release()):
+        return Path(sys.executable)
+    return _managed(wanted, spec.zoo, tell)
+
+
+def requirement(spec: str) -> str:
+    """`1.7.0` becomes `mxnet==1.7.0.*`, since some releases exist only as post-releases."""
+    match = _SPEC.fullmatch(spec.strip().lower())
+    if match is None:
+        raise PartcheckError(f"--mxnet {spec}: not a release. Write a version, as in 1.7.0 or mxnet-mkl==1.5.1.")
+    return f"{match[1] or 'mxnet'}=={match[2]}{match[3] or '.*'}"
+
+
+def _installed_release() -> str | None:
+    from importlib import metadata
+
+    return next((f"mxnet=={found.version}.*" for found in metadata.distributions(name="mxnet")), None)
+
+
+def _managed(wanted: str, zoo: bool, tell: Callable[[str], None]) -> Path:
+    label = wanted.removesuffix(".*") + ("+gluoncv" if zoo else "")
+    home = cache_folder("builds") / label.replace("==", "-")
+    python, complete = home / "bin" / "python", home / "complete"
+    if complete.exists() and python.exists():
+        return python
+
+    from filelock import FileLock
+
+    with FileLock(f"{home}.lock"):
+        if not (complete.exists() and python.exists()):
+            tell(f"installing {label} into {home}, once")
+            shutil.rmtree(home, ignore_errors=True)
+            # A user's own Python 3.10 is as good as a fetched 3.11.
+            base = sys.executable if sys.version_info < (3, 12) else _PYTHON
+            install = ("pip", "install", "--python", str(python), "--compile-bytecode")
+            try:
+                _uv(label, "venv", "--no-project", "--python", base, str(home))
+                _uv(label, *install, "--no-deps", "--only-binary", ":all:", wanted, *([_GLUONCV] if zoo else []))
+                _uv(label, *install, *_COMPANIONS, *(_GLUONCV_COMPANIONS if zoo else []))
+            except BaseException:
+                shutil.rmtree(home, ignore_errors=True)
+                raise
+            _mend_syntax(home)
+            complete.touch()
+    return python
+
+
+def _mend_syntax(home: Path) -> None:
+    """1.2 has a `yield` in a comprehension, which Python has refused since 3.8. A generator does the same."""
+    for source in home.glob("lib/*/site-packages/mxnet/gluon/data/dataloader.py"):
+        text = source.read_text(encoding="utf-8")
+        mended = re.sub(r"lambda: \[\(yield (.*)\)(\s+for .*)\]", r"lambda: (\1\2)", text)
+        if mended != text:
+            source.unlink()  # It is a hard link into uv's own cache.
+            source.write_text(mended, encoding="utf-8")
+
+
+def _uv(label: str, *arguments: str) -> None:
+    from uv import find_uv_bin
+
+    command = [find_uv_bin(), "--quiet", "--color", "never", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=os.sep)
+    if done.returncode:
+        raise PartcheckError(
+            f"{label} could not be installed: {' '.join(done.stderr.split())[-400:]} "
+            f"Check the version and the network, and that uv can find or fetch Python {_PYTHON}; or use --python."
+        )

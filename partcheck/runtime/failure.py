@@ -1,0 +1,63 @@
+"""How a job went wrong, boiled down from MXNet's output to the one line that tells."""
+
+from __future__ import annotations
+
+import re
+import signal
+from dataclasses import dataclass
+from typing import Literal
+
+_NOISE = re.compile(
+    r"Stack trace|\[bt\]|Traceback|File \"|raise |legacy_json_util|start to execute|MXNET_SUBGRAPH_BACKEND=|"
+    r"simple_bind error|^[\w.*]+: \(.*\)$|^\W*$|terminate called|A fatal error occurred|while running node"
+)
+_TELLING = re.compile(r"Error in operator|Check failed|what\(\):|Error:")
+_PREFIXES = re.compile(
+    r"\[\d\d:\d\d:\d\d\] \S+:\d+: |^(mxnet\.base\.)?(MXNetError|RuntimeError): |what\(\):\s*|MXNetError: "
+)
+_PACKAGES = {
+    "libgomp": "libgomp1",
+    "libquadmath": "libquadmath0",
+    "libGL": "libgl1",
+    "libgthread-2.0": "libglib2.0-0",
+    "libglib-2.0": "libglib2.0-0",
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Literal["error", "crash", "hang"]
+    stage: str
+    line: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {self.stage}: {self.line}"
+
+
+def raised(stage: str, text: str) -> Failure:
+    node = re.search(r"while running node .*", text)
+    return Failure("error", stage, telling_line(text) + (f" ({node[0]})" if node else ""))
+
+
+def exited(stage: str, status: int, log: str) -> Failure:
+    how = f"killed by {signal.Signals(-status).name}" if -status in set(signal.Signals) else f"exit status {status}"
+    if status == -signal.SIGKILL:
+        how += ", perhaps for lack of memory"
+    last_words = "\n".join(line for line in log.splitlines() if _TELLING.search(line) or "Segmentation" in line)
+    return Failure("crash", stage, f"{how}: {telling_line(last_words)}" if last_words else how)
+
+
+def telling_line(text: str) -> str:
+    lines = [line.strip() for line in text.splitlines() if not _NOISE.search(line.strip())]
+    telling = [line for line in lines if _TELLING.search(line)] or lines or ["no message"]
+    return " ".join(_PREFIXES.sub("", telling[-1]).split()).rstrip(" :")[:400]
+
+
+def import_advice(text: str) -> str:
+    """What to do about a build that cannot be imported."""
+    missing = re.search(r"(lib[\w.+-]+?)\.so[.\d]*: cannot open shared object file", text)
+    if missing and missing[1] in _PACKAGES:
+        return f"Install the system package {_PACKAGES[missing[1]]}, as in `apt-get install {_PACKAGES[missing[1]]}`."
+    if missing:
+        return f"Install the system package that holds {missing[1]}, or add its folder to LD_LIBRARY_PATH with --env."
+    return "It needs Python 3.7 or later, MXNet, and numpy 1.17 to 1.23."

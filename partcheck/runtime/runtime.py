@@ -1,0 +1,60 @@
+"""A build with its libraries and device: the thing that runs jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TypeVar
+
+from partcheck.errors import PartcheckError
+from partcheck.model import files
+from partcheck.protocol.jobs import Job
+from partcheck.runtime.builds import BuildSpec
+from partcheck.runtime.session import Session, environment, usable_cores
+from partcheck.runtime.supervisor import Outcome
+
+Result = TypeVar("Result")
+_STATIC_LIMIT_S, _PASS_LIMIT_S = 120, 900
+
+
+class Runtime:
+    def __init__(
+        self,
+        session: Session,
+        spec: BuildSpec,
+        libraries: Sequence[Path] = (),
+        device: str = "cpu",
+        timeout: float | None = None,
+    ) -> None:
+        for library in libraries:
+            if not files.first_bytes(library).startswith(b"\x7fELF"):
+                raise PartcheckError(f"{library}: not a shared library. Give the .so file that g++ wrote.")
+        self.session, self.spec, self.device, self._timeout = session, spec, device, timeout
+        self.libraries = tuple(str(library.resolve()) for library in libraries)
+        self._supervisor = session.supervisor(spec)
+        # Left to itself MXNet takes half the logical cores.
+        threads = environment(spec).get("OMP_NUM_THREADS") or str(max(1, usable_cores() // 2))
+        self._forks_faithfully = threads == "1" and device == "cpu"
+
+    def attempt(self, job: Job[Result], activity: str = "", large: bool = False) -> Outcome[Result]:
+        """Runs a job that may fail, as a candidate's may. `large` jobs run one at a time."""
+
+        def on_stage(stage: str) -> None:
+            if activity:
+                self.session.tell(f"{activity}: {stage}")
+
+        spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully)
+        limit = self._timeout or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
+        with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
+            return self._supervisor.run(job, self.libraries, spawn, limit, on_stage)
+
+    def require(self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False) -> Result:
+        """Runs a job without which nothing can be said, as the reference's are."""
+        outcome = self.attempt(job, activity, large)
+        if outcome.failure and outcome.failure.stage == "library":
+            problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's lib_api.h."
+        if outcome.failure:
+            raise PartcheckError(f"{problem}: {outcome.failure.line.rstrip('.')}. {fix}")
+        assert outcome.value is not None
+        return outcome.value

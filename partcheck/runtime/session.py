@@ -1,0 +1,85 @@
+"""Owns the workers and scratch files of one command, and ends them all when it ends."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from partcheck.errors import PartcheckError
+from partcheck.runtime.builds import BuildSpec, find_python
+from partcheck.runtime.supervisor import Supervisor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class Session:
+    def __init__(self, jobs: int | None = None, tell: Callable[[str], None] = lambda _: None) -> None:
+        self.jobs = jobs or usable_cores()
+        #: Says what is going on now.
+        self.tell = tell
+        self.scratch = Path(tempfile.mkdtemp(prefix="partcheck-"))
+        #: Each running job holds one lane. A job that needs much memory holds `alone` too.
+        self.lanes = threading.Semaphore(self.jobs)
+        self.alone = threading.Lock()
+        self._supervisors: dict[BuildSpec, Supervisor] = {}
+        self._starting = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        for supervisor in list(self._supervisors.values()):
+            supervisor.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def supervisor(self, spec: BuildSpec) -> Supervisor:
+        with self._starting:
+            if self._closed:
+                raise PartcheckError("interrupted")
+            if spec not in self._supervisors:
+                self._supervisors[spec] = Supervisor(find_python(spec, self.tell), environment(spec), self.scratch)
+            return self._supervisors[spec]
+
+    def new_path(self) -> Path:
+        return self.scratch / uuid.uuid4().hex
+
+    @contextmanager
+    def spool(self) -> Iterator[str]:
+        """A path for tensors that are needed only inside the block."""
+        path = self.new_path()
+        try:
+            yield str(path)
+        finally:
+            path.unlink(missing_ok=True)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Calls `function` on several items at once. The threads only wait: the work is in the workers."""
+        pool = ThreadPoolExecutor(self.jobs)
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def environment(spec: BuildSpec) -> dict[str, str]:
+    # A stray backend variable would change what "as the build ships" means, and a managed build has its own paths.
+    unwanted = {"MXNET_SUBGRAPH_BACKEND", *(("PYTHONPATH", "PYTHONHOME", "MXNET_LIBRARY_PATH") if spec.mxnet else ())}
+    return {key: value for key, value in os.environ.items() if key not in unwanted} | dict(spec.env)

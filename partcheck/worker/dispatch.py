@@ -1,0 +1,28 @@
+"""Which function does which job."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from partcheck.protocol import jobs
+from partcheck.protocol.channel import Channel, Request
+from partcheck.worker import api, binding, forward, inference, probe, progress, replay, synthesis, zoo
+
+_HANDLERS: dict[type, Callable[[Any], Any]] = {
+    jobs.Probe: probe.probe,
+    jobs.Load: inference.load,
+    jobs.Infer: inference.infer,
+    jobs.Synthesise: synthesis.synthesise,
+    jobs.Bind: binding.bind,
+    jobs.Forward: forward.forward,
+    jobs.Replay: replay.replay,
+    jobs.ExportZooModel: zoo.export,
+}
+
+
+def run(request: Request, channel: Channel) -> Any:
+    progress.connect(channel)
+    for library in request.libraries:
+        progress.stage("library")
+        api.load_library(library)
+    return _HANDLERS[type(request.job)](request.job)

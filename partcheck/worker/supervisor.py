@@ -1,0 +1,75 @@
+"""Imports MXNet once, then starts a new process for each job and reports how it ended.
+
+The supervisor leads a process group. When its standard input closes, the host is gone, and it ends the group.
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import gc
+import importlib
+import os
+import resource
+import shutil
+import signal
+import socket
+import sys
+import threading
+import traceback
+
+from partcheck.protocol.channel import SPAWN, Channel, Done, Exited, Raised, Request, Started
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[0] == "job":
+        _do_job(Channel(socket.socket(fileno=int(arguments[1]))))
+    control, scratch = socket.socket(fileno=int(arguments[1])), arguments[2]
+    threading.Thread(target=_follow_host, args=(scratch,), daemon=True).start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    importlib.import_module("partcheck.worker.dispatch")
+    gc.freeze()  # Or each job's collector would copy every page of the imported modules.
+    while True:
+        how, ancillary, _, _ = control.recvmsg(1, socket.CMSG_LEN(4))
+        if not how:
+            _follow_host(scratch)
+        channel = Channel(socket.socket(fileno=array.array("i", ancillary[0][2])[0]))
+        pid = os.fork()
+        if not pid:
+            control.close()
+            _start_job(channel, how)
+        threading.Thread(target=_report_exit, args=(pid, channel), daemon=True).start()
+
+
+def _follow_host(scratch: str) -> None:
+    os.read(0, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _report_exit(pid: int, channel: Channel) -> None:
+    status = os.waitpid(pid, 0)[1]
+    with channel.connection, contextlib.suppress(OSError):
+        channel.send(Exited(-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
+
+
+def _start_job(channel: Channel, how: bytes) -> None:
+    if how == SPAWN:
+        channel.connection.set_inheritable(True)
+        os.execv(sys.executable, [sys.executable, sys.argv[0], "job", str(channel.connection.fileno())])
+    _do_job(channel)
+
+
+def _do_job(channel: Channel) -> None:
+    try:
+        channel.send(Started(os.getpid()))
+        request: Request = channel.receive()
+        log = os.open(request.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        channel.send(Done(importlib.import_module("partcheck.worker.dispatch").run(request, channel)))
+    except Exception as error:
+        traceback.print_exc()
+        channel.send(Raised(f"{type(error).__name__}: {error}"))
+    finally:
+        os._exit(0)  # MXNet's own shutdown can hang or crash, and there is nothing left to save.

@@ -1,0 +1,61 @@
+"""Reads the tensors between a candidate's regions, and files them under their place in the original graph."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Callable
+
+from partcheck.model import operators
+from partcheck.model.blob import Array
+from partcheck.model.graph import Graph, Tensor
+from partcheck.model.partition import read_partition
+from partcheck.protocol.facts import Seen
+from partcheck.worker import api
+from partcheck.worker.api import NDArray, Symbol
+
+Keep = Callable[[Tensor, Array], Seen]
+
+
+def tap_names(original: Graph, executed: Symbol) -> dict[str, list[Tensor | None]]:
+    """For each name that MXNet will call back with, the original tensor behind each call, or None to skip it."""
+    graph, internals = api.to_graph(executed), executed.get_internals()
+    origins = read_partition(original, graph).origins
+    worth_reading, worth_comparing = operators.read_tensors(graph), operators.read_tensors(original)
+    names: dict[str, list[Tensor | None]] = defaultdict(list)
+    for name, tensor in zip(internals.list_outputs(), api.visible_tensors(internals)):
+        node, origin = graph.nodes[tensor.node], origins.get(tensor)
+        if not node.is_variable:
+            # Some releases, and every CachedOp, number an output that the operator does not name.
+            for spelling in {name, f"{node.name}_{tensor.output}"}:
+                names[spelling].append(origin if tensor in worth_reading and origin in worth_comparing else None)
+    return names
+
+
+class Taps:
+    """The callback for one pass."""
+
+    def __init__(self, names: dict[str, list[Tensor | None]], keep: Keep) -> None:
+        self._names, self._keep = names, keep
+        self._calls: Counter[str] = Counter()
+        self._seen: list[tuple[str, Tensor, Seen]] = []
+        self._error: Exception | None = None
+
+    def __call__(self, name: str, array: NDArray) -> None:
+        expected, number = self._names.get(name, []), self._calls[name]
+        self._calls[name] += 1
+        origin = expected[number] if number < len(expected) else None
+        if origin is not None and self._error is None:
+            try:
+                self._seen.append((name, origin, self._keep(origin, array.asnumpy())))
+            except Exception as error:  # ctypes would print it and carry on.
+                self._error = error
+
+    def collected(self) -> dict[Tensor, list[Seen]]:
+        if self._error is not None:
+            raise self._error
+        taps: dict[Tensor, list[Seen]] = {}
+        for name, origin, seen in self._seen:
+            # Where namesakes were merged or skipped, there is no telling which of them called.
+            if self._calls[name] == len(self._names[name]) and seen not in taps.get(origin, []):
+                taps.setdefault(origin, []).append(seen)
+        return taps

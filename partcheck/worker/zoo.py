@@ -1,0 +1,39 @@
+"""Builds GluonCV models. Nothing is downloaded: only the symbol and its constants are taken."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import mxnet as mx
+
+from partcheck.protocol.jobs import ExportZooModel
+from partcheck.worker import progress
+
+
+def export(job: ExportZooModel) -> list[str]:
+    progress.stage("import")
+    from gluoncv.model_zoo import model_zoo
+
+    names = sorted(model_zoo.get_model_list())
+    if job.name in names:
+        progress.stage("export")
+        network = _untrained(model_zoo._models[job.name])
+        outputs = network(mx.sym.var("data"))
+        symbol = mx.sym.Group(_flattened(outputs))
+        used = set(symbol.list_inputs())
+        parameters = network.collect_params().items()
+        constants = {name: p.value for name, p in parameters if name in used and isinstance(p, mx.gluon.Constant)}
+        mx.nd.save(f"{job.prefix}.constants", constants)
+        symbol.save(f"{job.prefix}-symbol.json")
+    return names
+
+
+def _untrained(factory: Any) -> Any:
+    if "pretrained_base" in inspect.signature(factory).parameters:
+        return factory(pretrained=False, pretrained_base=False)
+    return factory(pretrained=False)
+
+
+def _flattened(outputs: Any) -> list[Any]:
+    return [leaf for part in outputs for leaf in _flattened(part)] if isinstance(outputs, (list, tuple)) else [outputs]
