@@ -23,16 +23,17 @@ def check_structure(graph: Graph, partition: Partition, ops: Collection[str]) ->
             yield _finding(graph, places, cause, f"{cause.capitalize()}: {listing(graph.names(places))}.")
 
 
-def explain_failure(graph: Graph, bound: Bound, line: str) -> Finding | None:
+def explain_failure(graph: Graph, bound: Bound, ops: Collection[str], line: str) -> Finding | None:
     """The flaw in the partition that accounts for MXNet's error, if there is one."""
     if bound.cycle:
         places = [place for place, node in graph.operators() if node.name in bound.cycle]
         message = f"Regions feed each other in a cycle: {listing(bound.cycle, 12)}. MXNet: {line}"
         return _finding(graph, places, "a cycle between regions", message)
-    for region in bound.partition.regions if bound.partition else ():
-        if not region.has_inputs:
-            message = f"Region {region.name}, of {listing(graph.names(region.nodes))}, has no inputs. MXNet: {line}"
-            return _finding(graph, region.nodes, "a region without inputs", message)
+    # MXNet raises this as it makes the region, so there is no partition to find the region in.
+    if "no inputs in computation graph" in line:
+        places = [place for place, node in graph.operators() if not node.inputs and node.op in ops]
+        message = f"A region that starts at {listing(graph.names(places))} has no inputs. MXNet: {line}"
+        return _finding(graph, places, "a region without inputs", message)
     return None
 
 

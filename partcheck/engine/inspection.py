@@ -14,6 +14,7 @@ from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
 from partcheck.engine.verify import listed_ops, op_lists
 from partcheck.engine.zoo import open_model
+from partcheck.model.blob import Spec
 from partcheck.protocol.jobs import Setup
 from partcheck.runtime.session import Session
 
@@ -60,15 +61,14 @@ def inspect(session: Session, model: str, options: Options) -> Inspection:
     route = side.routes(options.backend)[0] if options.backend else ""
     setups = {label: Setup(route, options.backend, ops, options.backend_option) for label, ops in lists.items()}
     weights = [spec for name, spec in signature.inputs.items() if name not in subject.data]
+    outputs = [(head, signature.tensors.get(head, Spec((), "unknown"))) for head in graph.heads]
     return Inspection(
         model=model,
         mxnet=side.build.version,
         backend=options.backend,
         backends=[*side.build.backends, *side.build.extensions],
         data=subject.data_records(),
-        outputs=[
-            DataRecord(graph.label(h), *signature.tensors.get(h, ((), "unknown")), "inferred") for h in graph.heads
-        ],
+        outputs=[DataRecord(graph.label(head), spec.shape, spec.dtype, "inferred") for head, spec in outputs],
         weights=subject.model.params_file or "synthesised",
         weight_count=len(weights),
         aux_count=len(subject.aux),

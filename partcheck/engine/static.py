@@ -40,7 +40,7 @@ def examine(candidate: Candidate) -> Examined:
 
     if setup.route in BIND_ROUTES and setup.backend and outcome.failure.kind != "hang":
         bound = _bind(candidate, allocate=False).value or bound
-    if flaw := explain_failure(subject.graph, bound, outcome.failure.line):
+    if flaw := explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line):
         return Examined(bound.partition, [flaw])
     if setup.backend and (control := _bind(candidate.unpartitioned()).failure):
         return Examined(None, unusable=control)

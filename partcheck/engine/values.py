@@ -70,7 +70,9 @@ def _merged(passes: Sequence[Judged]) -> Judged:
 
 
 class _Judge:
-    def __init__(self, reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None):
+    def __init__(
+        self, reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None
+    ) -> None:
         self._reference, self._candidate, self._scenario, self._partition = reference, candidate, scenario, partition
         self._graph, self._allowed = reference.graph, candidate.subject.side.options.allow_interface_change
 

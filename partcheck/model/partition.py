@@ -15,7 +15,6 @@ class Region:
     op: str
     #: Its operators, as places in the original graph.
     nodes: tuple[int, ...]
-    has_inputs: bool
     #: What those operators compute, as numbers that equal subexpressions share.
     values: frozenset[int]
 
@@ -52,7 +51,7 @@ def read_partition(original: Graph, partitioned: Graph) -> Partition:
             outputs, members = matcher.match_region(node, sources)
             origins.update({Tensor(place, k): origin for k, origin in enumerate(outputs) if origin is not None})
             computed = frozenset(numbers[member] for member in members)
-            regions.append(Region(node.name, node.op, tuple(sorted(members)), bool(node.inputs), computed))
+            regions.append(Region(node.name, node.op, tuple(sorted(members)), computed))
             continue
         match = matcher.match(node, sources)
         if match is not None:

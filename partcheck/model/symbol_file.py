@@ -9,7 +9,7 @@ from typing import Any
 from partcheck.errors import PartcheckError
 from partcheck.model import files
 from partcheck.model.array_file import is_array_file
-from partcheck.model.graph import VARIABLE, CycleError, Graph, Node, Tensor
+from partcheck.model.graph import CycleError, Graph, Node, Tensor
 
 MAX_NODES = 1_000_000
 MAX_NESTING = 16
@@ -78,8 +78,6 @@ def _node(entry: Any, place: int, count: int, depth: int) -> Node:
     groups = [entry.get(key, {}) for key in _ATTRIBUTE_KEYS]
     if not isinstance(inputs, list) or not isinstance(subgraphs, list) or not all(isinstance(g, dict) for g in groups):
         raise _MalformedError(f"{what} has inputs, attributes or subgraphs of the wrong type")
-    if entry["op"] == VARIABLE and inputs:
-        raise _MalformedError(f"{what} is a variable, yet has inputs")
     attrs = {key: str(value) for group in groups for key, value in sorted(group.items())}
     "".join([entry["op"], entry["name"], *attrs, *attrs.values()]).encode()  # JSON lets lone surrogates through.
     edges = tuple(_edge(edge, count, f"an input of {what}") for edge in inputs)

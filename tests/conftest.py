@@ -1,0 +1,57 @@
+import itertools
+import os
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+
+from partcheck.engine.options import Options, parse_options
+from partcheck.engine.verify import verify
+from partcheck.model.blob import Blob
+from partcheck.model.checkpoint import save_checkpoint
+from partcheck.runtime.session import Session
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+hypothesis.settings.load_profile("seeded")
+# With one thread, jobs are forked and need no import of their own. One test covers the other way.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def session():
+    with Session() as shared:
+        yield shared
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes a graph, with any weights, and returns its symbol file."""
+    numbers = itertools.count()
+
+    def save(graph, **weights):
+        blobs = {name: Blob.of(array) for name, array in weights.items()}
+        return str(save_checkpoint(str(tmp_path / f"model{next(numbers)}"), graph, blobs, ())[0])
+
+    return save
+
+
+@pytest.fixture
+def check(session, save):
+    """Verifies a graph with real MXNet."""
+
+    def check(graph, backend="default", weights=None, **options):
+        return verify(session, save(graph, **weights or {}), parse_options(Options, {"backend": backend, **options}))
+
+    return check
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def cli(*arguments, **env):
+        command = [sys.executable, "-m", "partcheck", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | env)
+        assert "Traceback" not in done.stderr
+        return done
+
+    return cli
