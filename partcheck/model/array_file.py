@@ -157,7 +157,7 @@ def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, column_major, dtype = read_header(file)
-    if dtype.kind not in "biufS":
+    if dtype.kind not in "biuf":
         raise ValueError(f"it holds {dtype} values, not numbers")
     claimed = Spec(shape, dtype.str).nbytes
     _require_bytes(claimed, size - file.tell())
@@ -167,20 +167,20 @@ def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
 
 def _read_npz(path: Path) -> dict[str, Blob]:
     with zipfile.ZipFile(path) as archive:
+        entries = {entry.filename[:-4]: entry for entry in archive.infolist() if entry.filename.endswith(".npy")}
+        # MXNet 2 stores a sparse array as a folder of parts. The one called `format` is not valid .npy.
+        sparse = [key[: -len("format")] for key in entries if key.endswith("/format")]
         arrays = {
-            entry.filename[: -len(".npy")]: _read_npy(archive.open(entry), entry.file_size, path)
-            for entry in archive.infolist()
-            if entry.filename.endswith(".npy")
+            key: _read_npy(archive.open(entry), entry.file_size, path)
+            for key, entry in entries.items()
+            if not key.endswith("/format")
         }
-    # MXNet 2 stores a sparse array as a folder of parts, one of which is called `format`.
-    for prefix in [key[: -len("format")] for key in arrays if key.endswith("/format")]:
-        parts = {key[len(prefix) :]: arrays.pop(key) for key in list(arrays) if key.startswith(prefix)}
+    for folder in sparse:
+        parts = {key[len(folder) :]: arrays.pop(key) for key in list(arrays) if key.startswith(folder)}
         if not {"shape", "data", "indices"} <= parts.keys():
-            raise ValueError(f"the sparse array {prefix[:-1]} lacks some of its parts")
+            raise ValueError(f"the sparse array {folder[:-1]} lacks some of its parts")
         indices = [parts[key] for key in ("indptr", "indices") if key in parts]
-        arrays[prefix[:-1]] = _densified(tuple(map(int, parts["shape"])), parts["data"], indices, path)
+        arrays[folder[:-1]] = _densified(tuple(map(int, parts["shape"])), parts["data"], indices, path)
     if not arrays:
         raise ValueError("it is a zip archive with no .npy file in it")
-    if any(array.dtype.kind == "S" for array in arrays.values()):
-        raise ValueError("it holds text, not numbers")
     return {key: Blob.of(array) for key, array in arrays.items()}
