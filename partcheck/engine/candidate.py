@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from partcheck.engine.scenarios import Scenario
 from partcheck.engine.subject import Subject
 from partcheck.model.blob import Blob
+from partcheck.model.counterparts import counterparts
 from partcheck.model.graph import Tensor
 from partcheck.protocol.facts import Observed
 from partcheck.protocol.jobs import Forward, Setup, Step
@@ -22,6 +23,14 @@ class Candidate:
     #: For a candidate with a graph of its own: its weights, and the reference's tensor for each of its own.
     weights: Mapping[str, Blob] = field(default_factory=dict)
     counterparts: Mapping[Tensor, Tensor] | None = None
+
+    @classmethod
+    def standing_in_for(cls, reference: Subject, subject: Subject, setup: Setup) -> Candidate:
+        """A candidate with a graph of its own, whose tensors are paired with the reference's by name."""
+        specs, reference_specs = subject.target.signature.tensors, reference.target.signature.tensors
+        return cls(
+            subject, setup, "", subject.weights, counterparts(subject.graph, specs, reference.graph, reference_specs)
+        )
 
     def unpartitioned(self) -> Candidate:
         return replace(self, setup=Setup(self.setup.route), label="without the backend")

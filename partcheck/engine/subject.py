@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -27,10 +28,10 @@ _LARGE_TENSOR_BYTES = 512 << 20
 
 
 class Subject:
-    def __init__(self, side: Side, model: Model) -> None:
+    def __init__(self, side: Side, model: Model, seed: int | None = None) -> None:
         self.side, self.model, options = side, model, side.options
-        self._seed = options.seed
-        self._spool = Spool(side.runtime.session.new_path())
+        self._seed = options.seed if seed is None else seed
+        self._spool = Spool(self._new_path())
         self._files = _checked_inputs(side, model)
 
         loaded = side.runtime.require(
@@ -57,7 +58,7 @@ class Subject:
         given = {name: self._conformed(blob, specs[name]) for name, blob in self._given.items()}
         if len(given) + len(self.data) == len(specs):
             return given
-        job = Synthesise(self.target, given | self.passes[0], self._seed, str(self.side.runtime.session.new_path()))
+        job = Synthesise(self.target, given | self.passes[0], self._seed, self._new_path())
         return given | self.side.runtime.require(job, *self.cannot_run, "synthesising weights", self.is_large)
 
     @cached_property
@@ -101,6 +102,12 @@ class Subject:
         options, specs = self.side.options, self.target.signature.inputs
         sources = dict.fromkeys(options.shape, "given") | options.input
         return [DataRecord(name, *specs[name], sources.get(name, "worked out")) for name in self.data]
+
+    def _new_path(self) -> str:
+        """A scratch file that goes when this subject does."""
+        path = self.side.runtime.session.new_path()
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        return str(path)
 
     def _infer(self, attempts: list[dict[str, Shape]]) -> Signature:
         tried = f"the shapes {attempts[0]}" if attempts[0] else "any usual data shape"

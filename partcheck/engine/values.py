@@ -15,6 +15,7 @@ from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Pass, Scenario
 from partcheck.errors import listing
+from partcheck.model.blob import Blob
 from partcheck.model.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison, Observed
@@ -22,6 +23,7 @@ from partcheck.runtime.failure import Failure
 
 #: Backends that only regroup nodes, and so compute the very same bits.
 REGROUPING = ("default", "default_v2")
+_KEPT_OUTPUT_BYTES = 1 << 22
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Judged:
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
+    #: The untapped run's outputs in each pass, where they are small enough to keep.
+    outputs: list[list[Blob]] = field(default_factory=list)
     #: How the route fails without the backend, if it does. Then it says nothing about the backend.
     unusable: Failure | None = None
 
@@ -66,6 +70,7 @@ def _merged(passes: Sequence[Judged]) -> Judged:
         merged.doubts += judged.doubts
         merged.remarks += judged.remarks
         merged.comparisons += judged.comparisons
+        merged.outputs += judged.outputs
     return merged
 
 
@@ -78,6 +83,9 @@ class _Judge:
 
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> Judged:
         judged = Judged(list(self._check_form(each, free)))
+        blobs = [seen.blob for seen in free.outputs if seen.blob]
+        if sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
+            judged.outputs = [[Blob.of(blob.load()) for blob in blobs]]
         if not judged.findings:
             self._check_tensors(each, replace(self._trusted(tapped), overwritten=free.overwritten), judged)
         if not judged.findings and [s.digest for s in free.outputs] != [s.digest for s in tapped.outputs]:
@@ -100,8 +108,9 @@ class _Judge:
         regions = self._partition.regions if self._partition else ()
         findings = list(values.check_values(self._graph, regions, judged.comparisons))
         if findings and (mixup := self._mixup(each, observed)):
-            findings = [values.mixup_finding(mixup, findings)]
-        judged.findings = [*findings, *values.check_inputs_kept(self._graph, replayed.inputs, self._allowed)]
+            judged.findings = [values.mixup_finding(mixup, findings)]  # Mislabelled inputs look overwritten too.
+        else:
+            judged.findings = [*findings, *values.check_inputs_kept(self._graph, replayed.inputs, self._allowed)]
         judged.doubts += values.doubts(self._graph, judged.comparisons)
         judged.remarks += values.remarks(self._graph, judged.comparisons)
 
@@ -133,7 +142,10 @@ class _Judge:
     def _mixup(self, each: Pass, observed: Observed) -> dict[str, str] | None:
         """The confusion of input orders under which the reference gives what the candidate gave, if there is one."""
         order, feeds = self._partition.input_order if self._partition else (), each.step.feeds
-        for mixup in positional_mixups(self._graph.input_names(), order, set(self._reference.subject.aux)):
+        subject, names = self._reference.subject, self._graph.input_names()
+        # After a reshape the weights are already in place, and only the data can be confused.
+        before, after = ([name for name in listed if name in subject.data] for listed in (names, order))
+        for mixup in (*positional_mixups(names, order, set(subject.aux)), *positional_mixups(before, after, set())):
             if all(feeds[name].spec == feeds[other].spec for name, other in mixup.items()):
                 replayed = self._reference.replay_exchanged(each, observed, mixup.items())
                 if all(comparison.judgement.status in values.AGREED for comparison in replayed.comparisons):

@@ -117,16 +117,16 @@ def _can_do(trial: Trial, scenario: str) -> bool:
 
 
 def _covering(trials: list[Trial], multiplications: int, every_route: bool) -> list[Trial]:
-    """The trials that get forward passes. Reordered inputs come first, since they bring out the faults of a route."""
+    """The trials that get forward passes. Reordered inputs and many regions come first: they bring out faults."""
     if multiplications < _CHEAP:
         return trials
     every_route = every_route or multiplications < _COSTLY
     chosen: list[Trial] = []
 
-    def novelty(trial: Trial) -> tuple[int, bool, bool]:
+    def novelty(trial: Trial) -> tuple[int, bool, bool, int]:
         new_partition = all(_shape_of(trial) != _shape_of(other) for other in chosen)
         new_route = all(trial.candidate.setup.route != other.candidate.setup.route for other in chosen)
-        return new_partition + (every_route and new_route), new_route, bool(trial.moved_inputs)
+        return new_partition + (every_route and new_route), new_route, bool(trial.moved_inputs), len(_shape_of(trial))
 
     while trials and novelty(best := max(trials, key=novelty))[0]:
         chosen.append(best)

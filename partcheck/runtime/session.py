@@ -19,6 +19,8 @@ from partcheck.runtime.supervisor import Supervisor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# Each job is a new process, and would spend much of its time faulting in small pages.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def usable_cores() -> int:
@@ -82,4 +84,4 @@ class Session:
 def environment(spec: BuildSpec) -> dict[str, str]:
     # A stray backend variable would change what "as the build ships" means, and a managed build has its own paths.
     unwanted = {"MXNET_SUBGRAPH_BACKEND", *(("PYTHONPATH", "PYTHONHOME", "MXNET_LIBRARY_PATH") if spec.mxnet else ())}
-    return {key: value for key, value in os.environ.items() if key not in unwanted} | dict(spec.env)
+    return _HUGE_PAGES | {key: value for key, value in os.environ.items() if key not in unwanted} | dict(spec.env)

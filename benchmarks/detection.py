@@ -1,0 +1,128 @@
+"""Plants single faults in real models, and counts what partcheck and `allclose` on the outputs make of them.
+
+python benchmarks/detection.py                       four detectors with synthesised weights
+python benchmarks/detection.py --trained PICTURE     a trained ResNet-18 on a photograph
+"""
+
+import argparse
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+from planting import Planted, Planter
+from trained import trained_resnet
+
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.options import Options
+from partcheck.engine.reference import Reference
+from partcheck.engine.side import Side
+from partcheck.engine.static import examine
+from partcheck.engine.subject import Subject
+from partcheck.engine.values import Judged, judge_values
+from partcheck.engine.zoo import open_model
+from partcheck.model.blob import Array
+from partcheck.model.checkpoint import Model
+from partcheck.protocol.jobs import Setup
+from partcheck.report.text import table
+from partcheck.runtime.session import Session
+
+DETECTORS = (
+    "ssd_512_mobilenet1.0_voc",
+    "yolo3_mobilenet1.0_voc",
+    "center_net_resnet18_v1b_voc",
+    "ssd_512_resnet18_v1_voc",
+)
+FUSED = Setup("bind", "MKLDNN")
+CORRECT = "correct"
+Tally = Counter[tuple[str, str]]
+
+
+class Bench:
+    """One model with one seed."""
+
+    def __init__(self, side: Side, model: Model, seed: int) -> None:
+        self.subject = Subject(side, model, seed)
+        self._reference = Reference(self.subject)
+        with side.runtime.session.spool() as spool:
+            plain = Candidate(self.subject, Setup()).run(self._reference.default_scenario, spool, tapped=False).value
+            self._expected: list[Array] = [s.blob.load().copy() for each in plain or [] for s in each.outputs if s.blob]
+
+    def correct_run(self) -> dict[str, bool]:
+        judged = self._judge(Candidate(self.subject, FUSED))
+        for problem in [*(finding.message for finding in judged.findings), *judged.doubts]:
+            print(f"false alarm in {self.subject.model.label}: {problem}", flush=True)
+        return {"runs": True, "caught": bool(judged.findings or judged.doubts), "allclose": self._differs(judged)}
+
+    def faulty_run(self, kind: str, planted: Planted) -> dict[str, bool]:
+        original = self.subject
+        model = replace(original.model, graph=planted.graph, weights={**original.weights, **planted.weights})
+        candidate = Candidate.standing_in_for(original, Subject(original.side, model), FUSED)
+        judged = self._judge(candidate)
+        named = {place for finding in judged.findings for place in finding.places}
+        located = set(planted.places) <= named <= self._regions_of(candidate, planted)
+        if not located:
+            print(f"not located: {kind} at {original.graph.names(planted.places)}, named {original.graph.names(named)}")
+        return {"runs": True, "caught": bool(judged.findings), "located": located, "allclose": self._differs(judged)}
+
+    def _judge(self, candidate: Candidate) -> Judged:
+        return judge_values(self._reference, candidate, self._reference.default_scenario, None)
+
+    def _differs(self, judged: Judged) -> bool:
+        outputs = [blob.load() for each in judged.outputs for blob in each]
+        return not all(np.allclose(a, b, rtol=1e-3, atol=1e-5) for a, b in zip(outputs, self._expected, strict=True))
+
+    def _regions_of(self, candidate: Candidate, planted: Planted) -> set[int]:
+        """The planted nodes, and whatever the backend fused with them."""
+        partition = examine(candidate).partition
+        assert partition and candidate.counterparts
+        places = {ours.node: theirs.node for ours, theirs in candidate.counterparts.items()}
+        regions = [{places[node] for node in region.nodes if node in places} for region in partition.regions]
+        return set(planted.places).union(*(region for region in regions if region & set(planted.places)))
+
+
+def measure(side: Side, model: Model, faults: int, correct: int, tally: Tally) -> None:
+    session, bench = side.runtime.session, Bench(side, model, 0)
+    kinds = Planter(bench.subject, Random(model.label)).kinds()
+    # Few models have a slope, so those that do take everyone's share.
+    counts = {kind: faults * (3 if kind == "wrong slope" else 1) for kind in kinds}
+    planted = [(kind, fault) for kind, plant in kinds.items() for _ in range(counts[kind]) if (fault := plant())]
+    results = session.map(lambda pair: (pair[0], bench.faulty_run(*pair)), planted)
+    results += session.map(lambda seed: (CORRECT, Bench(side, model, seed).correct_run()), range(correct))
+    tally.update((kind, key) for kind, result in results for key, happened in result.items() if happened)
+    print(f"done: {model.label}", flush=True)
+
+
+def print_tally(tally: Tally) -> None:
+    keys = ("runs", "caught", "located", "allclose")
+    rows = [[kind, *(tally[kind, key] for key in keys)] for kind, key in tally if key == "runs" and kind != CORRECT]
+    total = ["all", *(sum(column) for column in list(zip(*rows))[1:])]
+    print("\n".join(table([["fault", "planted", "partcheck caught", "located", "allclose caught"], *rows, total])))
+    print(
+        f"false alarms in {tally[CORRECT, 'runs']} correct runs: "
+        f"partcheck {tally[CORRECT, 'caught']}, allclose {tally[CORRECT, 'allclose']}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", nargs="+", default=DETECTORS)
+    parser.add_argument("--trained", metavar="PICTURE")
+    parser.add_argument("--size", type=int, default=128, help="the side of the picture")
+    parser.add_argument("--faults", type=int, default=10, help="of each kind in each model")
+    parser.add_argument("--correct", type=int, default=50, help="correct runs of each model, each with a new seed")
+    arguments = parser.parse_args()
+    picture = {"data": arguments.trained} if arguments.trained else {}
+    tally: Tally = Counter()
+    with Session() as session:
+        side = Side(session, Options(shape={"data": (1, 3, arguments.size, arguments.size)}, input=picture))
+        models = (
+            [trained_resnet(session)] if picture else [open_model(session, f"gluoncv:{n}") for n in arguments.models]
+        )
+        for model in models:
+            measure(side, model, arguments.faults, arguments.correct, tally)
+    print_tally(tally)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis.extra import numpy as st_numpy
+
+from partcheck.numerics.distribution import DRAWS, judge_by_distribution
+from partcheck.numerics.gap import distance, measure_gap
+from partcheck.numerics.judgement import Status
+from partcheck.numerics.precision import PRECISIONS
+from partcheck.numerics.rounding import is_plain_rounding, judge_by_noise, nudged
+from partcheck.numerics.sketch import has_changed, sketch
+
+SINGLE = PRECISIONS["float32"]
+VALUES = np.random.RandomState(0).standard_normal((2, 8, 40, 40)).astype("float32")
+
+
+def judge(candidate, function, inputs=VALUES, ranked=False):
+    reference = function(inputs)
+    gap = measure_gap(candidate, reference)
+    if is_plain_rounding(gap, SINGLE):
+        return Status.ROUNDING
+    return judge_by_noise(
+        candidate, reference, gap, SINGLE, lambda size, seed: function(nudged(inputs, size, seed)), ranked
+    ).status
+
+
+def rounded_otherwise(values=VALUES):
+    return nudged(values, 3e-7, seed=99)
+
+
+@given(st_numpy.arrays("float32", st_numpy.array_shapes(max_dims=4, max_side=4)))
+def test_every_array_is_no_distance_from_itself(array):
+    assert measure_gap(array, array).error == 0
+
+
+def test_nan_and_infinity_must_be_in_the_same_places():
+    odd = np.array([np.nan, np.inf, -np.inf, 1], "float32")
+    assert distance(odd, np.roll(odd, 1)).tolist() == [np.inf] * 4
+
+
+def test_a_gap_sees_the_last_element_of_a_tensor_of_many_blocks():
+    reference = np.ones((3, 50, 70, 70), "float32")
+    candidate = reference.copy()
+    candidate[-1, -1, -1, -1] = 3
+    assert measure_gap(candidate, reference).error == 2
+
+
+def test_cancellation_earns_a_larger_budget():
+    def centred(x):
+        return x - np.float32(1000)
+
+    assert judge(centred(rounded_otherwise(VALUES + 1000)), centred, VALUES + 1000) in (
+        Status.ROUNDING,
+        Status.SENSITIVE,
+    )
+
+
+def test_float16_rounding_is_a_fault_in_float32():
+    assert judge(VALUES.astype("float16").astype("float32"), lambda x: x) is Status.WRONG
+
+
+def test_a_large_channel_does_not_hide_a_small_wrong_one():
+    values = VALUES * np.float32([1e-7, *[1] * 7]).reshape(8, 1, 1)
+    wrong = values * np.float32([2, *[1] * 7]).reshape(8, 1, 1)
+    assert judge(wrong, lambda x: x, values) is Status.WRONG
+    assert judge(rounded_otherwise(values), lambda x: x, values) is Status.ROUNDING
+
+
+def test_a_step_excuses_only_the_elements_that_lie_at_it():
+    def stepped(x):
+        return np.floor(x * 1000)
+
+    assert judge(stepped(rounded_otherwise()), stepped) is Status.SENSITIVE
+    assert judge(stepped(VALUES + np.float32(5e-4)), stepped) is Status.WRONG
+
+
+def test_a_tensor_that_rounding_scrambles_is_undecided():
+    def chaotic(x):
+        return np.sin(x * np.float32(1e7))
+
+    assert judge(chaotic(rounded_otherwise()), chaotic) is Status.UNDECIDED
+
+
+def test_tied_rows_may_swap_but_a_wrong_order_is_a_fault():
+    rows = np.random.RandomState(1).uniform(0.1, 1, (100, 5)).astype("float32")
+    rows[1:8:2, 0] = rows[0:8:2, 0]
+
+    def ranked(x):
+        return x[np.argsort(x[:, 0], kind="stable")]
+
+    assert judge(ranked(rounded_otherwise(rows)), ranked, rows, ranked=True) is Status.SENSITIVE
+    assert judge(ranked(rows)[::-1], ranked, rows, ranked=True) is Status.WRONG
+
+
+@pytest.mark.parametrize(("keep", "status"), [(0.5, Status.RANDOM), (0.7, Status.WRONG), (1.0, Status.WRONG)])
+def test_dropout_is_judged_by_its_distribution(keep, status):
+    random = np.random.RandomState(2)
+
+    def dropped(share):
+        return (VALUES * (random.uniform(size=VALUES.shape) < share) / share).ravel()
+
+    assert judge_by_distribution(dropped(keep), [dropped(0.5) for _ in range(DRAWS)], SINGLE.plain).status is status
+
+
+def test_a_sketch_sees_one_changed_element_but_not_rounding_or_nan():
+    mask = np.zeros(100_000, "float32")
+    assert has_changed(sketch(mask), sketch(np.where(np.arange(mask.size) == 777, 1, mask)))
+    assert not has_changed(sketch(VALUES + 5), sketch(rounded_otherwise(VALUES + 5)))
+    assert not has_changed(sketch(mask + np.nan), sketch(mask - np.nan))
