@@ -1,0 +1,227 @@
+// A small extension backend, `toy`, that runs its own regions and can be told to get them wrong.
+// docs/extension-backends.md says how to compile it and what each fault looks like.
+//
+// Options:  fault=NAME  one of kFaults; -DTOY_FAULT='"NAME"' sets the default
+//           skip=OP     leaves that operator to MXNet
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "mxnet/lib_api.h"
+
+#ifndef TOY_FAULT
+#define TOY_FAULT "none"
+#endif
+
+using namespace mxnet::ext;
+
+namespace {
+
+using Attrs = std::unordered_map<std::string, std::string>;
+using Names = std::vector<std::string>;
+
+const Names kOps = {"FullyConnected", "Activation", "LeakyReLU", "elemwise_add", "elemwise_sub", "elemwise_mul"};
+const Names kFaults = {"none",      "by-position", "stale",    "stale-weights", "attribute",
+                       "overwrite", "half",        "segfault", "hang"};
+
+bool among(const std::string& name, const Names& names) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+std::string get(const Attrs& attrs, const std::string& key, const std::string& fallback) {
+  auto found = attrs.find(key);
+  return found == attrs.end() ? fallback : found->second;
+}
+
+// Kernels
+
+struct Array {
+  std::vector<int64_t> shape;
+  std::vector<float> values;
+};
+
+Array fullyConnected(const Array& x, const Array& weight, const Array* bias, bool flatten) {
+  const size_t units = weight.shape[0], width = weight.shape[1], rows = x.values.size() / width;
+  Array y{x.shape, std::vector<float>(rows * units)};
+  if (flatten) y.shape.resize(2);
+  y.shape.back() = units;
+  for (size_t row = 0; row < rows; ++row) {
+    const float* in = &x.values[row * width];
+    for (size_t unit = 0; unit < units; ++unit) {
+      const float start = bias ? bias->values[unit] : 0;
+      y.values[row * units + unit] = std::inner_product(in, in + width, &weight.values[unit * width], start);
+    }
+  }
+  return y;
+}
+
+Array activation(Array x, const std::string& type, float slope) {
+  for (float& value : x.values) {
+    if (type == "tanh") value = std::tanh(value);
+    else if (type == "sigmoid") value = 1 / (1 + std::exp(-value));
+    else if (value < 0) value = type == "relu" ? 0 : slope * value;
+  }
+  return x;
+}
+
+Array elementwise(Array left, const Array& right, const std::string& op) {
+  for (size_t i = 0; i < left.values.size(); ++i) {
+    if (op == "elemwise_add") left.values[i] += right.values[i];
+    else if (op == "elemwise_sub") left.values[i] -= right.values[i];
+    else left.values[i] *= right.values[i];
+  }
+  return left;
+}
+
+float roundedToHalf(float value) {
+  int exponent;
+  std::frexp(value, &exponent);
+  const int last_bit = std::max(exponent - 11, -24);  // float16 has 11 significant bits, and none below 2^-24.
+  return std::ldexp(std::nearbyint(std::ldexp(value, -last_bit)), last_bit);
+}
+
+// Running a region
+
+class Region : public CustomStatefulOp {
+ public:
+  Region(const std::string& json, const std::string& fault) : graph_(Graph::fromString(json)), fault_(fault) {}
+
+  MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs, const OpResource&) override {
+    if (fault_ == "segfault") *static_cast<volatile int*>(nullptr) = 0;
+    while (fault_ == "hang") std::this_thread::sleep_for(std::chrono::seconds(1));
+
+    const std::map<const Node*, MXTensor*> bound = bind(inputs);
+    for (size_t i = 0; i < graph_->size(); ++i) {  // MXNet writes nodes in topological order.
+      const Node* node = graph_->getNode(i);
+      if (node->op != "null") {
+        values_[node] = compute(*node);
+        if (fault_ == "overwrite") storeInPlace(*node, bound);
+      } else if (!isCached(node)) {
+        MXTensor& input = *bound.at(node);
+        values_[node] = {input.shape, {input.data<float>(), input.data<float>() + input.size()}};
+      }
+    }
+    for (size_t i = 0; i < outputs->size(); ++i) {
+      std::vector<float> result = values_.at(graph_->outputs[i].node).values;
+      if (fault_ == "half") std::transform(result.begin(), result.end(), result.begin(), roundedToHalf);
+      std::copy(result.begin(), result.end(), (*outputs)[i].data<float>());
+    }
+    return MX_SUCCESS;
+  }
+
+ private:
+  // MXNet passes the inputs in the depth-first order of the region's variables, which is that of `graph_->inputs`.
+  std::map<const Node*, MXTensor*> bind(std::vector<MXTensor>* inputs) const {
+    std::map<const Node*, MXTensor*> bound;
+    for (size_t i = 0; i < inputs->size(); ++i) bound[graph_->inputs[i]] = &(*inputs)[i];
+    if (fault_ != "by-position") return bound;
+    // Assumes the order of the names instead. Only inputs of one shape trade places, so that nothing crashes.
+    for (size_t i = 0; i < inputs->size(); ++i) {
+      for (size_t j = i + 1; j < inputs->size(); ++j) {
+        const Node *first = graph_->inputs[i], *second = graph_->inputs[j];
+        if (second->name < first->name && bound[first]->shape == bound[second]->shape) {
+          std::swap(bound[first], bound[second]);
+        }
+      }
+    }
+    return bound;
+  }
+
+  bool isCached(const Node* variable) const {
+    if (!values_.count(variable)) return false;
+    const NodeEntry& use = variable->outputs.front();
+    const bool is_weight = use.node->op == "FullyConnected" && use.entry > 0;
+    return fault_ == "stale" || (fault_ == "stale-weights" && is_weight);
+  }
+
+  Array compute(const Node& node) const {
+    auto input = [&](size_t i) -> const Array& { return values_.at(node.inputs[i].node); };
+    if (node.op == "FullyConnected") {
+      const bool flatten = among(get(node.attrs, "flatten", "True"), {"True", "true", "1"});
+      return fullyConnected(input(0), input(1), node.inputs.size() > 2 ? &input(2) : nullptr, flatten);
+    }
+    if (node.op == "Activation") return activation(input(0), node.attrs.at("act_type"), 0);
+    if (node.op == "LeakyReLU") {
+      const float default_slope = 0.25f;
+      const bool reads_slope = node.attrs.count("slope") && fault_ != "attribute";
+      return activation(input(0), "leaky", reads_slope ? std::stof(node.attrs.at("slope")) : default_slope);
+    }
+    return elementwise(input(0), input(1), node.op);
+  }
+
+  // Reuses the buffer of an elementwise op's second operand, even though that belongs to the caller.
+  void storeInPlace(const Node& node, const std::map<const Node*, MXTensor*>& bound) const {
+    if (node.op.find("elemwise_") != 0 || !bound.count(node.inputs[1].node)) return;
+    const std::vector<float>& result = values_.at(&node).values;
+    std::copy(result.begin(), result.end(), bound.at(node.inputs[1].node)->data<float>());
+  }
+
+  const std::unique_ptr<Graph> graph_;
+  const std::string fault_;
+  std::map<const Node*, Array> values_;
+};
+
+MXReturnValue createRegion(const Attrs& attrs, const MXContext&, const std::vector<std::vector<unsigned int>>&,
+                           const std::vector<int> dtypes, CustomStatefulOp** region) {
+  if (std::any_of(dtypes.begin(), dtypes.end(), [](int dtype) { return dtype != kFloat32; })) {
+    MX_ERROR_MSG << "toy runs float32 only";
+    return MX_FAIL;
+  }
+  *region = CustomStatefulOp::create<Region>(attrs.at(MX_STR_SUBGRAPH_SYM_JSON), get(attrs, "fault", "none"));
+  return MX_SUCCESS;
+}
+
+// Partitioning
+
+// Throws, because MXNet drops the MX_ERROR_MSG of a partitioner but reports an exception's text.
+void require(const std::string& what, const std::string& name, const Names& valid) {
+  if (among(name, valid)) return;
+  std::string message = "toy has no " + what + " '" + name + "'. It has:";
+  for (const std::string& each : valid) message += " " + each;
+  throw std::invalid_argument(message);
+}
+
+bool canRun(const Node& node) {
+  // The dtype is known only if optimize_for was given arrays. If not, createRegion checks it.
+  if (!among(get(node.attrs, MX_STR_DTYPE, "[0]"), {"[0]", "[-1]"})) return false;
+  if (node.op == "Activation") return among(get(node.attrs, "act_type", ""), {"relu", "tanh", "sigmoid"});
+  if (node.op == "LeakyReLU") return get(node.attrs, "act_type", "leaky") == "leaky";
+  return among(node.op, kOps);
+}
+
+MXReturnValue chooseNodes(const Graph* graph, std::vector<int>* region_ids, const Attrs& options) {
+  require("fault", get(options, "fault", TOY_FAULT), kFaults);
+  if (options.count("skip")) require("op", options.at("skip"), kOps);
+  for (size_t i = 0; i < graph->size(); ++i) {
+    const Node& node = *graph->getNode(i);
+    if (canRun(node) && node.op != get(options, "skip", "")) (*region_ids)[i] = -1;  // -1 lets neighbours merge.
+  }
+  return MX_SUCCESS;
+}
+
+// Options reach only the partitioner, so the fault travels to the region as an attribute of its node.
+MXReturnValue reviewRegion(const Graph*, int, bool* accept, const Attrs& options, Attrs* attrs) {
+  (*attrs)["fault"] = get(options, "fault", TOY_FAULT);
+  *accept = true;
+  return MX_SUCCESS;
+}
+
+}  // namespace
+
+REGISTER_OP(_toy_region).setIsSubgraphOp().setCreateOpState(createRegion, "cpu");
+
+REGISTER_PARTITIONER(toy)
+    .addStrategy("regions", "_toy_region")
+    .setSupportedOps("regions", chooseNodes)
+    .setReviewSubgraph("regions", reviewRegion);
+
+MXReturnValue initialize(int version) { return version >= 10900 ? MX_SUCCESS : MX_FAIL; }
