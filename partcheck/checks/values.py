@@ -27,7 +27,7 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
         culprits = [region_of[place] for place in reversed(comparison.nodes) if place in region_of]
         groups.setdefault(culprits[0] if culprits else comparison.tensor.node, []).append(comparison)
     for culprit, group in groups.items():
-        worst = max(group, key=lambda comparison: comparison.judgement.error)
+        worst = max(group, key=lambda comparison: (comparison.judgement.error, comparison.output is not None))
         places = tuple(sorted({place for comparison in group for place in comparison.nodes}))
         where = f" in region {culprit.name}" if isinstance(culprit, Region) else ""
         subject = f"Given the same inputs, {listing(graph.names(places))}{where}" if places else "The candidate"

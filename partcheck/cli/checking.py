@@ -1,7 +1,8 @@
-"""The commands that give a verdict on one model."""
+"""The commands that check one model."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,3 +24,71 @@ def verify(model: str, **arguments: Any) -> None:
     from partcheck.report.terminal import report_lines
 
     running.finish(arguments, lambda session: verify(session, model, parse_options(Options, arguments)), report_lines)
+
+
+@click.command()
+@click.argument("reference")
+@click.argument("candidate", required=False)
+@click.option("--expected", metavar="F", help="The reference is this recording, or these saved outputs.")
+@click.option("--convert", metavar="CMD", help="Run this converter first. It must write CANDIDATE.")
+@click.option("--expect-fail", is_flag=True, help="Swap exit codes 0 and 1.")
+@flags.group(
+    flags.sides, flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports
+)
+def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
+    """Do two models, or one model on two MXNet builds, agree?
+
+    Each side runs as its build ships. --backend NONE turns fusion off for both; any other applies to the candidate.
+    """
+    from partcheck.cli import running
+    from partcheck.engine.compare import compare
+    from partcheck.engine.options import CompareOptions, parse_options
+    from partcheck.report.terminal import report_lines
+
+    running.finish(
+        arguments,
+        lambda session: compare(session, reference, candidate, parse_options(CompareOptions, arguments)),
+        report_lines,
+    )
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", required=True, type=click.Path(path_type=Path))
+@flags.group(flags.backend, flags.op_list, flags.data, flags.build)
+def record(model: str, output: Path, **arguments: Any) -> None:
+    """Saves inputs and results, to compare against when the old build is gone."""
+    from partcheck.cli import running
+    from partcheck.engine.options import Options, parse_options
+    from partcheck.engine.record import record
+
+    running.finish(
+        {},
+        lambda session: record(session, model, output, parse_options(Options, arguments)),
+        lambda made: [f"wrote {output}: MXNet {made.mxnet}, {len(made.tensors)} tensors, with the data and weights"],
+    )
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--from", "reference_mxnet", metavar="SPEC", required=True, help="The release that the model was made on."
+)
+@click.option("-o", "--output", metavar="PREFIX", required=True, help="Writes PREFIX-symbol.json and its weights.")
+@click.option("--backend", type=click.Choice(["NONE"]), help="Prove the result with fusion off.")
+@flags.group(flags.tolerance, flags.data, flags.build, flags.reports)
+def migrate(model: str, output: str, **arguments: Any) -> None:
+    """Rewrites an old model so that a newer release computes what it did.
+
+    The newer release is the default build, or the one that --mxnet or --python names.
+    """
+    from partcheck.cli import running
+    from partcheck.engine.options import CompareOptions, parse_options
+    from partcheck.report.terminal import report_lines
+    from partcheck.search.migrate import migrate
+
+    running.finish(
+        arguments,
+        lambda session: migrate(session, model, output, parse_options(CompareOptions, arguments)),
+        report_lines,
+    )

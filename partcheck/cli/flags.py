@@ -41,6 +41,8 @@ op_list = group(
 scope = group(
     option("--static", is_flag=True, help="No forward pass."),
     repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
+    option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
+    option("--output-grad", metavar="F", help="The gradient to send back. By default, seeded noise."),
     repeatable("--allow-interface-change", "PATTERN", "Inputs that the backend absorbs, adds or rewrites on purpose."),
 )
 tolerance = group(
@@ -61,5 +63,12 @@ build = group(
     option("--device", metavar="cpu|gpu", help="Where to run."),
     seed,
     option("--timeout", type=float, metavar="S", help="The limit for one bind or pass.  [default: 120 and 900]"),
+)
+sides = group(
+    *(
+        option(f"--{side}-{flag}", metavar=metavar, multiple=flag == "env", help=f"--{flag}, for the {side} alone.")
+        for side in ("reference", "candidate")
+        for flag, metavar in {"mxnet": "SPEC", "python": "PATH", "env": "K=V", "device": "D", "params": "F"}.items()
+    )
 )
 reports = group(json)

@@ -17,7 +17,8 @@ _ERROR, _INTERRUPTED = 2, 130
 
 
 @click.group(
-    commands=[checking.verify, models.inspect, models.zoo], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[checking.verify, checking.compare, checking.record, checking.migrate, models.inspect, models.zoo],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def partcheck() -> None:

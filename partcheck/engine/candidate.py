@@ -23,14 +23,19 @@ class Candidate:
     #: For a candidate with a graph of its own: its weights, and the reference's tensor for each of its own.
     weights: Mapping[str, Blob] = field(default_factory=dict)
     counterparts: Mapping[Tensor, Tensor] | None = None
+    #: Between two different models, tensors that share a name may differ on purpose, and only help to locate.
+    outputs_decide: bool = False
 
     @classmethod
-    def standing_in_for(cls, reference: Subject, subject: Subject, setup: Setup) -> Candidate:
+    def standing_in_for(
+        cls, reference: Subject, subject: Subject, setup: Setup, outputs_decide: bool = False
+    ) -> Candidate:
         """A candidate with a graph of its own, whose tensors are paired with the reference's by name."""
         specs, reference_specs = subject.target.signature.tensors, reference.target.signature.tensors
-        return cls(
-            subject, setup, "", subject.weights, counterparts(subject.graph, specs, reference.graph, reference_specs)
-        )
+        pairs = counterparts(subject.graph, specs, reference.graph, reference_specs)
+        # Shared weights are left to the steps, which may change them.
+        weights = {name: blob for name, blob in subject.weights.items() if blob != reference.weights.get(name)}
+        return cls(subject, setup, "", weights, pairs, outputs_decide)
 
     def unpartitioned(self) -> Candidate:
         return replace(self, setup=Setup(self.setup.route), label="without the backend")
@@ -55,5 +60,6 @@ class Candidate:
         return outcome
 
     def own_step(self, step: Step) -> Step:
-        feeds = {**step.feeds, **self.weights}
+        own_data = self.subject.passes[0] if self.counterparts is not None else {}
+        feeds = {**own_data, **step.feeds, **self.weights}
         return step._replace(feeds={name: feeds[name] for name in self.subject.target.signature.inputs})

@@ -28,6 +28,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     route: tuple[str, ...] = ()
     static: bool = False
     scenario: tuple[str, ...] = ()
+    grad: bool = False
+    output_grad: str | None = None
     allow_interface_change: tuple[str, ...] = ()
     library: tuple[str, ...] = ()
     backend_option: dict[str, str] = {}
@@ -75,6 +77,33 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 yield from (word for entry in entries for word in (flag, _text(entry)))
 
 
+class CompareOptions(Options, frozen=True, kw_only=True):
+    reference_mxnet: str | None = None
+    reference_python: str | None = None
+    reference_env: dict[str, str] = {}
+    reference_device: Literal["cpu", "gpu"] | None = None
+    reference_params: str | None = None
+    candidate_mxnet: str | None = None
+    candidate_python: str | None = None
+    candidate_env: dict[str, str] = {}
+    candidate_device: Literal["cpu", "gpu"] | None = None
+    candidate_params: str | None = None
+    expected: str | None = None
+    convert: str | None = None
+    expect_fail: bool = False
+
+    def of_side(self, side: Literal["reference", "candidate"]) -> Options:
+        shared = {key: getattr(self, key) for key in Options.__struct_fields__}
+        own = {key: getattr(self, f"{side}_{key}") for key in ("mxnet", "python", "env", "device", "params")}
+        if own["mxnet"] or own["python"]:
+            shared |= {"mxnet": None, "python": None}
+        if side == "reference" or self.backend == "NONE":
+            shared["backend"] = None
+        if side == "reference" and (own["mxnet"] or own["python"]):
+            shared["library"] = ()  # A library fits only the release that it was compiled for.
+        return Options(**shared | {key: value for key, value in own.items() if value} | {"env": self.env | own["env"]})
+
+
 def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOptions:
     """Accepts each value in the forms that people write: one for a list, text for a shape, a Path for a file."""
     defaults = msgspec.structs.asdict(kind())
@@ -92,8 +121,10 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
     _require_among("route", options.route, ROUTES)
     _require_among("scenario", options.scenario, (*SCENARIOS, "all"))
     _require_among("dtype", tuple(options.dtype.values()), DTYPES)
-    if options.static and options.scenario:
-        raise PartcheckError("--static runs no forward pass, so it cannot check a --scenario. Drop one of the two.")
+    if options.static and (options.scenario or options.grad):
+        raise PartcheckError("--static runs no pass, so it cannot check a --scenario or --grad. Drop one of the two.")
+    if options.output_grad and not options.grad:
+        raise PartcheckError("--output-grad is for gradients. Add --grad.")
     return options
 
 

@@ -68,11 +68,14 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
     command: str = ""
     #: Why nothing could be checked, if the verdict is "error".
     error: str | None = None
+    #: Exit codes 0 and 1 are swapped.
+    expect_fail: bool = False
     partcheck: str = __version__
 
     @property
     def exit_code(self) -> int:
-        return EXIT_CODES[self.verdict]
+        code = EXIT_CODES[self.verdict]
+        return 1 - code if self.expect_fail and code < 2 else code
 
     def concluded(self) -> Report:
         self.doubts, self.remarks = list(dict.fromkeys(self.doubts)), list(dict.fromkeys(self.remarks))

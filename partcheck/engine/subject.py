@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,11 +28,20 @@ _LARGE_TENSOR_BYTES = 512 << 20
 
 
 class Subject:
-    def __init__(self, side: Side, model: Model, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        side: Side,
+        model: Model,
+        seed: int | None = None,
+        given: Mapping[str, Blob] | None = None,
+        zeroed: Collection[str] = (),
+    ) -> None:
+        """`given` is data that does not come from the options. Any of `zeroed` that is synthetic data holds zeros."""
         self.side, self.model, options = side, model, side.options
         self._seed = options.seed if seed is None else seed
         self._spool = Spool(self._new_path())
-        self._files = _checked_inputs(side, model)
+        self._files = {**_checked_inputs(side, model), **(given or {})}
+        self._zeroed = zeroed
 
         loaded = side.runtime.require(
             Load(model.graph),
@@ -41,7 +50,7 @@ class Subject:
         )
         self.graph, self.aux = loaded.graph, loaded.aux
         self.uses = variable_uses(self.graph)
-        self.data = data.data_names(model, self.uses, {*options.shape, *options.input})
+        self.data = data.data_names(model, self.uses, {*options.shape, *self._files})
         self._given = {
             name: blob for name, blob in model.weights.items() if name in self.uses and name not in self.data
         }
@@ -100,7 +109,9 @@ class Subject:
 
     def data_records(self) -> list[DataRecord]:
         options, specs = self.side.options, self.target.signature.inputs
-        sources = dict.fromkeys(options.shape, "given") | options.input
+        declared = {node.name for _, node in self.graph.variables() if "__shape__" in node.attrs}
+        given = (*options.shape, *(declared - self.target.signature.given_shapes.keys()))
+        sources = dict.fromkeys(given, "given") | dict.fromkeys(self._files, "recorded") | options.input
         return [DataRecord(name, *specs[name], sources.get(name, "worked out")) for name in self.data]
 
     def _new_path(self) -> str:
@@ -133,9 +144,11 @@ class Subject:
         spec, use = signature.inputs[name], self.uses[name]
         random = draws.generator(self._seed, name, purpose=2 + number)
         if name in self._files:
-            blob, path = self._files[name], Path(self.side.options.input[name])
+            blob, path = self._files[name], Path(self.side.options.input.get(name, ""))
             given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
             return draws.vary_data(given, random) if number else given
+        if name in self._zeroed:
+            return np.zeros(*spec)
         if use.role.is_parameter:
             return draws.draw_weight(
                 use.role, spec, None if use.reader is None else self.graph.nodes[use.reader], random

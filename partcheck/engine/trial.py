@@ -11,11 +11,13 @@ from partcheck.checks.finding import Finding
 from partcheck.checks.interface import moved_inputs
 from partcheck.checks.values import AGREED
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.gradients import GRADIENTS, judge_gradients
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Run
 from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.engine.static import examine
 from partcheck.engine.values import Judged, judge_values
+from partcheck.model.blob import Blob
 from partcheck.model.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison
@@ -30,6 +32,7 @@ class Trial:
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
+    outputs: list[list[Blob]] = field(default_factory=list)
     scenarios: list[str] = field(default_factory=list)
     coverage: float | None = None
     unusable: Failure | None = None
@@ -38,7 +41,13 @@ class Trial:
 
     @property
     def can_run(self) -> bool:
-        return not self.findings and not self.unusable and bool(self.partition and self.partition.changed)
+        differs = self.is_another_side or bool(self.partition and self.partition.changed)
+        return differs and not self.findings and not self.unusable
+
+    @property
+    def is_another_side(self) -> bool:
+        """Another build or model, as in `compare`, and not the reference partitioned."""
+        return self.candidate.counterparts is not None
 
     @property
     def taken(self) -> set[int]:
@@ -54,10 +63,15 @@ class Trial:
         self.findings += examined.findings
 
     def check_values(self, reference: Reference, scenario: Scenario) -> None:
-        judged = judge_values(reference, self.candidate, scenario, self.partition)
+        partition = None if self.candidate.outputs_decide else self.partition
+        judged = judge_values(reference, self.candidate, scenario, partition)
         self.record(scenario.name, judged)
         if scenario.name == DEFAULT and not self.findings and not self.unusable:
-            self.check_coverage(reference, self.taken)
+            everything = {place for place, _ in reference.graph.operators()}
+            self.check_coverage(reference, everything if self.is_another_side else self.taken)
+
+    def check_gradients(self, reference: Reference) -> None:
+        self.record(GRADIENTS, judge_gradients(reference, self.candidate))
 
     def record(self, scenario: str, judged: Judged) -> None:
         if judged.unusable and scenario == DEFAULT:
@@ -76,6 +90,7 @@ class Trial:
         self.doubts += judged.doubts
         self.remarks += judged.remarks
         self.comparisons += judged.comparisons
+        self.outputs = self.outputs or judged.outputs
 
     def check_coverage(self, reference: Reference, taken: set[int]) -> None:
         unsteady = {each.tensor for each in self.comparisons if each.judgement.status is Status.UNSTABLE}
@@ -107,7 +122,7 @@ class Trial:
             run.outcome = "different" if self.findings else "inconclusive"
         elif self.unusable or self.is_vacuous:
             run.outcome = "skipped"
-        elif setup.backend and not self.can_run and not self.scenarios:
+        elif not self.can_run and not self.scenarios:
             run.outcome = "unchanged"
         return run
 

@@ -54,7 +54,11 @@ def judge_values(reference: Reference, candidate: Candidate, scenario: Scenario,
 
 
 def _judge_failure(reference: Reference, candidate: Candidate, scenario: Scenario, failure: Failure) -> Judged:
-    if candidate.setup.backend and (control := candidate.unpartitioned().run(scenario, None, False).failure):
+    if (
+        candidate.setup.backend
+        and candidate.counterparts is None
+        and (control := candidate.unpartitioned().run(scenario, None, False).failure)
+    ):
         return Judged(unusable=control)
     return Judged([failure_finding(reference.graph, failure)])
 
@@ -87,7 +91,10 @@ class _Judge:
         if sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
             judged.outputs = [[Blob.of(blob.load()) for blob in blobs]]
         if not judged.findings:
-            self._check_tensors(each, replace(self._trusted(tapped), overwritten=free.overwritten), judged)
+            overwritten = {} if self._candidate.outputs_decide else free.overwritten
+            self._check_tensors(each, replace(self._trusted(tapped), overwritten=overwritten), judged)
+            if self._candidate.outputs_decide and (judged.findings or judged.doubts):
+                self._let_outputs_decide(each, free, judged)
         if not judged.findings and [s.digest for s in free.outputs] != [s.digest for s in tapped.outputs]:
             comparisons = self._reference.replay(each, Observed(free.outputs)).comparisons
             judged.findings += values.check_untapped(self._graph, comparisons)
@@ -113,6 +120,17 @@ class _Judge:
             judged.findings = [*findings, *values.check_inputs_kept(self._graph, replayed.inputs, self._allowed)]
         judged.doubts += values.doubts(self._graph, judged.comparisons)
         judged.remarks += values.remarks(self._graph, judged.comparisons)
+
+    def _let_outputs_decide(self, each: Pass, free: Observed, judged: Judged) -> None:
+        outputs = self._reference.replay(each, Observed(free.outputs)).comparisons
+        if values.having(Status.WRONG, outputs):
+            judged.findings = judged.findings or list(values.check_values(self._graph, (), outputs))
+            return
+        differing = self._graph.names(c.tensor.node for c in values.having(Status.WRONG, judged.comparisons))
+        judged.findings, judged.comparisons = [], outputs
+        judged.doubts = list(values.doubts(self._graph, outputs))
+        if differing:
+            judged.remarks.append(f"The two models compute different tensors under these names: {listing(differing)}.")
 
     def _trusted(self, observed: Observed) -> Observed:
         """A backend that absorbs inputs may fold a node into the one before, which keeps its name but not its value."""

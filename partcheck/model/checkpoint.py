@@ -49,6 +49,11 @@ def symbol_path(name: str) -> Path:
     )
 
 
+def source_files(model: Model) -> list[Path]:
+    """The paths that the model may have been read from."""
+    return [Path(name) for name in (model.label, model.label + SYMBOL_SUFFIX, model.params_file) if name]
+
+
 def epochs_beside(symbol: Path) -> list[Path]:
     prefix = re.sub(r"(-symbol)?\.json$", "", symbol.name)
     pattern = re.compile(re.escape(prefix) + r"-(\d{4,})\.params")

@@ -6,7 +6,7 @@ import os
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from partcheck.errors import PartcheckError
 
@@ -63,8 +63,10 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def require_writable(path: Path) -> None:
-    """For failing before long work, not after it."""
+def require_writable(path: Path, keep: Iterable[Path] = ()) -> None:
+    """For failing before long work, not after it. `keep` are inputs, which no output may replace."""
+    if any(path.exists() and source.exists() and path.samefile(source) for source in keep):
+        raise PartcheckError(f"{path} is an input, and is never overwritten. Choose another path.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise PartcheckError(f"{path}: cannot be written. Give the path of a file, in a folder you can write to.")

@@ -34,6 +34,8 @@ WIDENINGS = (16, 16, 64, 64)
 MOST_EXCUSED = 0.5
 #: A difference that moves more than this many times as many elements as any nudge did is not rounding.
 CASCADE = 4
+#: How many ReLUs near their kink are tried on the other side, at one backward pass each.
+MOST_FLIPS = 48
 
 
 def coarsest(dtypes: Iterable[str]) -> Precision:

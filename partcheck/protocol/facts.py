@@ -106,3 +106,28 @@ class Replayed:
     sketches: dict[Tensor, bytes] = field(default_factory=dict)
     #: The reference's own digests, if asked for and if no value of the candidate's differed and was carried on.
     digests: dict[Tensor, str] | None = None
+
+
+@dataclass
+class Trained:
+    outputs: list[Blob]
+    aux: dict[str, Blob]
+    #: By the kind of request: "write", "add", or "null" for every other input.
+    gradients: dict[str, dict[str, Blob]]
+    #: Some routes skip the backend when gradients are asked for.
+    partitioned: bool
+
+
+class Quantity(NamedTuple):
+    #: "output", whose name is its position, "aux" or "gradient".
+    kind: str
+    name: str
+    request: str = ""
+
+
+class TrainingJudged(NamedTuple):
+    judgements: dict[Quantity, Judgement]
+    #: Whether any gradient of this side is other than zero.
+    alive: bool
+    #: The ReLU elements that had to be taken on the other side of their kink.
+    flips: tuple[str, ...] = ()

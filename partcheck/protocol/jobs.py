@@ -7,7 +7,17 @@ from typing import Dict, Generic, List, Mapping, NamedTuple, TypeVar
 
 from partcheck.model.blob import Blob
 from partcheck.model.graph import Graph, Tensor
-from partcheck.protocol.facts import Bound, Build, Loaded, Observed, Replayed, Signature
+from partcheck.protocol.facts import (
+    Bound,
+    Build,
+    Loaded,
+    Observed,
+    Quantity,
+    Replayed,
+    Signature,
+    Trained,
+    TrainingJudged,
+)
 
 Result = TypeVar("Result")
 
@@ -122,6 +132,31 @@ class Replay(Job[Replayed]):
     seed: int
     sketches: bool = False
     digests: bool = False
+
+
+@dataclass(frozen=True)
+class Backward(Job[Trained]):
+    computes = True
+    target: Target
+    setup: Setup
+    feeds: dict[str, Blob]
+    output_gradients: list[Blob]
+    differentiate: list[str]
+    seed: int
+    spool: str
+
+
+@dataclass(frozen=True)
+class JudgeTraining(Job[TrainingJudged]):
+    computes = True
+    target: Target
+    feeds: dict[str, Blob]
+    output_gradients: list[Blob]
+    differentiate: list[str]
+    theirs: dict[Quantity, Blob]
+    #: The other side's forward tensors, where known.
+    their_tensors: Mapping[Tensor, Blob]
+    tolerance: Tolerance
 
 
 @dataclass(frozen=True)

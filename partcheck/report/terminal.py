@@ -69,6 +69,8 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 
 def conclusion(report: Report) -> str:
+    if report.expect_fail and report.verdict in ("different", "equivalent"):
+        return "As --expect-fail asks." if report.findings else "But --expect-fail asks for a difference."
     if report.verdict == "different":
         return f"{counted(len(grouped(report.findings)), 'fault')}."
     if report.verdict != "equivalent":
@@ -97,4 +99,4 @@ def _checked(run: Run) -> str:
         return "static only"
     closeness = f"error ≤ {run.largest_error:.1e}" if run.largest_error else "no error"
     compared = f": {counted(run.tensors_compared, 'tensor')}, {closeness}" if run.tensors_compared else ""
-    return f"static, {', '.join(run.scenarios)}{compared}"
+    return f"static, {', '.join(run.scenarios)}{compared or ': no result'}"

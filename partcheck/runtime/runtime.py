@@ -11,11 +11,20 @@ from partcheck.errors import PartcheckError
 from partcheck.model import files
 from partcheck.protocol.jobs import Job
 from partcheck.runtime.builds import BuildSpec
+from partcheck.runtime.failure import Failure
 from partcheck.runtime.session import Session, environment, usable_cores
 from partcheck.runtime.supervisor import Outcome
 
 Result = TypeVar("Result")
 _STATIC_LIMIT_S, _PASS_LIMIT_S = 120, 900
+
+
+class JobError(PartcheckError):
+    """MXNet itself failed. On the candidate's side that is a finding."""
+
+    def __init__(self, message: str, failure: Failure | None = None) -> None:
+        super().__init__(message)
+        self.failure = failure
 
 
 class Runtime:
@@ -55,6 +64,6 @@ class Runtime:
         if outcome.failure and outcome.failure.stage == "library":
             problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's lib_api.h."
         if outcome.failure:
-            raise PartcheckError(f"{problem}: {outcome.failure.line.rstrip('.')}. {fix}")
+            raise JobError(f"{problem}: {outcome.failure.line.rstrip('.')}. {fix}", outcome.failure)
         assert outcome.value is not None
         return outcome.value

@@ -134,14 +134,15 @@ def invoke(op: str, inputs: Sequence[NDArray], attrs: Mapping[str, str], out: Se
 
 
 def load_library(path: str) -> None:
-    if not hasattr(mx, "library"):
+    if not has("MXLoadLib"):
         raise RuntimeError(f"MXNet {mx.__version__} cannot load extension libraries")
     # The log is the only place where MXNet says what a library registered.
     with tempfile.TemporaryFile() as log:
         standard_error = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            mx.library.load(path)
+            # Not mx.library.load, which then spends a second on Python wrappers that nothing here uses.
+            check_call(_LIB.MXLoadLib(path.encode(), 1))
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)

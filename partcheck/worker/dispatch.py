@@ -6,7 +6,19 @@ from typing import Any, Callable
 
 from partcheck.protocol import jobs
 from partcheck.protocol.channel import Channel, Request
-from partcheck.worker import api, binding, forward, inference, probe, progress, replay, synthesis, zoo
+from partcheck.worker import (
+    api,
+    backward,
+    binding,
+    forward,
+    gradient_judge,
+    inference,
+    probe,
+    progress,
+    replay,
+    synthesis,
+    zoo,
+)
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Probe: probe.probe,
@@ -16,6 +28,8 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Bind: binding.bind,
     jobs.Forward: forward.forward,
     jobs.Replay: replay.replay,
+    jobs.Backward: backward.backward,
+    jobs.JudgeTraining: gradient_judge.judge_training,
     jobs.ExportZooModel: zoo.export,
 }
 

@@ -19,7 +19,11 @@ from partcheck.worker.runners import ExecutorRunner, GluonRunner, Runner
 class Route:
     """Partitions and binds one graph. Inputs that `feeds` lacks hold zeros."""
 
-    def __init__(self, target: Target, setup: Setup, feeds: Mapping[str, Blob]) -> None:
+    def __init__(
+        self, target: Target, setup: Setup, feeds: Mapping[str, Blob], requests: Mapping[str, str] | None = None
+    ) -> None:
+        """`requests` gives the grad_req of each input that is to have a gradient."""
+        self._requests = requests or {}
         self._target, self._setup, self._feeds = target, setup, feeds
         self._context = api.context(target.device)
         self._original = api.to_symbol(target.graph)
@@ -114,7 +118,9 @@ class Route:
         executed = api.executed_symbol(executor) if api.HAS_LEGACY_EXECUTOR else self._original
         if executed is None:
             # 1.4 will not show its graph, but partitions a symbol the same way, if it partitioned at all.
-            untouched = Counter(api.executed_ops(executor)) == Counter(n.op for _, n in self._target.graph.operators())
+            untouched = not Counter(n.op for _, n in self._target.graph.operators()) - Counter(
+                api.executed_ops(executor)
+            )
             executed = self._original if untouched else self.partitioned_symbol()
         return ExecutorRunner(executor, self._original, executed)
 
@@ -123,20 +129,29 @@ class Route:
         signature, present = self._target.signature, set(symbol.list_inputs())
         shapes = {name: shape for name, shape in signature.given_shapes.items() if name in present}
         dtypes = {name: np.dtype(dtype) for name, dtype in signature.given_dtypes.items() if name in present}
-        return api.simple_bind(symbol, self._context, grad_req="null", type_dict=dtypes, **shapes)
+        return api.simple_bind(symbol, self._context, grad_req=self._grad_req(symbol), type_dict=dtypes, **shapes)
 
     def _array_bind(self, symbol: Symbol, arrays: Mapping[str, NDArray]) -> Any:
         progress.stage("bind")
         arguments = {name: arrays[name] for name in symbol.list_arguments()}
         aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
-        return api.bind(symbol, self._context, args=arguments, aux_states=aux, grad_req="null")
+        buffers = {name: mx.nd.zeros_like(array) for name, array in arguments.items() if name in self._requests}
+        gradients = {"args_grad": buffers or None, "grad_req": self._grad_req(symbol)}
+        return api.bind(symbol, self._context, args=arguments, aux_states=aux, **gradients)
+
+    def _grad_req(self, symbol: Symbol) -> str | dict[str, str]:
+        return (
+            {name: self._requests.get(name, "null") for name in symbol.list_arguments()} if self._requests else "null"
+        )
 
     def _block(self, symbol: Symbol, data: Mapping[str, NDArray], weights: Mapping[str, NDArray]) -> Any:
         block = mx.gluon.SymbolBlock(symbol, [mx.sym.var(name, dtype=array.dtype) for name, array in data.items()])
         for name, parameter in block.collect_params().items():
-            parameter.grad_req = "null"
+            parameter.grad_req = self._requests.get(name, "null")
             parameter.dtype = weights[name].dtype
             parameter._load_init(weights[name], self._context)
+        for name in data.keys() & self._requests.keys():
+            data[name].attach_grad(self._requests[name])
         return block
 
     def _arrays(self) -> dict[str, NDArray]:

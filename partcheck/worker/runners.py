@@ -32,6 +32,14 @@ class Runner(ABC):
     def forward(self, training: bool) -> list[NDArray]: ...
 
     @abstractmethod
+    def train(self, output_gradients: list[Array]) -> list[Array]:
+        """A training pass and its backward pass. Returns the outputs."""
+
+    @abstractmethod
+    def gradients(self) -> list[tuple[str, NDArray]]:
+        """The buffer of each input that has one."""
+
+    @abstractmethod
     def reshape(self, data: Mapping[str, Blob]) -> None: ...
 
     @abstractmethod
@@ -63,6 +71,16 @@ class ExecutorRunner(Runner):
     def forward(self, training: bool) -> list[NDArray]:
         return list(self.executor.forward(is_train=training))
 
+    def train(self, output_gradients: list[Array]) -> list[Array]:
+        outputs = self.forward(training=True)
+        values = [output.asnumpy() for output in outputs]
+        self.executor.backward([api.to_ndarray(g, output.context) for g, output in zip(output_gradients, outputs)])
+        return values
+
+    def gradients(self) -> list[tuple[str, NDArray]]:
+        buffers = zip(self.symbol.list_arguments(), self.executor.grad_arrays)
+        return [(name, buffer) for name, buffer in buffers if buffer is not None]
+
     def reshape(self, data: Mapping[str, Blob]) -> None:
         shapes = {name: blob.spec.shape for name, blob in data.items()}
         self.executor = self.executor.reshape(allow_up_sizing=True, **shapes)
@@ -90,6 +108,18 @@ class GluonRunner(Runner):
         with mx.autograd.train_mode() if training else mx.autograd.predict_mode():
             outputs = self.block(*self.data.values())
         return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+
+    def train(self, output_gradients: list[Array]) -> list[Array]:
+        with mx.autograd.record():
+            outputs = self.forward(training=True)
+        values = [output.asnumpy() for output in outputs]
+        mx.autograd.backward(
+            outputs, [api.to_ndarray(g, output.context) for g, output in zip(output_gradients, outputs)]
+        )
+        return values
+
+    def gradients(self) -> list[tuple[str, NDArray]]:
+        return [(name, array.grad) for name, array in self.inputs() if array.grad is not None]
 
     def reshape(self, data: Mapping[str, Blob]) -> None:
         for name, blob in data.items():

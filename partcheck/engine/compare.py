@@ -1,0 +1,121 @@
+"""Do two models, or one model on two builds, agree?
+
+Both sides are held against the reference's graph, run one operator at a time. Where the reference as it ships
+departs from that too, the two departures are weighed against each other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from partcheck.checks.failures import failure_finding
+from partcheck.checks.finding import Finding
+from partcheck.engine import pairing
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.converter import convert
+from partcheck.engine.expected import compare_expected
+from partcheck.engine.options import CompareOptions
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import BuildRecord, Report
+from partcheck.engine.shipped import add_departures, explained, setups
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.engine.trial import Trial
+from partcheck.engine.trials import new_report, run_trials
+from partcheck.engine.zoo import open_model
+from partcheck.errors import PartcheckError
+from partcheck.model.checkpoint import Model
+from partcheck.protocol.jobs import Setup
+from partcheck.runtime.runtime import JobError
+from partcheck.runtime.session import Session
+
+
+def compare(session: Session, reference: str, candidate: str | None, options: CompareOptions) -> Report:
+    if options.expected and (candidate or options.convert or options.grad):
+        raise PartcheckError(
+            "--expected takes the place of the reference. Give one model, without --convert or --grad."
+        )
+    if options.convert and not candidate:
+        raise PartcheckError("--convert needs CANDIDATE, the file that the converter writes.")
+    report = (
+        compare_expected(session, reference, options)
+        if options.expected
+        else _compare(session, reference, candidate, options)
+    )
+    report.expect_fail = options.expect_fail
+    return report.concluded()
+
+
+def _compare(session: Session, reference: str, candidate: str | None, options: CompareOptions) -> Report:
+    ours, theirs = options.of_side("reference"), options.of_side("candidate")
+    if not candidate and ours == theirs:
+        raise PartcheckError(
+            "Both sides are the same. Give a second model, --expected, --backend, or a build for one side, "
+            "as in --reference-mxnet 1.4.1."
+        )
+    for each in (ours, theirs):
+        session.supervisor(each.build)  # MXNet's import goes on while the files are read.
+    model = open_model(session, reference, ours.params)
+    if options.convert and candidate:
+        session.tell("running the converter")
+        convert(options.convert, candidate, bool(options.candidate_params), options.timeout)
+    if candidate or options.candidate_params:
+        other = open_model(session, candidate or reference, options.candidate_params)
+    else:
+        other = Model(model.label, model.graph)
+    sides = (
+        Side(session, pairing.options_for(ours, model, other)),
+        Side(session, pairing.options_for(theirs, other, model)),
+    )
+    subject = pairing.reference_subject(sides[0], model, other)
+    words = ("compare", reference, *([candidate] if candidate else []))
+    return compare_sides(subject, sides[1], other, options, words, outputs_decide=bool(candidate or other.params_file))
+
+
+def compare_sides(
+    subject: Subject, side: Side, model: Model, options: CompareOptions, words: Sequence[str], outputs_decide: bool
+) -> Report:
+    reference, report = Reference(subject), new_report(subject, options, *words)
+    report.model = " against ".join(dict.fromkeys([model.label, subject.model.label]))
+    report.remarks += model.remarks
+    builds = {"reference": subject.side.build, "candidate": side.build}
+    report.builds = [BuildRecord(role, build.version, build.library) for role, build in builds.items()]
+    subject.weights  # noqa: B018  A reference that cannot run must fail as the reference.
+    try:
+        other = pairing.candidate_subject(side, model, subject)
+    except JobError as error:
+        assert error.failure
+        report.findings = _commanded([failure_finding(subject.graph, error.failure)], report)
+        return report
+
+    report.findings = _commanded(list(pairing.check_pair(subject, other)), report)
+    if not report.findings:
+        trials = [
+            Trial(replace(Candidate.standing_in_for(subject, other, setup, outputs_decide), label=label))
+            for label, setup in setups(other, options, report)
+        ]
+        run_trials(reference, trials, options, report, words)
+        if options.backend is None and subject.side.build.fuses_by_default and not options.static:
+            _weigh_shipped_reference(reference, trials, report)
+    report.findings = explained(report.findings, subject, subject.side.build.version, side.build.version)
+    return report
+
+
+def _weigh_shipped_reference(reference: Reference, trials: list[Trial], report: Report) -> None:
+    shipped = Trial(Candidate(reference.subject, Setup(fusion=True), "reference"))
+    shipped.check_statically()
+    if shipped.can_run:
+        shipped.check_values(reference, reference.default_scenario)
+    for finding in shipped.findings:
+        if finding.kind != "values":
+            raise PartcheckError(f"The reference fails as its build ships. {finding.message} Try --backend NONE.")
+    prefix = "Here it is the reference that departs from the graph, by fusing as its build ships. "
+    departures = [msgspec.structs.replace(each, message=prefix + each.message) for each in shipped.findings]
+    add_departures(report, departures, shipped.outputs, trials[0].outputs)
+
+
+def _commanded(findings: list[Finding], report: Report) -> list[Finding]:
+    return [msgspec.structs.replace(finding, route="bind", command=report.command) for finding in findings]

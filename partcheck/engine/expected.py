@@ -1,0 +1,138 @@
+"""Compares a build with results that were saved earlier: a recording, or outputs alone.
+
+The old build is gone, so the roles turn round. The new build replays the graph on the saved tensors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from partcheck.checks import values
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.options import CompareOptions
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import BuildRecord, Report
+from partcheck.engine.shipped import add_departures, explained, setups
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.engine.trial import Trial
+from partcheck.engine.trials import new_report, run_trials
+from partcheck.engine.zoo import open_model
+from partcheck.errors import PartcheckError, counted, listing
+from partcheck.model.blob import Blob, digest
+from partcheck.model.checkpoint import Model
+from partcheck.model.counterparts import counterparts, in_output_order, translated
+from partcheck.model.graph import Graph, Tensor
+from partcheck.model.recording import Recording, read_expected
+from partcheck.model.roles import Role
+from partcheck.numerics.judgement import Status
+from partcheck.protocol.facts import Comparison, Observed, Seen
+from partcheck.runtime.session import Session
+
+
+def compare_expected(session: Session, name: str, options: CompareOptions) -> Report:
+    side, path = Side(session, options.of_side("candidate")), Path(options.expected or "")
+    if options.static:
+        raise PartcheckError("--expected holds values, and --static compares none. Drop one of the two.")
+    saved, model = read_expected(path), open_model(session, name, side.options.params)
+    if isinstance(saved, Recording):
+        subject, outputs = _recorded_subject(side, model, saved, path), saved.outputs
+    else:
+        subject, outputs = _saved_subject(side, model, path), in_output_order(model.graph, saved)
+    if len(outputs) != len(subject.graph.heads):
+        raise PartcheckError(
+            f"{path} holds {counted(len(outputs), 'array')}, and {name} has {len(subject.graph.heads)} outputs. "
+            "Save one array for each."
+        )
+
+    reference, words = Reference(subject), ("compare", name)
+    report = new_report(subject, options, *words)
+    old = saved.mxnet if isinstance(saved, Recording) else "saved outputs"
+    report.builds = [
+        BuildRecord("reference", old, str(path)),
+        msgspec.structs.replace(report.builds[0], side="candidate"),
+    ]
+    itself = {tensor: tensor for tensor in subject.target.signature.tensors}
+    trials = [Trial(Candidate(subject, s, label, counterparts=itself)) for label, s in setups(subject, options, report)]
+    run_trials(reference, trials, options, report, words)
+
+    comparisons = _replay_saved(reference, outputs, saved if isinstance(saved, Recording) else None)
+    report.doubts += values.doubts(subject.graph, comparisons)
+    report.remarks += values.remarks(subject.graph, comparisons)
+    departures = list(values.check_values(subject.graph, (), comparisons))
+    if isinstance(saved, Recording):
+        departures = explained(departures, subject, old, side.build.version)
+    elif departures:
+        report.remarks.append("Outputs alone cannot locate a change. A recording from `partcheck record` can.")
+    add_departures(report, departures, [outputs], trials[0].outputs)
+    for run in report.runs if departures and report.findings else ():
+        run.outcome = "different"
+    return report
+
+
+def _recorded_subject(side: Side, model: Model, recording: Recording, path: Path) -> Subject:
+    if not model.params_file:
+        model = replace(
+            model, weights=translated(recording.weights, recording.graph, model.graph), params_file=str(path)
+        )
+    names = set(model.graph.input_names())
+    if recording.data and not names & recording.data.keys():
+        raise PartcheckError(f"{path} was recorded with the data {listing(recording.data)}, which {model.label} lacks.")
+    if side.options.input or side.options.shape:
+        model = replace(
+            model, remarks=(*model.remarks, f"The data is that of {path}; --input and --shape are not used.")
+        )
+        side.options = msgspec.structs.replace(side.options, input={}, shape={})
+    return Subject(side, model, given={name: blob for name, blob in recording.data.items() if name in names})
+
+
+def _saved_subject(side: Side, model: Model, path: Path) -> Subject:
+    subject = Subject(side, model, zeroed=model.graph.input_names())
+    unknown = [
+        n for n in subject.data if n not in side.options.input and subject.uses[n].role not in (Role.LABEL, Role.STATE)
+    ]
+    if unknown:
+        raise PartcheckError(
+            f"{path} holds outputs alone. Give the data that they came from: --input {unknown[0]}=FILE."
+        )
+    if not model.params_file and len(subject.uses) > len(subject.data):
+        raise PartcheckError(f"{path} holds outputs alone. Give the weights that they came from: --params FILE.")
+    return subject
+
+
+def _replay_saved(reference: Reference, outputs: list[Blob], recording: Recording | None) -> list[Comparison]:
+    subject, first = reference.subject, reference.default_scenario.passes[0]
+    seen = [_seen(blob) for blob in outputs]
+    taps: dict[Tensor, list[Seen]] = {}
+    if recording:
+        specs = {tensor: blob.spec for tensor, blob in recording.tensors.items()}
+        pairs = counterparts(recording.graph, specs, subject.graph, subject.target.signature.tensors)
+        taps = {ours: [_seen(recording.tensors[theirs])] for theirs, ours in pairs.items()}
+    comparisons = reference.replay(first, Observed(seen, taps)).comparisons
+    if recording and values.having(Status.WRONG, comparisons) and not _is_same_model(subject, recording):
+        alone = reference.replay(first, Observed(seen)).comparisons
+        comparisons = comparisons if values.having(Status.WRONG, alone) else alone
+    return list(map(_turned_round, comparisons))
+
+
+def _is_same_model(subject: Subject, recording: Recording) -> bool:
+    def outline(graph: Graph) -> list[object]:
+        return [(node.name, node.inputs, node.is_variable or node.op_attrs) for node in graph.nodes]
+
+    weights = {name: digest(blob.load()) for name, blob in recording.weights.items()}
+    same_weights = weights == {name: digest(blob.load()) for name, blob in subject.weights.items()}
+    return same_weights and outline(subject.graph) == outline(recording.graph)
+
+
+def _seen(blob: Blob) -> Seen:
+    return Seen(digest(blob.load()), blob)
+
+
+def _turned_round(comparison: Comparison) -> Comparison:
+    """It is the saved value that was expected."""
+    worst = comparison.judgement.worst
+    worst = worst and worst._replace(got=worst.expected, expected=worst.got)
+    return comparison._replace(judgement=comparison.judgement._replace(worst=worst))

@@ -1,0 +1,208 @@
+"""Puts one candidate through a training step, and judges its outputs, auxiliary states and gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from partcheck.checks.failures import failure_finding
+from partcheck.checks.finding import Finding
+from partcheck.checks.gradients import check_training, training_doubts
+from partcheck.checks.interface import is_allowed
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import Scenario
+from partcheck.engine.subject import Subject
+from partcheck.engine.values import Judged
+from partcheck.errors import PartcheckError, counted, listing
+from partcheck.model import draws, kinks, operators, surgery
+from partcheck.model.array_file import read_arrays
+from partcheck.model.blob import Blob
+from partcheck.model.counterparts import in_output_order, translated
+from partcheck.model.graph import Tensor
+from partcheck.model.roles import Role
+from partcheck.numerics.judgement import Status
+from partcheck.protocol.facts import Quantity, Trained, TrainingJudged
+from partcheck.protocol.jobs import Backward, JudgeTraining, Setup, Target
+from partcheck.runtime.supervisor import Outcome
+
+GRADIENTS = "gradients"
+
+
+def judge_gradients(reference: Reference, candidate: Candidate) -> Judged:
+    with reference.subject.side.runtime.session.spool() as spool:
+        return _Training(reference, candidate, spool).judge()
+
+
+class _Training:
+    def __init__(self, reference: Reference, candidate: Candidate, spool: str) -> None:
+        self._reference, self._candidate, self._spool = reference, candidate, spool
+        self._plain = Candidate(reference.subject, Setup("bind-arrays"))
+        self._pass = reference.default_scenario.passes[0]
+        self._output_gradients = _output_gradients(reference.subject)
+
+    def judge(self) -> Judged:
+        graph, judged = self._reference.graph, Judged()
+        outcome = self._backward(self._candidate)
+        if outcome.failure:
+            self._account_for(outcome, judged)
+        if outcome.value is None:
+            return judged
+        if self._candidate.setup.backend and not outcome.value.partitioned:
+            route = self._candidate.setup.route
+            judged.remarks.append(f"Route {route} does not apply the backend when gradients are asked for.")
+
+        found = self._compare(outcome.value)
+        steady = _steady(self._reference.subject).graph
+        differs = any(judgement.status is not Status.ROUNDING for judgement in found.judgements.values())
+        if differs and any(operators.is_random(node, training=True) for node in steady.nodes):
+            judged.doubts.append("The model draws random numbers, so its gradients cannot be compared.")
+            return judged
+        judged.findings += [*check_training(graph, found.judgements), *self._missing(outcome.value)]
+        judged.doubts += training_doubts(found.judgements)
+        if not found.alive:
+            judged.doubts.append("Every gradient of the reference is zero, which proves nothing.")
+        if found.flips and not judged.findings:
+            judged.remarks.append(
+                f"The gradients agree once {counted(len(found.flips), 'ReLU')} whose input is within rounding of zero "
+                f"is taken on its other side: {listing(found.flips, 3)}."
+            )
+        if steady != graph:
+            judged.remarks.append("Dropout was turned off for the gradients. --scenario train checks it.")
+        return judged
+
+    def _account_for(self, outcome: Outcome[Trained], judged: Judged) -> None:
+        """A failure is the candidate's fault only if the reference gets further by the same route."""
+        assert outcome.failure
+        own_graph = self._candidate.subject is not self._reference.subject
+        control = self._backward(self._plain if own_graph else self._candidate.unpartitioned())
+        reached = [len(each.value.gradients) if each.value else 0 for each in (outcome, control)]
+        if not control.failure or reached[1] > reached[0]:
+            judged.findings.append(failure_finding(self._reference.graph, outcome.failure))
+        elif outcome.value:
+            judged.remarks.append(f"Not checked, as the reference fails there too: {control.failure}")
+        else:
+            judged.unusable = control.failure
+
+    def _backward(self, side: Candidate) -> Outcome[Trained]:
+        subject, feeds = side.subject, side.own_step(self._pass.step).feeds
+        job = Backward(
+            _steady(subject),
+            side.setup,
+            feeds,
+            self._output_gradients,
+            _differentiable(subject),
+            subject.side.options.seed,
+            self._spool,
+        )
+        return subject.side.runtime.attempt(job, f"route {side.setup.route}", subject.is_large)
+
+    def _compare(self, theirs: Trained) -> TrainingJudged:
+        ours, candidate = self._reference.subject, self._candidate
+        found = self._judge_on(self._plain, theirs, candidate.subject)
+        statuses = {judgement.status for judgement in found.judgements.values()}
+        if statuses == {Status.ROUNDING}:
+            return found
+        if len(kinks.find_gates(candidate.subject.graph)) > len(kinks.find_gates(ours.graph)):
+            return self._judged_from_the_other_side(found, theirs)
+        return (
+            self._judge_on(self._plain, theirs, candidate.subject, self._tensors())
+            if Status.UNDECIDED in statuses
+            else found
+        )
+
+    def _judged_from_the_other_side(self, found: TrainingJudged, theirs: Trained) -> TrainingJudged:
+        """Only a side whose ReLUs are nodes can flip them. If that is the candidate, it does the judging."""
+        own = self._backward(self._plain).value
+        subject = self._candidate.subject
+        if own is None or self._candidate.setup.backend:
+            return found
+        swapped = self._judge_on(self._candidate, own, self._reference.subject)
+        statuses = {judgement.status for judgement in swapped.judgements.values()}
+        if statuses != {Status.ROUNDING}:
+            status = Status.WRONG if Status.WRONG in statuses else Status.UNDECIDED
+            off = {q: j._replace(status=status) for q, j in found.judgements.items() if j.status is not Status.ROUNDING}
+            return found._replace(judgements=found.judgements | off)
+        # That settles grad_req write. The other requests must agree with it.
+        return self._judge_on(self._candidate, theirs, subject)._replace(flips=swapped.flips)
+
+    def _judge_on(
+        self, side: Candidate, theirs: Trained, source: Subject, tensors: Mapping[Tensor, Blob] | None = None
+    ) -> TrainingJudged:
+        subject = side.subject
+        results = {Quantity("output", str(position)): blob for position, blob in enumerate(theirs.outputs)}
+        results |= {Quantity("aux", name): blob for name, blob in theirs.aux.items()}
+        for request, gradients in theirs.gradients.items():
+            renamed = translated(gradients, source.graph, subject.graph)
+            results |= {Quantity("gradient", name, request): blob for name, blob in renamed.items()}
+        specs = subject.target.signature.inputs
+        job = JudgeTraining(
+            _steady(subject),
+            side.own_step(self._pass.step).feeds,
+            self._output_gradients,
+            _differentiable(subject),
+            {
+                q: b
+                for q, b in results.items()
+                if q.kind == "output" or (q.name in specs and b.spec.shape == specs[q.name].shape)
+            },
+            tensors or {},
+            subject.side.options.tolerance,
+        )
+        problem = f"{subject.model.label} cannot be differentiated on MXNet {subject.side.build.version}"
+        return subject.side.runtime.require(job, problem, "Drop --grad.", "reference", subject.is_large)
+
+    def _tensors(self) -> dict[Tensor, Blob]:
+        """The candidate's tensors in a training pass, which show which of very many ReLUs it flipped."""
+        training = Scenario("train", [self._pass._replace(step=self._pass.step._replace(training=True))])
+        unfused = replace(self._candidate, setup=Setup(self._candidate.setup.route))
+        passes = unfused.run(training, self._spool, tapped=True).value or []
+        return {tensor: taps[0].blob for each in passes for tensor, taps in each.taps.items() if taps[0].blob}
+
+    def _missing(self, theirs: Trained) -> list[Finding]:
+        subject = self._candidate.subject
+        allowed = subject.side.options.allow_interface_change
+        names = tuple(
+            n for n in _differentiable(subject) if n not in theirs.gradients["write"] and not is_allowed(n, allowed)
+        )
+        message = f"The candidate gives no gradient for {listing(names)}."
+        return [Finding(kind="gradients", names=names, message=message, cause="gradients are missing")] if names else []
+
+
+def _steady(subject: Subject) -> Target:
+    """The graph with dropout off. Two sides need not draw the same masks, even from one seed."""
+    changed = {
+        place: replace(node, attrs={**node.attrs, "p": "0"})
+        for place, node in subject.graph.operators()
+        if node.op in ("Dropout", "RNN") and operators.is_random(node, training=True)
+    }
+    return replace(subject.target, graph=surgery.with_nodes(subject.graph, changed))
+
+
+def _differentiable(subject: Subject) -> list[str]:
+    specs = subject.target.signature.inputs
+    return [
+        name
+        for name, use in subject.uses.items()
+        if name not in subject.aux
+        and specs[name].dtype.startswith("float")
+        and use.role not in (Role.LABEL, Role.INDEX, Role.LENGTH)
+    ]
+
+
+def _output_gradients(subject: Subject) -> list[Blob]:
+    options, graph, tensors = subject.side.options, subject.graph, subject.target.signature.tensors
+    if not set(graph.heads) <= tensors.keys():
+        raise PartcheckError(f"{subject.model.label}: the shape of an output depends on the data. Drop --grad.")
+    specs = [tensors[head] for head in graph.heads]
+    if not options.output_grad:
+        random = draws.generator(options.seed, "output gradients")
+        return [subject.keep(random.standard_normal(spec.shape).astype(spec.dtype)) for spec in specs]
+    given = in_output_order(graph, read_arrays(Path(options.output_grad)))
+    if [blob.spec.shape for blob in given] != [spec.shape for spec in specs]:
+        raise PartcheckError(
+            f"{options.output_grad} holds the shapes {[blob.spec.shape for blob in given]}. "
+            f"Save one array for each output, with the shapes {[spec.shape for spec in specs]}."
+        )
+    return [Blob.of(blob.load().astype(spec.dtype)) for blob, spec in zip(given, specs)]

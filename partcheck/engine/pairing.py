@@ -1,0 +1,86 @@
+"""Makes the two sides of a comparison ready, with the same data and, where one has none, the same weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from partcheck.checks.finding import Finding
+from partcheck.checks.shapes import check_outputs
+from partcheck.engine.options import Options
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.errors import listing
+from partcheck.model.checkpoint import Model
+from partcheck.model.counterparts import counterparts, translated
+from partcheck.model.graph import Tensor
+from partcheck.model.roles import Role, variable_uses
+
+
+def options_for(options: Options, model: Model, other: Model) -> Options:
+    """Leaves out what is said about inputs that only the other model has."""
+    foreign = set(other.graph.input_names()) - set(model.graph.input_names())
+    kept = {
+        key: {n: v for n, v in getattr(options, key).items() if n not in foreign} for key in ("shape", "dtype", "input")
+    }
+    return msgspec.structs.replace(options, **kept)
+
+
+def reference_subject(side: Side, model: Model, other: Model) -> Subject:
+    if other.params_file and not model.params_file:
+        borrowed = translated(other.weights, other.graph, model.graph)
+        model = replace(model, weights={**model.weights, **borrowed}, params_file=other.params_file)
+    return Subject(side, model, zeroed=_unshared_states(model, other))
+
+
+def candidate_subject(side: Side, model: Model, reference: Subject) -> Subject:
+    """Raises JobError if MXNet cannot load the candidate or infer its shapes."""
+    if not model.params_file:
+        borrowed = translated(reference.weights, reference.graph, model.graph)
+        source = reference.model.params_file or f"{reference.model.label}, whose weights {model.label} takes,"
+        model = replace(model, weights={**model.weights, **borrowed}, params_file=source)
+    names, zeroed = set(model.graph.input_names()), _unshared_states(model, reference.model)
+    data = {name: blob for name, blob in reference.passes[0].items() if name in names}
+    return Subject(side, model, given=data, zeroed=zeroed)
+
+
+def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
+    """The two take the same data, and give outputs of the same form."""
+    main = [name for name in reference.data if reference.uses[name].role in (Role.DATA, Role.INDEX)]
+    graph, theirs = reference.graph, candidate.target.signature.tensors
+    if main and not set(main) & set(candidate.data):
+        message = f"The candidate has no input {listing(main)}. Its data is {listing(candidate.data) or 'none'}."
+        yield Finding(kind="interface", names=tuple(main), message=message, cause="lost inputs")
+    elif len(graph.heads) != len(candidate.graph.heads):
+        message = f"The candidate has {len(candidate.graph.heads)} outputs, and the reference {len(graph.heads)}."
+        names = tuple(map(graph.label, graph.heads))
+        yield Finding(kind="interface", names=names, message=message, cause="another number of outputs")
+    elif set(candidate.graph.heads) <= theirs.keys():
+        specs = [theirs[head] for head in candidate.graph.heads]
+        for aspect in ("shape", "dtype"):
+            finding = check_outputs(aspect, "inference", graph, reference.target.signature, specs)
+            if finding and not (aspect == "dtype" and candidate.side.options.precision):
+                places = _first_reshaped(reference, candidate) if aspect == "shape" else ()
+                yield msgspec.structs.replace(finding, places=places, nodes=graph.names(places))
+
+
+def _first_reshaped(reference: Subject, candidate: Subject) -> tuple[int, ...]:
+    """The nodes that give another shape from inputs of the same shape."""
+    graph, specs = reference.graph, reference.target.signature.tensors
+    alike = set(counterparts(candidate.graph, candidate.target.signature.tensors, graph, specs).values())
+    alike |= {Tensor(place) for place, _ in graph.variables()}
+    shared = {node.name for node in candidate.graph.nodes}
+    return tuple(
+        place
+        for place, node in graph.operators()
+        if node.name in shared and Tensor(place) not in alike and set(node.inputs) <= alike
+    )
+
+
+def _unshared_states(model: Model, other: Model) -> set[str]:
+    """Data that only this model has, such as an RNN's first states. Zeros are what the other side can match."""
+    theirs = set(other.graph.input_names())
+    uses = variable_uses(model.graph)
+    return {name for name, use in uses.items() if name not in theirs and use.role in (Role.DATA, Role.STATE)}

@@ -1,0 +1,42 @@
+"""Saves a model's inputs and results, to compare against when this build is gone."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.options import Options
+from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import DEFAULT, Scenario
+from partcheck.engine.shipped import setups
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.engine.trials import new_report
+from partcheck.engine.zoo import open_model
+from partcheck.errors import PartcheckError
+from partcheck.model import files
+from partcheck.model.checkpoint import source_files
+from partcheck.model.recording import Recording, write_recording
+from partcheck.runtime.session import Session
+
+
+def record(session: Session, name: str, output: Path, options: Options) -> Recording:
+    side, model = Side(session, options), open_model(session, name, options.params)
+    files.require_writable(output, keep=[*source_files(model), *map(Path, options.input.values())])
+    subject = Subject(side, model)
+    candidate = Candidate(subject, setups(subject, options, new_report(subject, options))[0][1])
+    scenario = Scenario(DEFAULT, Reference(subject).default_scenario.passes[:1])
+    runs = session.map(lambda tapped: candidate.run(scenario, str(session.new_path()), tapped), [False, True])
+    if failure := runs[0].failure or runs[1].failure:
+        raise PartcheckError(f"{name} does not run on MXNet {side.build.version}: {failure}. Nothing was recorded.")
+    (free,), (tapped,) = (run.value or [] for run in runs)
+    recording = Recording(
+        side.build.version,
+        subject.graph,
+        subject.passes[0],
+        subject.weights,
+        [seen.blob for seen in free.outputs if seen.blob],
+        {tensor: taps[0].blob for tensor, taps in tapped.taps.items() if taps[0].blob},
+    )
+    write_recording(output, recording)
+    return recording

@@ -1,0 +1,65 @@
+"""What the kinds of comparison share: how a side runs as its build ships, and what explains a difference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+
+from partcheck.checks.finding import Finding
+from partcheck.engine.options import Options
+from partcheck.engine.result import Report
+from partcheck.engine.subject import Subject
+from partcheck.engine.verify import listed_ops, op_lists
+from partcheck.model import release_changes
+from partcheck.model.blob import Blob
+from partcheck.numerics.gap import measure_gap
+from partcheck.numerics.precision import coarsest
+from partcheck.protocol.jobs import Setup
+
+Outputs = Sequence[Sequence[Blob]]
+
+
+def setups(subject: Subject, options: Options, report: Report) -> list[tuple[str, Setup]]:
+    """With a backend, as `verify` would. Otherwise a plain bind, which fuses if the build does and NONE is not said."""
+    if options.backend in (None, "NONE"):
+        return [("", Setup(fusion=options.backend is None))]
+    lists, remarks = op_lists(subject, listed_ops(options))
+    report.remarks += remarks
+    routes = subject.side.routes(options.backend or "")
+    return [
+        (label, Setup(r, options.backend, ops, options.backend_option)) for label, ops in lists.items() for r in routes
+    ]
+
+
+def add_departures(report: Report, departures: list[Finding], ours: Outputs, theirs: Outputs) -> None:
+    """Adds the reference's own departures from the graph, unless the candidate's are the same and cancel them."""
+    if departures and report.findings and all(f.kind == "values" for f in report.findings) and _agree(ours, theirs):
+        report.remarks.append(
+            f"The two sides agree, but both depart from the unfused graph: {report.findings[0].message}"
+        )
+        report.findings = []
+        for run in report.runs:
+            run.outcome = "equivalent" if run.outcome == "different" else run.outcome
+    else:
+        report.findings += [msgspec.structs.replace(each, route="bind", command=report.command) for each in departures]
+
+
+def explained(findings: list[Finding], subject: Subject, one: str, other: str) -> list[Finding]:
+    """Adds to each finding the known changes of its nodes between two releases."""
+
+    def with_changes(finding: Finding) -> Finding:
+        specs = subject.target.signature.tensors
+        changes = [c for p in finding.places for c in release_changes.explain(subject.graph, p, specs, one, other)]
+        summaries = dict.fromkeys(change.summary for change in changes)
+        return msgspec.structs.replace(finding, message=" ".join([finding.message, *summaries]))
+
+    return list(map(with_changes, findings)) if one != other else findings
+
+
+def _agree(ours: Outputs, theirs: Outputs) -> bool:
+    pairs = [pair for one, other in zip(ours, theirs) for pair in zip(one, other)]
+    return bool(pairs) and all(
+        a.spec.shape == b.spec.shape and measure_gap(a.load(), b.load()).error <= coarsest([a.spec.dtype]).plain
+        for a, b in pairs
+    )

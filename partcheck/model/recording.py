@@ -1,0 +1,79 @@
+"""A recording: a model, its inputs and every tensor of one pass, kept for when the build is gone.
+
+The file is an ordinary NDArray file. One entry holds a JSON manifest, which names the others and gives their digests.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Mapping
+
+import numpy as np
+
+from partcheck.errors import PartcheckError
+from partcheck.model.array_file import read_arrays, write_arrays
+from partcheck.model.blob import Blob, digest
+from partcheck.model.graph import Graph, Tensor
+from partcheck.model.symbol_file import parse_symbol, symbol_json
+
+FORMAT = 1
+_MANIFEST = "partcheck recording"
+
+
+@dataclass(frozen=True)
+class Recording:
+    mxnet: str
+    graph: Graph
+    data: Mapping[str, Blob]
+    weights: Mapping[str, Blob]
+    outputs: list[Blob]
+    tensors: Mapping[Tensor, Blob]
+
+
+def write_recording(path: Path, recording: Recording) -> None:
+    entries: dict[str, Blob] = {}
+
+    def entry(blob: Blob) -> str:
+        key = digest(blob.load())
+        entries[key] = blob
+        return key
+
+    manifest = {
+        "format": FORMAT,
+        "mxnet": recording.mxnet,
+        "symbol": symbol_json(recording.graph),
+        "data": {name: entry(blob) for name, blob in recording.data.items()},
+        "weights": {name: entry(blob) for name, blob in recording.weights.items()},
+        "outputs": [entry(blob) for blob in recording.outputs],
+        "tensors": [[*tensor, entry(blob)] for tensor, blob in recording.tensors.items()],
+    }
+    write_arrays(path, {_MANIFEST: Blob.of(np.frombuffer(json.dumps(manifest).encode(), "uint8")), **entries})
+
+
+def read_expected(path: Path) -> Recording | dict[str, Blob]:
+    """A recording, or else outputs as a user saved them."""
+    entries = read_arrays(path)
+    if _MANIFEST not in entries:
+        return entries
+
+    def entry(key: str) -> Blob:
+        if digest(entries[key].load()) != key:
+            raise ValueError("a tensor does not match its digest")
+        return entries[key]
+
+    try:
+        manifest = json.loads(entries[_MANIFEST].load().tobytes())
+        if manifest["format"] > FORMAT:
+            raise PartcheckError(f"{path}: a recording in format {manifest['format']}. Upgrade partcheck to read it.")
+        return Recording(
+            str(manifest["mxnet"]),
+            parse_symbol(manifest["symbol"]),
+            {name: entry(key) for name, key in manifest["data"].items()},
+            {name: entry(key) for name, key in manifest["weights"].items()},
+            [entry(key) for key in manifest["outputs"]],
+            {Tensor(node, output): entry(key) for node, output, key in manifest["tensors"]},
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise PartcheckError(f"{path}: the recording is damaged ({error}). Copy or record it again.") from None
