@@ -29,7 +29,7 @@ from partcheck.runtime.session import Session
 
 DETECTORS = (
     "ssd_512_mobilenet1.0_voc",
-    "yolo3_mobilenet1.0_voc",
+    "yolo3_mobilenet0.25_voc",
     "center_net_resnet18_v1b_voc",
     "ssd_512_resnet18_v1_voc",
 )

@@ -58,9 +58,18 @@ class Blob:
             return np.frombuffer(self.data, dtype).reshape(shape)
         if self.spec.nbytes >= _MAPPED_BYTES:
             return np.asarray(np.memmap(self.path, dtype, "r", self.offset, shape))
-        with open(self.path, "rb", buffering=0) as file:
+        array = np.empty(shape, dtype)
+        self.read_into(array.reshape(-1).view("uint8").data)
+        return array
+
+    def read_into(self, buffer: memoryview) -> None:
+        if not self.path:
+            buffer[:] = self.data
+            return
+        with open(self.path, "rb") as file:
             file.seek(self.offset)
-            return np.frombuffer(file.read(self.spec.nbytes), dtype).reshape(shape)
+            if file.readinto(buffer) != len(buffer):
+                raise OSError(f"{self.path} was cut short while it was in use")
 
 
 class Spool:

@@ -56,6 +56,8 @@ class Graph:
         """Orders `nodes` and drops those that no head reaches. Raises CycleError."""
         heads = tuple(heads)
         order = depth_first(nodes, [head.node for head in heads])
+        if order == list(range(len(nodes))):
+            return cls(tuple(nodes), heads, saved_by)
         place = {old: new for new, old in enumerate(order)}
 
         def moved(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:

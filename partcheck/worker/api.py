@@ -11,7 +11,7 @@ from typing import Any, Mapping, Sequence
 import mxnet as mx
 from mxnet.base import _LIB, check_call
 
-from partcheck.model.blob import Array
+from partcheck.model.blob import Array, Blob, Spec
 from partcheck.model.graph import Graph, Tensor
 from partcheck.model.symbol_file import parse_symbol, symbol_json
 
@@ -51,6 +51,23 @@ def context(device: str) -> Context:
 
 def to_ndarray(array: Array, where: Context) -> NDArray:
     return mx.nd.array(array, where, array.dtype)
+
+
+def load(blob: Blob, where: Context) -> NDArray:
+    array = mx.nd.empty(blob.spec.shape, where, blob.spec.dtype)
+    fill(array, blob)
+    return array
+
+
+def fill(array: NDArray, blob: Blob) -> None:
+    """For an array that no operator has read yet. Where it can, it reads the file straight into MXNet's memory."""
+    if array.context != mx.cpu() or array.stype != "default" or Spec.of(array) != blob.spec:
+        array[:] = blob.load()
+        return
+    array.wait_to_read()
+    address = ctypes.c_void_p()
+    check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    blob.read_into(memoryview((ctypes.c_char * blob.spec.nbytes).from_address(address.value or 0)).cast("B"))
 
 
 def from_handle(handle: int) -> NDArray:

@@ -125,7 +125,7 @@ class _Judge:
             return outputs
 
         def fetch(tensor: Tensor) -> NDArray:
-            return api.to_ndarray(job.feeds[graph.label(tensor)].load(), interpreter.context)
+            return api.load(job.feeds[graph.label(tensor)], interpreter.context)
 
         interpreter.walk(graph.producers(wanted), fetch, compute)
         return [values[gate.source] for gate in self._gates]

@@ -51,7 +51,8 @@ class _Replayer:
     def _fetch(self, tensor: Tensor) -> NDArray:
         blob = self._carried.get(tensor) or self._job.step.feeds[self._graph.nodes[tensor.node].name]
         spec = self._interpreter.specs.get(tensor, blob.spec)
-        return api.to_ndarray(blob.load().astype(spec.dtype, copy=False), self._interpreter.context)
+        array = api.load(blob, self._interpreter.context)
+        return array if blob.spec.dtype == spec.dtype else array.astype(spec.dtype)
 
     def _compute(self, place: int, inputs: list[NDArray]) -> list[NDArray]:
         outputs = self._interpreter.run(place, inputs)

@@ -50,7 +50,7 @@ class Route:
     def _bind(self) -> Runner:
         self._select_at_bind()
         runner = self._bound_runner(self._simple_bind(self._original))
-        runner.assign(self._feeds)
+        runner.initialise(self._feeds)
         return runner
 
     def _bind_arrays(self) -> Runner:
@@ -61,7 +61,7 @@ class Route:
         progress.stage("partition")
         symbol = self._ready_to_bind(self.partitioned_symbol())
         runner = ExecutorRunner(self._simple_bind(symbol), symbol, symbol)
-        runner.assign(self._feeds)
+        runner.initialise(self._feeds)
         return runner
 
     def _optimize_for(self) -> Runner:
@@ -156,7 +156,7 @@ class Route:
 
     def _arrays(self) -> dict[str, NDArray]:
         return {
-            name: api.to_ndarray(self._feeds[name].load(), self._context)
+            name: api.load(self._feeds[name], self._context)
             if name in self._feeds
             else mx.nd.zeros(spec.shape, self._context, spec.dtype)
             for name, spec in self._target.signature.inputs.items()

@@ -46,10 +46,16 @@ class Runner(ABC):
     def tap(self, callback: Tap) -> None:
         """Has the next pass call back with the output of each top-level node."""
 
+    def initialise(self, values: Mapping[str, Blob]) -> None:
+        for name, array in self.inputs():
+            if name in values:
+                api.fill(array, values[name])
+
     def assign(self, values: Mapping[str, Blob]) -> None:
         for name, array in self.inputs():
             if name in values:
-                _overwrite(array, values[name].load())
+                # As `Module.set_params` does it. A direct write fails once MKLDNN has changed the array's layout.
+                api.load(values[name], mx.cpu()).copyto(array)
 
     def specs(self) -> Specs:
         return Specs([(name, Spec.of(array)) for name, array in self.inputs()], self.output_specs())
@@ -123,15 +129,10 @@ class GluonRunner(Runner):
 
     def reshape(self, data: Mapping[str, Blob]) -> None:
         for name, blob in data.items():
-            self.data[name] = api.to_ndarray(blob.load(), self.data[name].context)
+            self.data[name] = api.load(blob, self.data[name].context)
 
     def tap(self, callback: Tap) -> None:
         _hook(self.block._cached_op, callback)
-
-
-def _overwrite(array: NDArray, values: Array) -> None:
-    # As `Module.set_params` does it. A direct write fails once MKLDNN has changed the array's layout.
-    api.to_ndarray(values, mx.cpu()).copyto(array)
 
 
 def _hook(cached_op: Any, callback: Tap) -> None:
