@@ -39,7 +39,10 @@ class Planter:
         }
 
     def eps(self) -> Planted:
-        place = self._random.choice(self._places("BatchNorm"))
+        nodes = self._graph.nodes
+        place = self._random.choice(
+            [p for p in self._places("BatchNorm") if float(nodes[p].attrs.get("eps", 1e-3)) < 1e-4]
+        )
         return Planted((place,), surgery.with_attrs(self._graph, place, eps=1e-3))
 
     def swapped_weights(self) -> Planted:

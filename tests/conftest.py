@@ -6,7 +6,8 @@ import sys
 import hypothesis
 import pytest
 
-from partcheck.engine.options import Options, parse_options
+from partcheck.engine.compare import compare
+from partcheck.engine.options import CompareOptions, Options, parse_options
 from partcheck.engine.verify import verify
 from partcheck.model.blob import Blob
 from partcheck.model.checkpoint import save_checkpoint
@@ -16,6 +17,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # With one thread, jobs are forked and need no import of their own. One test covers the other way.
 os.environ["OMP_NUM_THREADS"] = "1"
+LIMIT_S = 60
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +43,11 @@ def check(session, save):
     """Verifies a graph with real MXNet."""
 
     def check(graph, backend="default", weights=None, **options):
-        return verify(session, save(graph, **weights or {}), parse_options(Options, {"backend": backend, **options}))
+        return verify(
+            session,
+            save(graph, **weights or {}),
+            parse_options(Options, {"backend": backend, "timeout": LIMIT_S, **options}),
+        )
 
     return check
 
@@ -55,3 +61,13 @@ def cli(tmp_path):
         return done
 
     return cli
+
+
+@pytest.fixture
+def contrast(session):
+    """Compares two models, or one on two builds, with real MXNet."""
+
+    def contrast(reference, candidate=None, **options):
+        return compare(session, reference, candidate, parse_options(CompareOptions, {"timeout": LIMIT_S, **options}))
+
+    return contrast

@@ -70,3 +70,12 @@ def graphs(draw, repeated_names=False):
         name = "same" if repeated_names else f"node{number}"
         tensors.append(b.op(op, name, *(draw(st.sampled_from(tensors)) for _ in range(arity))))
     return b.graph(tensors[-1], *draw(st.lists(st.sampled_from(tensors), max_size=2)))
+
+
+def padded_pool():
+    """Global pooling used its padding up to 1.1."""
+    b = Builder()
+    pooled = b.op(
+        "Pooling", "pool", block(b, "stem", b.var("data")), kernel=(2, 2), pad=(1, 1), global_pool=True, pool_type="avg"
+    )
+    return b.graph(b.op("FullyConnected", "scores", pooled, num_hidden=5))

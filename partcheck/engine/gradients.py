@@ -32,10 +32,10 @@ GRADIENTS = "gradients"
 
 def judge_gradients(reference: Reference, candidate: Candidate) -> Judged:
     with reference.subject.side.runtime.session.spool() as spool:
-        return _Training(reference, candidate, spool).judge()
+        return Training(reference, candidate, spool).judge()
 
 
-class _Training:
+class Training:
     def __init__(self, reference: Reference, candidate: Candidate, spool: str) -> None:
         self._reference, self._candidate, self._spool = reference, candidate, spool
         self._plain = Candidate(reference.subject, Setup("bind-arrays"))
@@ -44,7 +44,7 @@ class _Training:
 
     def judge(self) -> Judged:
         graph, judged = self._reference.graph, Judged()
-        outcome = self._backward(self._candidate)
+        outcome = self.backward(self._candidate)
         if outcome.failure:
             self._account_for(outcome, judged)
         if outcome.value is None:
@@ -76,7 +76,7 @@ class _Training:
         """A failure is the candidate's fault only if the reference gets further by the same route."""
         assert outcome.failure
         own_graph = self._candidate.subject is not self._reference.subject
-        control = self._backward(self._plain if own_graph else self._candidate.unpartitioned())
+        control = self.backward(self._plain if own_graph else self._candidate.unpartitioned())
         reached = [len(each.value.gradients) if each.value else 0 for each in (outcome, control)]
         if not control.failure or reached[1] > reached[0]:
             judged.findings.append(failure_finding(self._reference.graph, outcome.failure))
@@ -85,7 +85,7 @@ class _Training:
         else:
             judged.unusable = control.failure
 
-    def _backward(self, side: Candidate) -> Outcome[Trained]:
+    def backward(self, side: Candidate) -> Outcome[Trained]:
         subject, feeds = side.subject, side.own_step(self._pass.step).feeds
         job = Backward(
             _steady(subject),
@@ -114,7 +114,7 @@ class _Training:
 
     def _judged_from_the_other_side(self, found: TrainingJudged, theirs: Trained) -> TrainingJudged:
         """Only a side whose ReLUs are nodes can flip them. If that is the candidate, it does the judging."""
-        own = self._backward(self._plain).value
+        own = self.backward(self._plain).value
         subject = self._candidate.subject
         if own is None or self._candidate.setup.backend:
             return found

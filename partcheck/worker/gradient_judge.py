@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Mapping
 
+import mxnet as mx
 import numpy as np
 
 from partcheck.model import kinks
@@ -46,6 +47,7 @@ class _Trainer:
         progress.stage("backward")
         self._runner.assign({**self.feeds, **(changed or {})})
         outputs = self._runner.train([blob.load() for blob in self._job.output_gradients])
+        mx.nd.waitall()  # BatchNorm updates its statistics in the backward pass, without telling the engine.
         found = {Quantity("output", str(position)): output for position, output in enumerate(outputs)}
         found.update({Quantity("aux", name): a.asnumpy() for name, a in self._runner.inputs() if name in self._aux})
         gradients = {name: buffer.asnumpy() for name, buffer in self._runner.gradients()}

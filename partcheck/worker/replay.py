@@ -18,7 +18,7 @@ from partcheck.protocol.jobs import Replay
 from partcheck.worker import api, progress
 from partcheck.worker.api import NDArray
 from partcheck.worker.interpreter import Interpreter
-from partcheck.worker.segment import Segment
+from partcheck.worker.segment import LONG_SEGMENT, Segment
 
 
 def replay(job: Replay) -> Replayed:
@@ -39,6 +39,7 @@ class _Replayer:
         self._carried: dict[Tensor, Blob] = {}
         #: Those, and the ones that were settled by digest.
         self._agreed: set[Tensor] = set()
+        self._blamed: set[int] = set()
         self._result = Replayed(digests={} if job.digests else None)
 
     def run(self) -> Replayed:
@@ -75,29 +76,33 @@ class _Replayer:
             result.digests[tensor] = digest(reference)
 
         judged = {seen.digest: self._compare(tensor, None, seen, reference) for seen in taps}
-        result.comparisons += judged.values()
+        result.comparisons += filter(None, judged.values())
         for position in self._outputs.get(tensor, []):
             seen = job.observed.outputs[position]
             comparison = judged.get(seen.digest) or self._compare(tensor, position, seen, reference)
-            result.comparisons.append(comparison._replace(output=position))
+            result.comparisons += [comparison._replace(output=position)] if comparison else []
         if not taps:
             return array
 
-        best = min(taps, key=lambda seen: judged[seen.digest].judgement.status is Status.WRONG)
+        statuses = {key: each.judgement.status if each else Status.WRONG for key, each in judged.items()}
+        best = min(taps, key=lambda seen: statuses[seen.digest] is Status.WRONG)
         self._agreed.add(tensor)
         if best.blob is not None:
             self._carried[tensor] = best.blob
-        if judged[best.digest].judgement.status is Status.IDENTICAL:
+        if statuses[best.digest] is Status.IDENTICAL:
             return array
         result.digests = None
         return self._fetch(tensor)
 
-    def _compare(self, tensor: Tensor, position: int | None, seen: Seen, reference: Array) -> Comparison:
+    def _compare(self, tensor: Tensor, position: int | None, seen: Seen, reference: Array) -> Comparison | None:
         if seen.blob is None or _is_identical(seen.blob.load(), reference):
             return Comparison(tensor, position, Judgement(Status.IDENTICAL))
         segment = Segment(self._interpreter, tensor, self._carried, self._fetch, self._job.tolerance)
+        if len(self._blamed.intersection(segment.places)) >= LONG_SEGMENT:
+            return None  # Judging it would take many passes, and could only blame the same nodes again.
         judgement = segment.judge(seen.blob.load(), reference)
         blamed = () if judgement.status is Status.ROUNDING else self._graph.producers([tensor], self._agreed)
+        self._blamed.update(blamed if judgement.status is Status.WRONG else ())
         return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable))
 
     def _compare_overwritten(self, source: Tensor, array: NDArray, reader: int) -> None:

@@ -22,6 +22,9 @@ from partcheck.worker.interpreter import Compute, Fetch, Interpreter
 
 # Any two values that an operator is unlikely to write itself.
 _FILLERS = (0, 77)
+#: From this many nodes, a segment is a good part of a model, and each rerun costs about a pass.
+LONG_SEGMENT = 64
+_LARGE_WEIGHT = 1 << 14
 
 
 class Segment:
@@ -30,6 +33,7 @@ class Segment:
     ) -> None:
         self._interpreter, self._tensor, self._fetch, self._tolerance = interpreter, tensor, fetch, tolerance
         self.places = interpreter.graph.producers([tensor], agreed)
+        self._members = set(self.places)
         self._nodes = [interpreter.graph.nodes[place] for place in self.places]
         #: Filled in by `judge`: the nodes that differ from themselves.
         self.unstable: list[int] = []
@@ -83,14 +87,23 @@ class Segment:
     def _nudged_rerun(self, size: float, seed: int) -> Array:
         seeds = count(seed * 100_003)
 
-        def nudge(arrays: list[NDArray]) -> list[NDArray]:
-            return [api.to_ndarray(rounding.nudged(a.asnumpy(), size, next(seeds)), a.context) for a in arrays]
+        def nudge(array: NDArray) -> NDArray:
+            return api.to_ndarray(rounding.nudged(array.asnumpy(), size, next(seeds)), array.context)
 
         def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
-            run = self._interpreter.run
-            return nudge(run(place, nudge(inputs))) if self._rounds(place) else run(place, inputs)
+            if not self._rounds(place):
+                return self._interpreter.run(place, inputs)
+            sources = self._interpreter.graph.nodes[place].inputs
+            moved = [nudge(a) if self._needs_nudge(source, a) else a for source, a in zip(sources, inputs)]
+            return [nudge(output) for output in self._interpreter.run(place, moved)]
 
         return self._rerun(compute)
+
+    def _needs_nudge(self, source: Tensor, array: NDArray) -> bool:
+        if self._interpreter.graph.nodes[source.node].is_variable:
+            # Nudging a layer's data has the same effect, and is much cheaper than nudging a whole model's weights.
+            return len(self.places) < LONG_SEGMENT or array.size < _LARGE_WEIGHT
+        return source.node not in self._members or not self._rounds(source.node)
 
     def _unsteady_elements(self, precision: Precision) -> Array:
         """Runs each node twice, over differently filled memory. Returns where the segment's own tensor differed."""

@@ -1,0 +1,182 @@
+import json
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import nets
+import numpy as np
+import pytest
+
+from partcheck.engine.options import Options
+from partcheck.engine.record import record
+from partcheck.engine.zoo import open_model
+from partcheck.errors import PartcheckError
+from partcheck.model import surgery
+from partcheck.model.builder import Builder
+from partcheck.model.recording import read_expected
+from partcheck.model.symbol_file import write_symbol
+
+OLD = {"reference_mxnet": "1.0.0", "shape": nets.PICTURE}
+STORED = Path(__file__).parent / "stored"
+
+
+def blamed(report):
+    return [finding.nodes for finding in report.findings]
+
+
+def scaled(*factors):
+    b = Builder()
+    x = b.op("FullyConnected", "dense", b.var("data"), num_hidden=6)
+    for number, factor in enumerate(factors):
+        x = b.op("_mul_scalar", f"scale{number}", x, scalar=factor)
+    return b.graph(b.op("tanh", "out", x))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("1.0.0", "1.9.1"), ("1.9.1", "1.1.0"), ("1.1.0", "2.0.0b1"), ("1.0.0", "1.2.1")]
+)
+def test_only_the_node_that_changed_is_named_and_the_change_is_explained(contrast, save, old, new):
+    report = contrast(save(nets.padded_pool()), reference_mxnet=old, candidate_mxnet=new, shape=nets.PICTURE)
+    assert blamed(report) == [("pool",)]
+    assert "1.1" in report.findings[0].message
+
+
+@pytest.mark.parametrize("new", ["1.3.1", "1.6.0", "1.9.1", "2.0.0b1"])
+def test_rounding_across_releases_passes(contrast, save, new):
+    assert contrast(save(nets.convnet()), candidate_mxnet=new, **OLD).verdict == "equivalent"
+
+
+def test_each_side_runs_as_its_build_ships(contrast, save):
+    model = save(nets.convnet(axis=2))
+    for sides in ({"reference_mxnet": "1.5.1"}, {"candidate_mxnet": "1.5.1"}):
+        assert blamed(contrast(model, shape=nets.PICTURE, **sides)) == [("two_conv", "two_norm", "two_relu")]
+        assert contrast(model, shape=nets.PICTURE, backend="NONE", **sides).verdict == "equivalent"
+
+
+def test_two_sides_that_fuse_wrongly_alike_agree(contrast, save):
+    report = contrast(save(nets.convnet(axis=2)), save(nets.convnet(axis=2)), shape=nets.PICTURE)
+    assert report.verdict == "equivalent"
+    assert "both depart" in report.remarks[-1]
+
+
+def test_an_operator_that_the_candidate_lacks_is_its_fault(contrast, save):
+    report = contrast(save(nets.chain("erf")), candidate_mxnet="1.0.0")
+    assert [(finding.kind, finding.stage) for finding in report.findings] == [("error", "load")]
+
+
+def test_between_two_models_the_outputs_decide(contrast, save):
+    assert contrast(save(scaled(2, 0.5)), save(scaled(4, 0.25))).verdict == "equivalent"
+    assert blamed(contrast(save(scaled(2, 0.5)), save(scaled(2, 0.6)))) == [("scale1",)]
+
+
+def test_two_models_must_give_outputs_of_one_shape(contrast, save):
+    graph = scaled(1)
+    wider = surgery.with_nodes(
+        graph, {5: replace(graph.nodes[5], op="Flatten"), 4: replace(graph.nodes[4], op="transpose", attrs={})}
+    )
+    assert [(f.kind, f.nodes) for f in contrast(save(graph), save(wider)).findings] == [("shape", ("scale0",))]
+
+
+@pytest.mark.parametrize("backend", [None, "MKLDNN"])
+def test_one_changed_attribute_in_a_detector_is_located(contrast, session, tmp_path, backend):
+    graph = open_model(session, "gluoncv:ssd_300_mobilenet0.25_voc").graph
+    place = [place for place, node in graph.operators() if node.op == "BatchNorm"][9]
+    write_symbol(tmp_path / "changed.json", surgery.with_attrs(graph, place, eps=0.001))
+    write_symbol(tmp_path / "original.json", graph)
+    report = contrast(str(tmp_path / "original.json"), str(tmp_path / "changed.json"), backend=backend, route="bind")
+    # The fused region around it: a convolution before, and a ReLU after.
+    assert [finding.nodes[1:2] for finding in report.findings] == [graph.names([place])]
+
+
+def test_a_forks_own_operator_needs_no_knowledge_of_ours(contrast, save, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FORK)
+    b = Builder()
+    graph = b.graph(
+        b.op(
+            "tanh",
+            "out",
+            b.op("Custom", "scale0", b.op("FullyConnected", "dense", b.var("data"), num_hidden=6), op_type="doubled"),
+        )
+    )
+    fork = {"python": sys.executable, "env": {"PYTHONPATH": tmp_path}, "shape": {"data": (4, 8)}}
+    assert contrast(save(graph), save(scaled(2)), **fork).verdict == "equivalent"
+    assert blamed(contrast(save(graph), save(scaled(3)), **fork)) == [("scale0",)]
+
+
+FORK = """
+import mxnet as mx
+
+class Doubled(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] * 2)
+
+@mx.operator.register("doubled")
+class DoubledProperties(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Doubled()
+"""
+
+
+def test_a_recording_locates_a_change_after_the_old_build_is_gone(contrast, session, save, tmp_path):
+    model, path = save(nets.padded_pool()), tmp_path / "old.recording"
+    record(session, model, path, Options(mxnet="1.0.0", shape=nets.PICTURE))
+    assert blamed(contrast(model, expected=path)) == [("pool",)]
+    assert contrast(model, expected=path, mxnet="1.1.0").verdict == "equivalent"
+
+    path.write_bytes(path.read_bytes()[:-4000] + b"x" * 8 + path.read_bytes()[-3992:])
+    with pytest.raises(PartcheckError, match=r"old\.recording"):
+        contrast(model, expected=path)
+
+
+def test_a_recording_of_format_1_still_opens(contrast, save, tmp_path):
+    (tmp_path / "old").write_bytes(bytes.fromhex((STORED / "recording-1.hex").read_text()))
+    assert read_expected(tmp_path / "old").mxnet == "1.0.0"
+    assert contrast(save(nets.chain("sin", "exp")), expected=tmp_path / "old").verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (1.001, "different")])
+def test_saved_outputs_pass_up_to_rounding(contrast, save, tmp_path, factor, verdict):
+    random = np.random.RandomState(0)
+    data, weight = random.randn(4, 8), random.randn(6, 8).astype("float32")
+    np.save(tmp_path / "data.npy", data)
+    np.savez(tmp_path / "outputs.npz", anything=np.tanh(0.25 * data @ weight.T) * factor)
+    model = save(scaled(0.25), dense_weight=weight, dense_bias=np.zeros(6, "float32"))
+    assert contrast(model, expected=tmp_path / "outputs.npz", input={"data": tmp_path / "data.npy"}).verdict == verdict
+    with pytest.raises(PartcheckError, match="--input data=FILE"):
+        contrast(model, expected=tmp_path / "outputs.npz")
+
+
+@pytest.mark.parametrize(
+    ("factor", "flags", "code"), [(2, [], 0), (3, [], 1), (3, ["--expect-fail"], 0), (2, ["--expect-fail"], 1)]
+)
+def test_a_converter_is_run_and_judged(cli, save, factor, flags, code):
+    copy = f"echo noise; cp {shlex.quote(save(scaled(factor)))} new-symbol.json"
+    done = cli("compare", save(scaled(2)), "new-symbol.json", "--convert", copy, "--json", "-", *flags)
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (code, "equivalent" if factor == 2 else "different")
+
+
+@pytest.mark.parametrize(("command", "cause"), [("echo broken; exit 3", "status 3: broken"), ("true", "stale")])
+def test_a_converter_that_does_not_deliver_is_an_error_even_if_failure_is_expected(cli, save, command, cause):
+    done = cli("compare", save(scaled(2)), save(scaled(3)), "--convert", command, "--expect-fail")
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def test_a_gpu_that_is_not_there_is_an_error(contrast, save):
+    with pytest.raises(PartcheckError, match="sees no GPU"):
+        contrast(save(scaled(2)), candidate_device="gpu")
+
+
+def test_migrate_restores_the_old_meaning_and_leaves_the_original(cli, contrast, save, tmp_path):
+    model = save(nets.padded_pool())
+    before = Path(model).read_bytes()
+    assert cli("migrate", model, "--from", "1.0.0", "--shape", "data=2,8,8,8", "-o", "new").returncode == 0
+    assert contrast(model, str(tmp_path / "new"), **OLD).verdict == "equivalent"
+    assert cli("migrate", model, "--from", "1.0.0", "-o", "model0").returncode == 2
+    assert Path(model).read_bytes() == before
+
+
+def test_what_migrate_cannot_repair_is_named_and_nothing_is_written(cli, save, tmp_path):
+    done = cli("migrate", save(nets.convnet(axis=2)), "--from", "1.4.1", "--shape", "data=2,8,8,8", "-o", "new")
+    assert done.returncode == 1 and "two_norm" in done.stdout
+    assert not list(tmp_path.glob("new*"))

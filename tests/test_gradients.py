@@ -1,0 +1,98 @@
+import nets
+import numpy as np
+import pytest
+from rnn_graphs import Rnn
+
+from partcheck.checks.finding import INPUT_ORDER
+from partcheck.checks.gradients import check_training
+from partcheck.model import surgery
+from partcheck.model.builder import Builder
+from partcheck.numerics.judgement import Judgement, Status
+from partcheck.protocol.facts import ROUTES, Quantity
+
+SEQUENCE = {"shape": {"data": (3, 4, 5)}, "grad": True}
+
+
+def summary(report):
+    return [(finding.kind, set(finding.names)) for finding in report.findings]
+
+
+@pytest.mark.parametrize("mode", ["rnn_relu", "rnn_tanh", "gru", "lstm"])
+def test_a_fused_rnn_has_the_gradients_of_its_cells(contrast, save, mode):
+    rnn = Rnn(mode, layers=2, steps=3, batch=4, states=6, bidirectional=mode in ("gru", "rnn_tanh"))
+    fused, unrolled = save(rnn.fused()), save(rnn.unrolled())
+    assert [contrast(*pair, **SEQUENCE).verdict for pair in ((fused, unrolled), (unrolled, fused))] == [
+        "equivalent"
+    ] * 2
+
+
+def test_a_blocked_gradient_fails_though_the_outputs_agree(contrast, save):
+    rnn = Rnn("rnn_relu", layers=2, steps=3, batch=4, states=6)
+    pair = save(rnn.fused()), save(rnn.unrolled(blocked=(1, 2)))
+    assert contrast(*pair, shape=SEQUENCE["shape"]).verdict == "equivalent"
+    assert summary(contrast(*pair, **SEQUENCE)) == [("gradients", {"data", "parameters"})]
+
+
+def shifted_relu(shift):
+    b = Builder()
+    moved = b.op("_plus_scalar", "moved", b.var("data"), scalar=shift)
+    return b.graph(b.op("FullyConnected", "dense", b.op("relu", "relu", moved), num_hidden=4))
+
+
+def test_a_flipped_kink_is_shown_to_explain_the_difference(contrast, save, tmp_path):
+    data = np.random.RandomState(0).randn(4, 8).astype("float32")
+    data[2, 5] = 1e-8
+    np.save(tmp_path / "data.npy", data)
+    report = contrast(
+        save(shifted_relu(0)), save(shifted_relu(-2e-8)), input={"data": tmp_path / "data.npy"}, grad=True
+    )
+    assert report.verdict == "equivalent"
+    assert "relu[2, 5] (input 1.0e-08)" in report.remarks[-1]
+
+
+def test_gradients_in_each_others_buffers_are_traced_to_input_order(check):
+    options = {"ops": nets.REORDERING_OPS, "shape": nets.reordered_shapes(), "grad": True}
+    report = check(nets.reordered(), mxnet="1.4.1", route="bind-arrays", **options)
+    assert (summary(report), report.findings[0].cause) == ([("gradients", {"second", "third"})], INPUT_ORDER)
+
+
+@pytest.mark.parametrize(
+    ("release", "backend", "routes"),
+    [("1.9.1", "default", ROUTES[:4]), ("1.9.1", "MKLDNN", ROUTES[:2]), ("2.0.0b1", "default", ROUTES[3:])],
+)
+def test_sound_gradients_pass(check, release, backend, routes):
+    options = {"ops": "Convolution,BatchNorm,Activation", "shape": nets.PICTURE, "route": routes, "mxnet": release}
+    report = check(nets.convnet(), backend, grad=True, **options)
+    assert report.verdict == "equivalent"
+    assert all("gradients" in run.scenarios for run in report.runs)
+
+
+def test_a_fused_symbol_that_cannot_train_is_a_fault(check):
+    b = Builder()
+    graph = b.graph(b.op("Activation", "relu", nets.conv(b, "conv", b.var("data")), act_type="relu"))
+    report = check(graph, "MKLDNN", shape=nets.PICTURE, grad=True, route="symbol")
+    assert [finding.cause for finding in report.findings] == ["gradients are all zeros"]
+
+
+def test_another_momentum_shows_in_the_auxiliary_states(contrast, save):
+    report = contrast(save(nets.convnet()), save(nets.convnet(momentum=0.8)), shape=nets.PICTURE, grad=True)
+    assert summary(report) == [("values", {"two_norm_moving_mean", "two_norm_moving_var"})]
+
+
+def test_outputs_that_differ_only_in_training_are_a_fault(contrast, save):
+    report = contrast(save(nets.convnet()), save(nets.convnet(use_global_stats=True)), shape=nets.PICTURE, grad=True)
+    assert summary(report) == [("values", {"scores"})]
+
+
+def test_gradients_that_are_all_zero_prove_nothing(contrast, save):
+    graph = nets.chain("sin", "BlockGrad")
+    assert contrast(save(graph), save(surgery.with_heads(graph, graph.heads)), grad=True).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("request_", ["add", "null"])
+def test_a_fault_under_one_grad_req_names_it(request_):
+    judged = {
+        Quantity("gradient", "w", "write"): Judgement(Status.ROUNDING),
+        Quantity("gradient", "w", request_): Judgement(Status.WRONG),
+    }
+    assert [request_ in finding.cause for finding in check_training(nets.chain("sin"), judged)] == [True]
