@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from click import option
+from click import IntRange, option
 
 Decorator = Callable[[Any], Any]
 
@@ -27,6 +27,9 @@ shape = repeatable("--shape", "NAME=1,3,224,224", "The shape of a data input.")
 input_file = repeatable("--input", "NAME=FILE", "Data from a .npy, .npz or NDArray file, or a picture.")
 seed = option("--seed", type=int, help="For synthesised weights and data.")
 json = option("--json", metavar="F", help="Write the report as JSON; - prints it alone.")
+jobs = option("--jobs", type=IntRange(min=1), metavar="N", help="Jobs at once on this machine.  [default: one a core]")
+scheduler = option("--scheduler", metavar="ADDRESS", help="Run the jobs on this dask.distributed cluster.")
+time = option("--time", type=float, metavar="S", help="Stop after about this many seconds.")
 
 backend = group(
     option("--backend", metavar="NAME", help="default, MKLDNN, or any that the build or a library registers."),

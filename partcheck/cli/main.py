@@ -10,14 +10,24 @@ from typing import NoReturn
 import click
 
 from partcheck import __version__
-from partcheck.cli import checking, models
+from partcheck.cli import checking, models, searching
 from partcheck.errors import PartcheckError
 
 _ERROR, _INTERRUPTED = 2, 130
 
 
 @click.group(
-    commands=[checking.verify, checking.compare, checking.record, checking.migrate, models.inspect, models.zoo],
+    commands=[
+        checking.verify,
+        checking.compare,
+        checking.record,
+        checking.migrate,
+        searching.reduce,
+        searching.sweep,
+        searching.fuzz,
+        models.inspect,
+        models.zoo,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

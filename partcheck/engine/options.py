@@ -56,11 +56,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         stated = self.rtol is not None or self.atol is not None
         return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
 
-    def command(self, *words: str) -> str:
+    def command(self, *words: str, output: str | None = None) -> str:
         """The shell command that has these options."""
-        return shlex.join(
-            ["partcheck", *(f"./{word}" if word.startswith("-") else word for word in words), *self._flags()]
-        )
+        paths = (f"./{word}" if word.startswith("-") else word for word in words)
+        return shlex.join(["partcheck", *paths, *(["-o", output] if output else []), *self._flags()])
 
     def _flags(self) -> Iterator[str]:
         defaults = type(self)()

@@ -48,6 +48,27 @@ class Run(msgspec.Struct, kw_only=True):
     coverage: float | None = None
 
 
+class Cause(msgspec.Struct, kw_only=True):
+    """One defect that a search met, perhaps many times."""
+
+    cause: str
+    count: int = 1
+    #: Its smallest occurrence.
+    finding: Finding
+    model: str = ""
+    #: Where its reduced case was written.
+    folder: str | None = None
+
+
+class Search(msgspec.Struct, kw_only=True):
+    #: What was tried: "op list", "graph" or "attempt".
+    unit: str
+    tried: int = 0
+    #: How many of them passed, failed, repeated a partition, and so on.
+    outcomes: dict[str, int] = {}
+    causes: list[Cause] = []
+
+
 class Report(msgspec.Struct, kw_only=True, dict=True):
     format: int = REPORT_FORMAT
     verdict: Verdict = "inconclusive"
@@ -68,6 +89,7 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
     command: str = ""
     #: Why nothing could be checked, if the verdict is "error".
     error: str | None = None
+    search: Search | None = None
     #: Exit codes 0 and 1 are swapped.
     expect_fail: bool = False
     partcheck: str = __version__
@@ -81,5 +103,6 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
         self.doubts, self.remarks = list(dict.fromkeys(self.doubts)), list(dict.fromkeys(self.remarks))
         self.coverage = min((run.coverage for run in self.runs if run.coverage is not None), default=None)
         proved = any(run.outcome == "equivalent" for run in self.runs)
+        proved |= bool(self.search and self.search.outcomes.get("equivalent"))
         self.verdict = "different" if self.findings else "equivalent" if proved and not self.doubts else "inconclusive"
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from importlib import resources
@@ -34,6 +35,12 @@ class Side:
                 "such as --mxnet mxnet-cu112==1.9.1."
             )
         return build
+
+    def with_options(self, options: Options) -> Side:
+        """The same build, with other options for what runs on it."""
+        other = copy.copy(self)
+        other.options, other.build = options, self.build
+        return other
 
     def routes(self, backend: str) -> tuple[str, ...]:
         """The routes that were asked for, or else all that apply this backend."""

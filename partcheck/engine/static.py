@@ -42,7 +42,9 @@ def examine(candidate: Candidate) -> Examined:
         bound = _bind(candidate, allocate=False).value or bound
     if flaw := explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line):
         return Examined(bound.partition, [flaw])
-    if setup.backend and (control := _bind(candidate.unpartitioned()).failure):
+    if setup.backend and setup.route not in subject.plain_failures:
+        subject.plain_failures[setup.route] = _bind(candidate.unpartitioned()).failure
+    if setup.backend and (control := subject.plain_failures[setup.route]):
         return Examined(None, unusable=control)
     return Examined(bound.partition, [failure_finding(subject.graph, outcome.failure)])
 

@@ -21,6 +21,7 @@ from partcheck.model.limits import require_room
 from partcheck.model.roles import variable_uses
 from partcheck.protocol.facts import Signature
 from partcheck.protocol.jobs import Infer, Load, Synthesise, Target
+from partcheck.runtime.failure import Failure
 
 Shape = tuple[int, ...]
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
@@ -42,6 +43,8 @@ class Subject:
         self._spool = Spool(self._new_path())
         self._files = {**_checked_inputs(side, model), **(given or {})}
         self._zeroed = zeroed
+        #: For each route that has been tried without a backend, how its bind failed, if it did.
+        self.plain_failures: dict[str, Failure | None] = {}
 
         loaded = side.runtime.require(
             Load(model.graph),

@@ -54,6 +54,11 @@ class Trial:
         return {*self.partition.taken, *self.partition.lost} if self.partition else set()
 
     @property
+    def outline(self) -> frozenset[frozenset[int]]:
+        """What each region took, leaving aside the nodes that MXNet merges on some routes and not on others."""
+        return frozenset(region.values for region in self.partition.regions) if self.partition else frozenset()
+
+    @property
     def moved_inputs(self) -> list[str]:
         return moved_inputs(self.candidate.subject.graph, self.partition.input_order) if self.partition else []
 

@@ -91,18 +91,13 @@ def _covering(trials: list[Trial], multiplications: int, every_route: bool) -> l
     chosen: list[Trial] = []
 
     def novelty(trial: Trial) -> tuple[int, bool, bool, int]:
-        new_partition = all(_shape_of(trial) != _shape_of(other) for other in chosen)
+        new_partition = all(trial.outline != other.outline for other in chosen)
         new_route = all(trial.candidate.setup.route != other.candidate.setup.route for other in chosen)
-        return new_partition + (every_route and new_route), new_route, bool(trial.moved_inputs), len(_shape_of(trial))
+        return new_partition + (every_route and new_route), new_route, bool(trial.moved_inputs), len(trial.outline)
 
     while trials and novelty(best := max(trials, key=novelty))[0]:
         chosen.append(best)
     return chosen
-
-
-def _shape_of(trial: Trial) -> frozenset[frozenset[int]]:
-    """What each region took, leaving aside the nodes that MXNet merges on some routes and not on others."""
-    return frozenset(region.values for region in trial.partition.regions) if trial.partition else frozenset()
 
 
 def _gather(report: Report, trials: list[Trial], options: Options, words: Sequence[str]) -> None:
@@ -128,13 +123,16 @@ def _remarks(trial: Trial, harmless: bool) -> Iterator[str]:
 
 
 def _placed(finding: Finding, trial: Trial, options: Options, words: Sequence[str]) -> Finding:
-    """Says where a finding arose, and how to repeat just that."""
-    setup = trial.candidate.setup
+    placed = msgspec.structs.replace(finding, route=trial.candidate.setup.route, ops=trial.candidate.setup.ops)
+    return msgspec.structs.replace(placed, command=repeat_command(placed, options, words))
+
+
+def repeat_command(finding: Finding, options: Options, words: Sequence[str]) -> str:
+    """The command that checks just the route, op list and scenario of this finding."""
     narrowed = msgspec.structs.replace(
         options,
-        route=(setup.route,) if setup.backend else options.route,
+        route=(finding.route,) if options.backend not in (None, "NONE") else options.route,
         scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
-        **({} if options.ops_file else {"ops": setup.ops or ()}),
+        ops=options.ops if options.ops_file else finding.ops or (),
     )
-    command = narrowed.command(*words)
-    return msgspec.structs.replace(finding, route=setup.route, ops=setup.ops, command=command)
+    return narrowed.command(*words)

@@ -31,7 +31,7 @@ def verify(session: Session, model: str, options: Options) -> Report:
     listed = listed_ops(options)
     subject = Subject(side, open_model(session, model, options.params))
     lists, remarks = op_lists(subject, listed)
-    report = verify_lists(Reference(subject), lists, options)
+    report = verify_lists(Reference(subject), lists, options)[0]
     report.remarks[:0] = remarks
     return report
 
@@ -52,7 +52,7 @@ def op_lists(subject: Subject, listed: Sequence[str]) -> tuple[OpLists, list[str
     return {"all ops": every, **({"dense ops": dense} if dense and dense != every else {})}, []
 
 
-def verify_lists(reference: Reference, lists: OpLists, options: Options) -> Report:
+def verify_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:
     """Searches call it many times with one reference."""
     subject = reference.subject
     trials = [
@@ -61,4 +61,4 @@ def verify_lists(reference: Reference, lists: OpLists, options: Options) -> Repo
         for route in subject.side.routes(options.backend or "")
     ]
     words = ("verify", subject.model.label)
-    return run_trials(reference, trials, options, new_report(subject, options, *words), words).concluded()
+    return run_trials(reference, trials, options, new_report(subject, options, *words), words).concluded(), trials

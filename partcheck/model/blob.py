@@ -62,6 +62,10 @@ class Blob:
         self.read_into(array.reshape(-1).view("uint8").data)
         return array
 
+    def inline(self) -> Blob:
+        """The same values, held here, for a process that cannot see the file."""
+        return Blob.of(self.load()) if self.path else self
+
     def read_into(self, buffer: memoryview) -> None:
         if not self.path:
             buffer[:] = self.data

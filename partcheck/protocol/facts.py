@@ -21,6 +21,8 @@ class Build:
 
     version: str
     library: str
+    #: Changes whenever anything that could change a result does: native code, settings or the processor.
+    fingerprint: str
     #: Each op name, alias or not, with its canonical name.
     ops: dict[str, str]
     backends: tuple[str, ...]

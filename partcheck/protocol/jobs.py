@@ -166,3 +166,11 @@ class ExportZooModel(Job[List[str]]):
     computes = True
     name: str | None = None
     prefix: str = ""
+
+
+@dataclass(frozen=True)
+class RunScript(Job[int]):
+    """Runs a Python script in a fresh process of the build's Python, for its exit code."""
+
+    computes = True
+    arguments: list[str]

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from partcheck.errors import PartcheckError
 from partcheck.model import files
-from partcheck.protocol.jobs import Job
+from partcheck.protocol.jobs import Job, RunScript
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.session import Session, environment, usable_cores
@@ -54,7 +54,8 @@ class Runtime:
                 self.session.tell(f"{activity}: {stage}")
 
         spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully)
-        limit = self._timeout or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
+        usual = _PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S
+        limit = usual if isinstance(job, RunScript) else self._timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
             return self._supervisor.run(job, self.libraries, spawn, limit, on_stage)
 

@@ -7,11 +7,11 @@ import shutil
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from partcheck.errors import PartcheckError
 from partcheck.runtime.builds import BuildSpec, find_python
@@ -30,14 +30,17 @@ def usable_cores() -> int:
 class Session:
     def __init__(self, jobs: int | None = None, tell: Callable[[str], None] = lambda _: None) -> None:
         self.jobs = jobs or usable_cores()
-        #: Says what is going on now.
-        self.tell = tell
+        self._tell = tell
+        #: How far a long search has come. It stands before whatever is told.
+        self.headline = ""
         self.scratch = Path(tempfile.mkdtemp(prefix="partcheck-"))
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)
         self.alone = threading.Lock()
         self._supervisors: dict[BuildSpec, Supervisor] = {}
         self._starting = threading.Lock()
+        self._made: dict[Hashable, Any] = {}
+        self._making: dict[Hashable, threading.Lock] = {}
         self._closed = False
 
     def __enter__(self) -> Session:
@@ -51,6 +54,17 @@ class Session:
         for supervisor in list(self._supervisors.values()):
             supervisor.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def tell(self, text: str) -> None:
+        """Says what is going on now."""
+        self._tell(" · ".join(filter(None, [self.headline, text])))
+
+    def shared(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """What `make` returns, made once for each key however many threads ask."""
+        with self._making.setdefault(key, threading.Lock()):
+            if key not in self._made:
+                self._made[key] = make()
+            return self._made[key]
 
     def supervisor(self, spec: BuildSpec) -> Supervisor:
         with self._starting:

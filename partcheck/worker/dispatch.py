@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 from typing import Any, Callable
 
 from partcheck.protocol import jobs
@@ -20,6 +22,12 @@ from partcheck.worker import (
     zoo,
 )
 
+
+def _run_script(job: jobs.RunScript) -> int:
+    progress.stage("script")
+    return subprocess.run([sys.executable, *job.arguments], stdin=subprocess.DEVNULL).returncode
+
+
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Probe: probe.probe,
     jobs.Load: inference.load,
@@ -30,6 +38,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Replay: replay.replay,
     jobs.Backward: backward.backward,
     jobs.JudgeTraining: gradient_judge.judge_training,
+    jobs.RunScript: _run_script,
     jobs.ExportZooModel: zoo.export,
 }
 

@@ -9,6 +9,7 @@ import mxnet as mx
 from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import Probe
 from partcheck.worker import api
+from partcheck.worker.fingerprint import fingerprint
 
 _USUAL_BACKENDS = (
     *("default", "default_v2", "MKLDNN", "MKLDNN_QUANTIZE", "MKLDNN_POST_QUANTIZE"),
@@ -30,6 +31,7 @@ def probe(job: Probe) -> Build:
     return Build(
         version=mx.__version__,
         library=os.path.realpath(mx.base._LIB._name),
+        fingerprint=fingerprint(),
         ops=api.op_names(),
         backends=tuple(name for name in names if name not in api.extensions and _is_registered(name)),
         extensions=tuple(api.extensions),

@@ -1,0 +1,71 @@
+"""The commands that ask the question many times."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from partcheck.cli import flags
+
+_folder = click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path))
+_checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.json)
+
+
+@click.command()
+@click.argument("model")
+@flags.group(_folder, flags.time, flags.jobs, flags.data, _checks)
+def reduce(model: str, output: Path, **arguments: Any) -> None:
+    """What is the smallest graph and op list that still fails?
+
+    Writes it into DIR, with a repro.py that needs only MXNet and numpy. Exits 1, as there is a fault.
+    """
+    from partcheck.cli import running
+    from partcheck.engine.options import parse_options
+    from partcheck.report.terminal import report_lines
+    from partcheck.search.options import SearchOptions
+    from partcheck.search.reduce import reduce
+
+    running.finish(
+        arguments, lambda session: reduce(session, model, output, parse_options(SearchOptions, arguments)), report_lines
+    )
+
+
+@click.command()
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--lists", type=int, metavar="N", help="How many op lists to try on each model.  [default: 100]")
+@flags.group(flags.time, flags.jobs, flags.scheduler, flags.data, _checks)
+def sweep(models: tuple[str, ...], **arguments: Any) -> None:
+    """Which of many op lists break this partitioner?
+
+    The lists are drawn from the graph's ops, or from --ops. An interrupted sweep resumes when it is run again.
+    """
+    from partcheck.cli import running
+    from partcheck.engine.options import parse_options
+    from partcheck.report.search import search_lines
+    from partcheck.search.options import SearchOptions
+    from partcheck.search.sweep import sweep
+
+    running.finish(
+        arguments, lambda session: sweep(session, models, parse_options(SearchOptions, arguments)), search_lines
+    )
+
+
+@click.command()
+@click.option("--graphs", type=int, metavar="N", help="How many graphs to generate.  [default: 200]")
+@flags.group(_folder, flags.time, flags.jobs, flags.scheduler, _checks)
+def fuzz(output: Path, **arguments: Any) -> None:
+    """Which generated graphs break this backend?
+
+    Writes one reduced case into DIR for each distinct fault. An interrupted run resumes when it is run again.
+    """
+    from partcheck.cli import running
+    from partcheck.engine.options import parse_options
+    from partcheck.report.search import search_lines
+    from partcheck.search.fuzz import fuzz
+    from partcheck.search.options import SearchOptions
+
+    running.finish(
+        arguments, lambda session: fuzz(session, output, parse_options(SearchOptions, arguments)), search_lines
+    )

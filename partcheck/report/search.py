@@ -1,0 +1,38 @@
+"""What `sweep` and `fuzz` print: each cause once, with its count and its smallest occurrence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from click import style
+
+from partcheck.engine.result import Report
+from partcheck.errors import counted
+from partcheck.report.terminal import closing_lines, finding_lines, title
+from partcheck.report.text import paragraph, printable, table
+
+
+def search_lines(report: Report) -> Iterator[str]:
+    search = report.search
+    assert search is not None
+    yield style(printable(title(report)), bold=True)
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(search.outcomes.items()))
+    yield from paragraph(f"{counted(search.tried, search.unit)} with seed {report.seed}: {outcomes}")
+    if search.causes:
+        yield ""
+        yield from table([("count", "cause"), *((cause.count, cause.cause) for cause in search.causes)])
+    for cause in search.causes:
+        yield ""
+        yield from finding_lines([cause.finding], report.builds[0].version)
+        if cause.folder:
+            yield f"  Reduced and confirmed: python {printable(cause.folder)}/repro.py"
+        else:
+            ops = ", ".join(cause.finding.ops or ())
+            yield from paragraph(f"Smallest of its {counted(cause.count, 'op list')}, on {cause.model}: {ops}")
+    why = {
+        "different": f"{counted(len(search.causes), 'cause')}.",
+        "equivalent": f"No fault in {counted(search.outcomes.get('equivalent', 0), search.unit)}.",
+    }
+    yield from closing_lines(
+        report.doubts, report.remarks, report.verdict, why.get(report.verdict, "No fault, and no proof.")
+    )

@@ -1,0 +1,84 @@
+"""A self-contained test case, and one check of it by the same rule as `verify`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import msgspec
+
+from partcheck.engine.options import Options
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import Report
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.engine.trial import Trial
+from partcheck.engine.verify import verify_lists
+from partcheck.model.array_file import DTYPES
+from partcheck.model.blob import Blob, Spec
+from partcheck.model.checkpoint import Model
+from partcheck.model.graph import Graph, Node
+from partcheck.model.text import attribute_numbers
+
+MODEL_FILE = "model-symbol.json"
+
+
+@dataclass(frozen=True)
+class Case:
+    """The graph declares its data's shapes and dtypes. Weights and data that are not given are synthesised."""
+
+    graph: Graph
+    ops: tuple[str, ...] | None
+    weights: Mapping[str, Blob] = field(default_factory=dict)
+    data: Mapping[str, Blob] = field(default_factory=dict)
+
+    def size(self) -> tuple[int, ...]:
+        """The one order that defines "smaller"."""
+        nodes = self.graph.nodes
+        lengths = [
+            length for node in nodes for key in SIZE_KEYS for length in attribute_numbers(node.attrs.get(key, ""))
+        ]
+        return (
+            len(list(self.graph.operators())),
+            len(self.graph.heads),
+            len(nodes),
+            len(self.ops or ()),
+            len(self.weights) + len(self.data),
+            sum(len(node.attrs) for node in nodes),
+            sum(lengths),
+        )
+
+    def with_graph(self, graph: Graph) -> Case:
+        """Forgets the ops, weights and data that the new graph has no use for."""
+        names, types = set(graph.input_names()), graph.op_types()
+        return Case(
+            graph,
+            self.ops and (tuple(op for op in self.ops if op in types) or self.ops[:1]),
+            {name: blob for name, blob in self.weights.items() if name in names},
+            {name: blob for name, blob in self.data.items() if name in names},
+        )
+
+
+#: The attributes that hold lengths of axes.
+SIZE_KEYS = ("__shape__", "num_filter", "num_hidden", "num_group")
+
+
+class Checked(NamedTuple):
+    case: Case
+    reference: Reference
+    report: Report
+    trials: list[Trial]
+
+
+def check_case(side: Side, case: Case, options: Options) -> Checked:
+    """Raises PartcheckError if the case is not a valid model."""
+    own = side.with_options(msgspec.structs.replace(options, shape={}, dtype={}, input={}, params=None))
+    reference = Reference(Subject(own, Model(MODEL_FILE, case.graph, case.weights), given=case.data))
+    return Checked(case, reference, *verify_lists(reference, {"": case.ops}, options))
+
+
+def declared(variable: Node, spec: Spec) -> Node:
+    return replace(
+        variable, attrs={**variable.attrs, "__shape__": str(spec.shape), "__dtype__": str(DTYPES.index(spec.dtype))}
+    )

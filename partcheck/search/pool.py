@@ -1,0 +1,118 @@
+"""Runs a search's jobs, on this machine or on a dask.distributed cluster. Either way MXNet is in our own workers."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from partcheck.errors import PartcheckError
+from partcheck.runtime.session import Session
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+#: Takes the session of whichever machine it runs on, what all jobs share, and one item.
+Task = Callable[[Session, Any, Item], Result]
+
+_CONNECT_LIMIT_S = 20
+# On a cluster's worker: the session of each search that is using it.
+_sessions: dict[str, Session] = {}
+_sessions_lock = threading.Lock()
+
+
+class Packable(Protocol):
+    def packed(self) -> object:
+        """The same, without references to this machine's files."""
+
+
+class Pool(Protocol):
+    def run(self, task: Task[Item, Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        """Yields each item's number and result as it finishes. Closing the iterator cancels the rest."""
+
+
+@contextmanager
+def open_pool(session: Session, shared: Packable, scheduler: str | None) -> Iterator[Pool]:
+    if scheduler is None:
+        yield _LocalPool(session, shared)
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise PartcheckError('--scheduler needs the extra "cluster": pip install ".[cluster]"') from None
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_LIMIT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise PartcheckError(
+            f"--scheduler {scheduler}: {error}. Give the address that `dask scheduler` prints."
+        ) from None
+    with client:
+        session.tell(f"waiting for a worker at {scheduler}")
+        client.wait_for_workers(1)
+        pool = _ClusterPool(client, shared)
+        try:
+            yield pool
+        finally:
+            client.run(_close_session, pool.name, on_error="ignore")
+
+
+class _LocalPool:
+    def __init__(self, session: Session, shared: object) -> None:
+        self._session, self._shared = session, shared
+
+    def run(self, task: Task[Item, Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        # One thread more than there are lanes, so that a lane never waits for the host's own work.
+        threads = ThreadPoolExecutor(self._session.jobs + 1)
+        try:
+            numbers = {threads.submit(task, self._session, self._shared, item): n for n, item in enumerate(items)}
+            for future in as_completed(numbers):
+                yield numbers[future], future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _ClusterPool:
+    def __init__(self, client: Any, shared: Packable) -> None:
+        self._client, self.name = client, uuid.uuid4().hex
+        # A task's result, not scattered data: the scheduler can make it again if the worker that holds it dies.
+        self._shared = client.submit(_unboxed, _Box(shared.packed()), pure=False)
+
+    def run(self, task: Task[Item, Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        import distributed
+
+        futures = [
+            self._client.submit(_run_remotely, self.name, task, self._shared, _Box(item), pure=False, priority=-number)
+            for number, item in enumerate(items)
+        ]
+        numbers = {future.key: number for number, future in enumerate(futures)}
+        try:
+            for future in distributed.as_completed(futures, loop=self._client.loop):
+                yield numbers[future.key], future.result()
+        except distributed.KilledWorker as error:
+            raise PartcheckError(f"The cluster's workers keep dying ({error}). Run again to resume.") from None
+        finally:
+            self._client.cancel(futures)
+
+
+class _Box:
+    """Keeps dask from searching an argument for tasks and keys."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _unboxed(box: _Box) -> Any:
+    return box.content
+
+
+def _run_remotely(name: str, task: Task[Any, Result], shared: object, item: _Box) -> Result:
+    with _sessions_lock:
+        session = _sessions.get(name) or _sessions.setdefault(name, Session())
+    return task(session, shared, item.content)
+
+
+def _close_session(name: str) -> None:
+    if session := _sessions.pop(name, None):
+        session.close()

@@ -1,0 +1,112 @@
+"""What is the smallest graph and op list that still fails?"""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import msgspec
+
+from partcheck.checks.finding import Finding
+from partcheck.engine.options import Options
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import Cause, Report, Search
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.engine.verify import listed_ops, op_lists, verify_lists
+from partcheck.engine.zoo import open_model
+from partcheck.errors import counted, listing
+from partcheck.model import files, surgery
+from partcheck.model.checkpoint import source_files
+from partcheck.runtime.session import Session
+from partcheck.search import repro
+from partcheck.search.case import MODEL_FILE, Case, Checked, declared
+from partcheck.search.options import SearchOptions
+from partcheck.search.reducer import Reducer
+
+# A fault that shows only in some runs may hide from the first.
+_FIRST_LOOKS = 3
+
+
+def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
+    check = options.of_one_check()
+    side, listed = Side(session, check), listed_ops(check)
+    model = open_model(session, name, check.params)
+    files.require_writable(folder / MODEL_FILE, keep=source_files(model))
+    repro.require_own_folder(folder)
+    subject = Subject(side, model)
+    report = _first_report(subject, listed, check)
+    report.command = options.command("reduce", name, output=str(folder))
+    if not report.findings:
+        report.remarks.append("There is no fault to reduce, so nothing was written.")
+        return report
+
+    finding = report.findings[0]
+    reducer = Reducer(side, check, finding, width=session.jobs)
+    first = reducer.start(_case(subject, finding))
+    if first is None:
+        report.remarks.append("The fault did not show again, so nothing was written.")
+        return report
+    best = _shrink(session, reducer, first, folder, check, options.time)
+    smallest = repro.located(reducer.fault_in(best) or finding, folder, check)
+    report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
+    cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
+    report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
+    report.remarks = [_summary(first, best, reducer), _confirmation(side, folder)]
+    return report
+
+
+def _first_report(subject: Subject, listed: tuple[str, ...], options: Options) -> Report:
+    reference, lists = Reference(subject), op_lists(subject, listed)[0]
+    # A static fault needs no forward pass, either to find or to reduce.
+    static = verify_lists(reference, lists, msgspec.structs.replace(options, static=True))[0]
+    if static.findings or options.static:
+        return static
+    for _ in range(_FIRST_LOOKS):
+        if (report := verify_lists(reference, lists, options)[0]).findings:
+            break
+    return report
+
+
+def _case(subject: Subject, finding: Finding) -> Case:
+    signature = subject.target.signature
+    stated = {*subject.data, *signature.given_shapes, *signature.given_dtypes}
+    changed = {
+        p: declared(node, signature.inputs[node.name]) for p, node in subject.graph.variables() if node.name in stated
+    }
+    data = {name: blob for name, blob in subject.passes[0].items() if name in subject.side.options.input}
+    case = Case(subject.graph, finding.ops, subject.model.weights, data)
+    return case.with_graph(surgery.with_nodes(subject.graph, changed))
+
+
+def _shrink(
+    session: Session, reducer: Reducer, best: Checked, folder: Path, options: Options, limit: float | None
+) -> Checked:
+    deadline = time.monotonic() + (limit or float("inf"))
+
+    def keep(better: Checked) -> None:
+        nonlocal best
+        best = better
+        session.headline = f"{counted(best.case.size()[0], 'operator')} left after {reducer.attempts} attempts"
+        repro.write_case(folder, best, reducer.fault_in(best) or reducer.finding, options, reducer.tries)
+
+    try:
+        keep(best)
+        reducer.shrink(best, keep, lambda: time.monotonic() > deadline)
+    except (KeyboardInterrupt, SystemExit):
+        keep(best)  # It may have come between two files of one case.
+        raise
+    return best
+
+
+def _summary(first: Checked, best: Checked, reducer: Reducer) -> str:
+    ops = f", with the op list {listing(best.case.ops, 12)}" if best.case.ops else ""
+    flaky = " The fault shows only in some runs, so each attempt was repeated." if reducer.tries > 1 else ""
+    return f"Reduced from {first.case.size()[0]} to {counted(best.case.size()[0], 'operator')}{ops}.{flaky}"
+
+
+def _confirmation(side: Side, folder: Path) -> str:
+    script = folder / repro.SCRIPT
+    if repro.reproduces(side, folder):
+        return f"{script} reproduces it in a fresh process."
+    return f"{script} did NOT reproduce it: the fault may not reach the outputs. Use the command above."

@@ -1,0 +1,116 @@
+"""Shrinks a case while the same fault persists. Every attempt goes through one cached gate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from itertools import islice
+
+import msgspec
+
+from partcheck.checks.finding import Finding
+from partcheck.engine.gradients import GRADIENTS
+from partcheck.engine.options import SCENARIOS, Options
+from partcheck.engine.side import Side
+from partcheck.errors import PartcheckError
+from partcheck.model.symbol_file import symbol_json
+from partcheck.search import shrinking
+from partcheck.search.case import Case, Checked, check_case
+
+_SAMPLES = 4
+_MOST_TRIES = 12
+# The chance of passing over a smaller case that has the fault as often as the first one did.
+_MISS = 0.1
+
+
+def narrowed(options: Options, finding: Finding) -> Options:
+    """Only what it takes to see this fault again."""
+    return msgspec.structs.replace(
+        options,
+        route=(finding.route,),
+        static=not finding.scenario,
+        scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
+        grad=finding.scenario == GRADIENTS,
+        output_grad=None,
+    )
+
+
+class Reducer:
+    def __init__(self, side: Side, options: Options, finding: Finding, width: int = 1) -> None:
+        """`width` proposals are tried at once. The first that works is taken, so the result does not depend on it."""
+        self._side, self._options, self._width = side, narrowed(options, finding), width
+        self.finding = finding
+        self.attempts = 0
+        #: How often a case is run before it is taken not to fail.
+        self.tries = 1
+        self._rejected: set[object] = set()
+
+    def start(self, case: Case) -> Checked | None:
+        """Checks that the case shows the fault, and finds out whether it does so every time."""
+        samples = [self._shows(case) for _ in range(_SAMPLES if self.finding.scenario else 1)]
+        while not any(samples) and len(samples) < _MOST_TRIES:
+            samples.append(self._shows(case))
+        rate = sum(map(bool, samples)) / len(samples)
+        if 0 < rate < 1 or (rate and "runs freely" in self.finding.cause):
+            self.tries = min(_MOST_TRIES, 2 * math.ceil(math.log(_MISS) / math.log(1 - min(rate, 0.7))))
+        return next(filter(None, samples), None)
+
+    def shrink(self, best: Checked, on_better: Callable[[Checked], None], is_late: Callable[[], bool]) -> Checked:
+        while True:
+            before = best
+            for shrink in shrinking.passes(best.case.size()[0]):
+                skipped = 0
+                while not is_late():
+                    better, skipped = self._first_better(best, shrink, skipped, is_late)
+                    if better is None:
+                        break
+                    best = better
+                    on_better(best)
+            if best is before:
+                return best
+
+    def fault_in(self, checked: Checked) -> Finding | None:
+        same = (self.finding.kind, self.finding.cause)
+        return next((found for found in checked.report.findings if (found.kind, found.cause) == same), None)
+
+    def _first_better(
+        self, best: Checked, shrink: shrinking.Pass, skip: int, is_late: Callable[[], bool]
+    ) -> tuple[Checked | None, int]:
+        """Goes on from where the pass last succeeded: what failed before then will mostly fail again."""
+        specs, size = best.reference.subject.target.signature.tensors, best.case.size()
+        proposals = islice(enumerate(shrink(best.case, specs)), skip, None)
+        fresh = (
+            (number, case) for number, case in proposals if case.size() < size and _key(case) not in self._rejected
+        )
+        while not is_late() and (batch := list(islice(fresh, self._width))):
+            for (number, case), checked in zip(
+                batch, self._side.runtime.session.map(self._gate, [c for _, c in batch])
+            ):
+                if checked:
+                    return checked, number
+                self._rejected.add(_key(case))
+        return None, 0
+
+    def _gate(self, case: Case) -> Checked | None:
+        """An intermittent fault must show twice, or shrinking would drift towards cases where it hardly ever does."""
+        needed = min(2, self.tries)
+        for _ in range(self.tries):
+            try:
+                checked = self._run(case)
+            except PartcheckError:
+                return None
+            if self.fault_in(checked) and not (needed := needed - 1):
+                return checked
+        return None
+
+    def _shows(self, case: Case) -> Checked | None:
+        checked = self._run(case)
+        return checked if self.fault_in(checked) else None
+
+    def _run(self, case: Case) -> Checked:
+        self.attempts += 1
+        return check_case(self._side, case, self._options)
+
+
+def _key(case: Case) -> object:
+    return hash(symbol_json(case.graph)), case.ops, len(case.weights), len(case.data)

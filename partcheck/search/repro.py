@@ -1,0 +1,106 @@
+"""Writes a case as files that need only MXNet and numpy, and replays them."""
+
+from __future__ import annotations
+
+import os
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+import msgspec
+import numpy as np
+
+from partcheck.checks.finding import Finding
+from partcheck.engine.gradients import GRADIENTS
+from partcheck.engine.options import Options
+from partcheck.engine.scenarios import DEFAULT
+from partcheck.engine.side import Side
+from partcheck.engine.trials import repeat_command
+from partcheck.errors import PartcheckError
+from partcheck.model import files, operators
+from partcheck.model.blob import Array
+from partcheck.model.checkpoint import save_checkpoint
+from partcheck.protocol.jobs import RunScript
+from partcheck.search.case import MODEL_FILE, Checked
+from partcheck.search.reducer import narrowed
+
+SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
+CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE)
+FORMAT = 1
+_HANG_LIMIT_S = 60
+
+
+def require_own_folder(folder: Path) -> None:
+    files.require_writable(folder / SCRIPT)
+    if not (folder / SCRIPT).exists():
+        for name in CASE_FILES:
+            if (folder / name).exists():
+                raise PartcheckError(
+                    f"{folder / name} would be overwritten, and is no reduced case. Choose another -o."
+                )
+
+
+def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
+    subject, ops = checked.reference.subject, checked.case.ops
+    scenario = (
+        checked.reference.scenario(DEFAULT if finding.scenario == GRADIENTS else finding.scenario)
+        if finding.scenario
+        else None
+    )
+    passes = scenario.passes if scenario else []
+    files.write_text(folder / SCRIPT, _script(checked, finding, options, tries, len(passes)))
+    saved = save_checkpoint(str(folder / "model"), checked.case.graph, subject.weights if passes else {}, subject.aux)
+    written = [SCRIPT, *(path.name for path in saved)]
+    if ops:
+        files.write_text(folder / OPS_FILE, "\n".join(ops) + "\n")
+        written.append(OPS_FILE)
+    if passes:
+        changes: dict[str, Array] = {}
+        previous = subject.weights
+        for number, each in enumerate(passes):
+            changes |= {f"{number}:{name}": b.load() for name, b in each.step.feeds.items() if b != previous.get(name)}
+            previous = each.step.feeds
+        with files.replacing(folder / PASSES_FILE) as draft, draft.open("wb") as file:
+            np.savez(file, **changes)
+        written.append(PASSES_FILE)
+    for name in set(CASE_FILES) - set(written):
+        (folder / name).unlink(missing_ok=True)
+
+
+def reproduces(side: Side, folder: Path) -> bool:
+    job = RunScript([str(folder.absolute() / SCRIPT), *side.runtime.libraries])
+    return side.runtime.attempt(job, "replaying repro.py").value == 1
+
+
+def located(finding: Finding, folder: Path, options: Options) -> Finding:
+    """The finding, with the command that verifies the written case."""
+    own = msgspec.structs.replace(narrowed(options, finding), shape={}, dtype={}, input={}, params=None, ops_file=None)
+    return msgspec.structs.replace(finding, command=repeat_command(finding, own, ("verify", str(folder / MODEL_FILE))))
+
+
+def _script(checked: Checked, finding: Finding, options: Options, tries: int, passes: int) -> str:
+    subject = checked.reference.subject
+    signature, training = subject.target.signature, finding.scenario in ("train", GRADIENTS)
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
+    template = environment.from_string(resources.files(__package__).joinpath("repro.py.jinja").read_text())
+    # Halfway, on a log scale, between what rounding explains and what was seen.
+    limit = (max(finding.budget or 0, 1e-5) * min(finding.error or 1, 1)) ** 0.5
+    return template.render(
+        format=FORMAT,
+        finding=finding,
+        options=options,
+        version=subject.side.build.version,
+        ops=checked.case.ops,
+        libraries=[os.path.abspath(library) for library in options.library],
+        shapes={name: signature.inputs[name].shape for name in (*subject.data, *signature.given_shapes)},
+        dtypes=signature.given_dtypes,
+        data=list(subject.data),
+        passes=passes,
+        training=training,
+        gradients=finding.scenario == GRADIENTS,
+        random=any(operators.is_random(node, training) for node in subject.graph.nodes),
+        limit=float(f"{limit:.1g}"),
+        tries=1 if tries == 1 else 4 * tries,
+        hang_limit=options.timeout or _HANG_LIMIT_S,
+    )
