@@ -16,6 +16,7 @@ from partcheck.checks.finding import Finding
 from partcheck.engine import pairing
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.converter import convert
+from partcheck.engine.evidence import keep_evidence
 from partcheck.engine.expected import compare_expected
 from partcheck.engine.options import CompareOptions
 from partcheck.engine.reference import Reference
@@ -83,6 +84,7 @@ def compare_sides(
     report.remarks += model.remarks
     builds = {"reference": subject.side.build, "candidate": side.build}
     report.builds = [BuildRecord(role, build.version, build.library) for role, build in builds.items()]
+    keep_evidence(report, reference)  # The graph, for a fault that comes before any trial.
     subject.weights  # noqa: B018  A reference that cannot run must fail as the reference.
     try:
         other = pairing.candidate_subject(side, model, subject)

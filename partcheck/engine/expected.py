@@ -12,6 +12,7 @@ import msgspec
 
 from partcheck.checks import values
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.evidence import keep_evidence
 from partcheck.engine.options import CompareOptions
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import BuildRecord, Report
@@ -60,6 +61,7 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
     run_trials(reference, trials, options, report, words)
 
     comparisons = _replay_saved(reference, outputs, saved if isinstance(saved, Recording) else None)
+    keep_evidence(report, reference, trials, outputs, comparisons)
     report.doubts += values.doubts(subject.graph, comparisons)
     report.remarks += values.remarks(subject.graph, comparisons)
     departures = list(values.check_values(subject.graph, (), comparisons))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from partcheck.checks.finding import Finding
+from partcheck.engine.evidence import keep_evidence
 from partcheck.engine.gradients import GRADIENTS
 from partcheck.engine.options import SCENARIOS, Options
 from partcheck.engine.reference import Reference
@@ -34,6 +35,7 @@ def run_trials(
         problem, fix = subject.cannot_run
         raise PartcheckError(f"{problem}: {trials[0].unusable}. {fix}")
     _gather(report, trials, options, words)
+    keep_evidence(report, reference, trials)
     return report
 
 

@@ -32,6 +32,8 @@ class Session:
         self.jobs = jobs or usable_cores()
         #: Says what is going on now.
         self.tell = tell
+        #: Reports carry what the HTML report draws, which for a detector costs one more pass.
+        self.keeps_evidence = False
         self.scratch = Path(tempfile.mkdtemp(prefix="partcheck-"))
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)
