@@ -71,4 +71,4 @@ sides = group(
         for flag, metavar in {"mxnet": "SPEC", "python": "PATH", "env": "K=V", "device": "D", "params": "F"}.items()
     )
 )
-reports = group(json)
+reports = group(json, option("--html", metavar="F", help="Write the report as one page that works offline."))

@@ -18,7 +18,15 @@ from partcheck.report.json_report import json_text
 from partcheck.runtime.session import Session
 
 Result = TypeVar("Result")
-_WRITERS: dict[str, Callable[[Any], str]] = {"json": json_text}
+
+
+def _html_text(report: Report) -> str:
+    from partcheck.report.html_report import html_text  # Its libraries would slow every start.
+
+    return html_text(report)
+
+
+_WRITERS: dict[str, Callable[[Any], str]] = {"json": json_text, "html": _html_text}
 
 
 def finish(
@@ -30,6 +38,7 @@ def finish(
         files.require_writable(Path(path))
     try:
         with Progress() as progress, Session(arguments.pop("jobs", None), progress.tell) as session:
+            session.keeps_evidence = "html" in paths
             result = work(session)
     except PartcheckError as error:
         _write(paths, Report(verdict="error", error=str(error)))  # An earlier run's pass must not stay in place.

@@ -1,0 +1,152 @@
+// Draws the graph. Only what is near the viewport gets elements, so the size of the graph hardly matters.
+
+// No reds: red is for faults.
+const HUES = [212, 158, 268, 44, 188, 96, 238];
+const OVERSCAN = 600, LONGEST_LABEL = 28, SMALLEST_LEGIBLE = 0.65;
+
+// Names in one model mostly differ at the end.
+const shortened = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, 8)}…${text.slice(9 - LONGEST_LABEL)}` : text);
+
+class GraphView {
+  constructor({ nodes, heads }, { onNode, onFault }) {
+    Object.assign(this, { nodes, heads: new Set(heads), onNode, onFault, scale: 1 });
+    this.viewport = byId("viewport");
+    this.canvas = byId("graph");
+    this.viewport.onscroll = window.onresize = () => this.follow();
+  }
+
+  // `faults` pairs each fault's number with its nodes.
+  show(partition, faults) {
+    Object.assign(this, { partition, opened: new Set(), found: new Set(), owners: new Map(), marks: new Map() });
+    for (const [item, region] of Object.entries(partition.regions)) {
+      for (const [member] of region.cells) this.owners.set(member, Number(item));
+    }
+    for (const [number, places] of faults) {
+      for (const item of places.flatMap((place) => [place, this.owners.get(place)])) {
+        if (!this.marks.has(item)) this.marks.set(item, number);
+      }
+    }
+    this.update();
+    this.centre(this.scene.boxes.find((box) => this.marks.has(box.item)) ?? this.scene.boxes[0]);
+  }
+
+  regionOf(place) {
+    return this.partition.regions[this.owners.get(place)];
+  }
+
+  isDrawn(place) {
+    return this.owners.has(place) || this.partition.cells.some(([item]) => item === place);
+  }
+
+  highlight(places, scroll = true) {
+    this.found = new Set(places);
+    for (const place of places) if (this.owners.has(place)) this.opened.add(this.owners.get(place));
+    this.update();
+    const boxes = this.scene.boxes.filter((box) => this.found.has(box.item)).sort((a, b) => a.y - b.y);
+    if (!scroll || !boxes.length) return;
+    // As many as fit, from the top one on, zooming out only while names can still be read.
+    const fitting = ({ width, height }) =>
+      Math.min(this.viewport.clientWidth / (width + 2 * MARGIN), this.viewport.clientHeight / (height + 2 * MARGIN));
+    let span = boxes[0];
+    for (const box of boxes) {
+      const x = Math.min(span.x, box.x), width = Math.max(span.x + span.width, box.x + box.width) - x;
+      const height = box.y + box.height - span.y;
+      if (fitting({ width, height }) >= SMALLEST_LEGIBLE) span = { x, y: span.y, width, height };
+    }
+    this.scale = Math.min(Math.max(this.scale, 1), fitting(span));
+    this.update();
+    this.centre(span);
+  }
+
+  openAll(open) {
+    this.opened = new Set(open ? Object.keys(this.partition.regions).map(Number) : []);
+    this.update();
+  }
+
+  toggle(item) {
+    if (!this.opened.delete(item)) this.opened.add(item);
+    this.update();
+    const box = this.scene.boxes.find((each) => each.item === item);
+    const first = box.inner ? this.scene.boxes[this.scene.boxes.indexOf(box) + 1] : box;
+    const view = this.view(0);
+    if (!overlaps({ ...first, height: 1 }, view)) this.centre(first);
+  }
+
+  zoom(factor) {
+    const view = this.view(0);
+    this.scale = Math.min(1.6, Math.max(0.2, this.scale * factor));
+    this.update();
+    this.centre(view);
+  }
+
+  centre({ x, y, width, height }) {
+    const { viewport, scale } = this;
+    viewport.scrollTo((x + width / 2) * scale - viewport.clientWidth / 2, (y + height / 2) * scale - viewport.clientHeight / 2);
+    this.draw();
+  }
+
+  update() {
+    const { width, height } = (this.scene = arrange(this.partition, this.opened));
+    filled(this.canvas, { viewBox: `0 0 ${width} ${height}`, width: width * this.scale, height: height * this.scale }, []);
+    this.draw();
+  }
+
+  view(margin) {
+    const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.viewport;
+    const [x, y, width, height] = [scrollLeft - margin, scrollTop - margin, clientWidth + 2 * margin, clientHeight + 2 * margin]
+      .map((length) => length / this.scale);
+    return { x, y, width, height };
+  }
+
+  follow() {
+    const view = this.view(OVERSCAN), slack = OVERSCAN / 2 / this.scale;
+    if (Object.keys(view).some((key) => Math.abs(view[key] - this.drawn[key]) > slack)) this.draw();
+  }
+
+  draw() {
+    const view = (this.drawn = this.view(OVERSCAN));
+    const boxes = this.scene.boxes.filter((box) => overlaps(box, view));
+    const edges = this.scene.edges.filter((edge) => overlaps(edge, view));
+    // Edges share the gaps between rows, so those of the highlighted nodes are traced over the rest.
+    const traced = edges.filter((edge) => edge.ends.some((item) => this.found.has(item)));
+    const lines = (style, some) => svg("path", { class: style, d: some.map((edge) => edge.path).join("") });
+    const elements = (open) => boxes.filter((box) => Boolean(box.inner) === open).map((box) => this.element(box));
+    this.canvas.replaceChildren(svg("g", {}, elements(true), lines("edges", edges), lines("edges traced", traced), elements(false)));
+  }
+
+  element({ item, x, y, width, height, inner }) {
+    if (item < 0) return svg("circle", { class: "port", cx: x + width / 2, cy: y + height / 2, r: width / 2 });
+    const region = this.partition.regions[item], node = this.nodes[item], mark = this.marks.get(item);
+    const { name } = region ?? node;
+    const kind = region
+      ? `${inner ? "▾" : "▸"} ${region.size.toLocaleString("en")} node${region.size === 1 ? "" : "s"}`
+      : (node.op || "input") + (this.heads.has(item) ? " · output" : "");
+    const classes = [
+      region ? "region" : "node", inner && "open", node && !node.op && "variable",
+      mark !== undefined && "faulty", this.found.has(item) && "found",
+    ];
+    const line = (text, top, style = "") => svg("text", { x: width / 2, y: top, class: style }, shortened(text));
+    const group = svg(
+      "g",
+      {
+        class: classes.filter(Boolean).join(" "),
+        transform: `translate(${x} ${y})`,
+        onclick: () => (region ? this.toggle(item) : this.onNode(item)),
+      },
+      svg("title", {}, name),
+      svg("rect", { width, height, rx: node && !node.op ? height / 2 : 6 }),
+      inner ? line(`▾ ${name}`, 17) : [line(name, 16), line(kind, 30, "sub")],
+    );
+    if (region) group.style.setProperty("--hue", HUES[(item - this.nodes.length) % HUES.length]);
+    if (mark !== undefined) {
+      const onclick = (event) => (event.stopPropagation(), this.onFault(mark));
+      const badge = { class: "badge", transform: `translate(${width - 3} 2)`, onclick };
+      group.append(svg("g", badge, svg("circle", { r: 9 }), svg("text", { y: 4 }, String(mark + 1))));
+    }
+    return group;
+  }
+}
+
+function overlaps(a, b) {
+  return a.x <= b.x + b.width && b.x <= a.x + a.width && a.y <= b.y + b.height && b.y <= a.y + a.height;
+}
