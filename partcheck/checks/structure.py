@@ -25,12 +25,14 @@ def check_structure(graph: Graph, partition: Partition, ops: Collection[str]) ->
 
 def explain_failure(graph: Graph, bound: Bound, ops: Collection[str], line: str) -> Finding | None:
     """The flaw in the partition that accounts for MXNet's error, if there is one."""
-    if bound.cycle:
+    if bound.cycle or "loop in the graph" in line:
         places = [place for place, node in graph.operators() if node.name in bound.cycle]
-        message = f"Regions feed each other in a cycle: {listing(bound.cycle, 12)}. MXNet: {line}"
-        return _finding(graph, places, "a cycle between regions", message)
-    # MXNet raises this as it makes the region, so there is no partition to find the region in.
-    if "no inputs in computation graph" in line:
+        through = f", through {listing(bound.cycle, 12)}" if bound.cycle else ""
+        return _finding(
+            graph, places, "a cycle between regions", f"Regions feed each other in a cycle{through}. MXNet: {line}"
+        )
+    # MXNet raises these as it makes the region, so there is no partition to find the region in.
+    if "no inputs in computation graph" in line or "requires at least 1 input" in line:
         places = [place for place, node in graph.operators() if not node.inputs and node.op in ops]
         message = f"A region that starts at {listing(graph.names(places))} has no inputs. MXNet: {line}"
         return _finding(graph, places, "a region without inputs", message)

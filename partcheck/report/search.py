@@ -28,7 +28,7 @@ def search_lines(report: Report) -> Iterator[str]:
             yield f"  Reduced and confirmed: python {printable(cause.folder)}/repro.py"
         else:
             ops = ", ".join(cause.finding.ops or ())
-            yield from paragraph(f"Smallest of its {counted(cause.count, 'op list')}, on {cause.model}: {ops}")
+            yield from paragraph(f"Smallest of its {counted(cause.count, 'op list')}: {ops}")
     why = {
         "different": f"{counted(len(search.causes), 'cause')}.",
         "equivalent": f"No fault in {counted(search.outcomes.get('equivalent', 0), search.unit)}.",

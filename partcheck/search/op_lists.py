@@ -13,6 +13,7 @@ from partcheck.model.graph import Graph
 
 OpList = tuple[str, ...]
 _DRAWS_PER_LIST = 20
+_RADII = (4, 12)
 
 
 def op_lists(graph: Graph, allowed: Sequence[str], count: int, seed: int) -> list[OpList]:
@@ -23,7 +24,7 @@ def op_lists(graph: Graph, allowed: Sequence[str], count: int, seed: int) -> lis
         _distinct(family, ops)
         for family in (
             _reordering(graph),
-            _cyclic(graph, ops, random),
+            _cyclic(graph, random, count * _DRAWS_PER_LIST),
             ({op} for op in sorted(ops)),
             (ops - {op} for op in sorted(ops)),
             (_random(ops, random) for _ in range(count * _DRAWS_PER_LIST)),
@@ -50,15 +51,15 @@ def _reordering(graph: Graph) -> Iterator[set[str]]:
             yield fork | operators.DENSE
 
 
-def _cyclic(graph: Graph, ops: set[str], random: Random) -> Iterator[set[str]]:
-    """Where two paths part and meet again, a region with a gap in one of them reads its own result."""
-    edges = nx.Graph((source.node, place) for place, node in graph.operators() for source in node.inputs)
-    for loop in nx.cycle_basis(edges):
-        around = sorted({graph.nodes[place].op for place in loop} & ops)
-        if len(around) > 1:
-            gaps = set(random.sample(around, 1 + len(around) // 4))
-            yield set(around) - gaps
-            yield ops - gaps
+def _cyclic(graph: Graph, random: Random, draws: int) -> Iterator[set[str]]:
+    """All the ops around a fork, but for a gap or two. The gaps split it into regions that may feed each other."""
+    pairs = ((source.node, place) for place, node in graph.operators() for source in node.inputs)
+    edges = nx.Graph(pair for pair in pairs if not graph.nodes[pair[0]].is_variable)
+    forks = [place for place, readers in enumerate(graph.readers()) if len(readers) > 1 and place in edges]
+    for _ in range(draws if forks else 0):
+        near = nx.single_source_shortest_path_length(edges, random.choice(forks), cutoff=random.randint(*_RADII))
+        around = sorted({graph.nodes[place].op for place in near})
+        yield set(around) - set(random.choices(around, k=random.randint(1, 2)))
 
 
 def _random(ops: set[str], random: Random) -> set[str]:
