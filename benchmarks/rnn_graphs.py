@@ -72,3 +72,15 @@ class Rnn:
             new = op("tanh", op("elemwise_add", x[2], op("elemwise_mul", reset, h[2])))
             return op("elemwise_add", new, op("elemwise_mul", update, op("elemwise_sub", hidden, new))), memory
         return op(self.mode.removeprefix("rnn_"), op("elemwise_add", i2h, h2h)), memory
+
+
+def long_chain(steps: int) -> Graph:
+    """A tiny cell of four operators, unrolled for as many steps as asked."""
+    b = Builder()
+    state = data = b.data("data", (2, 8))
+    weights = b.var("weight"), b.var("bias")
+    for step in range(steps):
+        mixed = b.op("FullyConnected", f"fc{step}", state, *weights, num_hidden=8)
+        squashed = b.op("tanh", f"tanh{step}", b.op("elemwise_add", f"add{step}", mixed, data))
+        state = b.op("_mul_scalar", f"damp{step}", squashed, scalar=0.5)
+    return b.graph(state)

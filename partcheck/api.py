@@ -6,13 +6,14 @@ import os
 from typing import Any
 
 from partcheck.checks.finding import Finding
+from partcheck.engine import compare as comparing
 from partcheck.engine import verify as verifying
-from partcheck.engine.options import Options, parse_options
+from partcheck.engine.options import CompareOptions, Options, parse_options
 from partcheck.engine.result import Report
 from partcheck.errors import PartcheckError
 from partcheck.runtime.session import Session
 
-__all__ = ["Finding", "PartcheckError", "Report", "verify"]
+__all__ = ["Finding", "PartcheckError", "Report", "compare", "verify"]
 
 
 def verify(model: str | os.PathLike[str], backend: str = "default", **options: Any) -> Report:
@@ -24,3 +25,12 @@ def verify(model: str | os.PathLike[str], backend: str = "default", **options: A
     parsed = parse_options(Options, {"backend": backend, **options})
     with Session() as session:
         return verifying.verify(session, os.fspath(model), parsed)
+
+
+def compare(
+    reference: str | os.PathLike[str], candidate: str | os.PathLike[str] | None = None, **options: Any
+) -> Report:
+    """Does `partcheck compare`, with options as for `verify`."""
+    parsed = parse_options(CompareOptions, options)
+    with Session() as session:
+        return comparing.compare(session, os.fspath(reference), os.fspath(candidate) if candidate else None, parsed)

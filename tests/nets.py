@@ -1,5 +1,6 @@
-"""Small graphs that several test files use."""
+"""Small graphs, and other helpers, that several test files use."""
 
+import time
 from pathlib import Path
 
 from hypothesis import strategies as st
@@ -10,6 +11,14 @@ FASTER_RCNN = Path(__file__).parent.parent / "examples" / "faster-rcnn-symbol.js
 PICTURE = {"data": (2, 8, 8, 8)}
 #: Under these ops, `reordered` lists its inputs as first, third, second.
 REORDERING_OPS = ["exp", "cos", "elemwise_mul"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
 
 
 def conv(b, name, x, **attrs):

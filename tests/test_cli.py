@@ -1,7 +1,12 @@
 import json
+import os
 import shlex
+import shutil
 
 import nets
+import numpy as np
+
+from partcheck.model.symbol_file import read_symbol
 
 
 def test_the_example_passes_with_no_weights_and_no_shape(cli):
@@ -45,3 +50,26 @@ def test_a_zoo_model_is_listed_exported_and_alive(cli):
 def test_an_unknown_zoo_model_gets_the_nearest_names(cli):
     done = cli("verify", "gluoncv:ssd_512_mobilenet_voc", "--backend", "default")
     assert done.returncode == 2 and "ssd_512_mobilenet1.0_voc" in done.stderr
+
+
+def test_the_last_of_several_epochs_is_taken_and_named(cli, save, tmp_path):
+    model = save(nets.chain("sin"), unused=np.ones(1, "float32"))
+    for epoch in ("0009", "0012"):
+        shutil.copy(tmp_path / "model0-0000.params", tmp_path / f"model0-{epoch}.params")
+    assert "took the last, model0-0012.params" in cli("inspect", model).stdout
+
+
+def test_a_symbol_file_reads_the_same_however_it_is_saved(tmp_path):
+    document = json.loads(nets.FASTER_RCNN.read_text())
+    forms = [
+        json.dumps(document, sort_keys=True, separators=(",", ":")),
+        json.dumps(document, indent="\t").replace("\n", "\r\n"),
+    ]
+    for form, encoding in zip([*forms, *forms], ["utf-8", "utf-8", "utf-8-sig", "utf-16"]):
+        (tmp_path / "saved.json").write_bytes(form.encode(encoding))
+        assert read_symbol(tmp_path / "saved.json") == read_symbol(nets.FASTER_RCNN)
+
+
+def test_a_report_never_replaces_a_device(cli):
+    done = cli("verify", nets.FASTER_RCNN, "--backend", "default", "--json", os.devnull)
+    assert done.returncode == 2 and "not a regular file" in done.stderr

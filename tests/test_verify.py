@@ -3,6 +3,7 @@
 import nets
 import numpy as np
 import pytest
+from rnn_graphs import long_chain
 
 import partcheck
 from partcheck.checks.finding import INPUT_ORDER
@@ -160,3 +161,8 @@ def test_the_python_api_takes_paths_and_states_the_shape_it_worked_out(tmp_path,
         (1, 3, 224, 224),
         "worked out",
     )
+
+
+def test_an_unrolled_graph_of_20_000_nodes_needs_no_recursion(check):
+    report = check(long_chain(5000), ops="FullyConnected,elemwise_add,tanh", route="bind")
+    assert (report.verdict, report.runs[0].nodes_taken) == ("equivalent", 15_000)

@@ -1,7 +1,6 @@
 import signal
 import subprocess
 import sys
-import time
 
 import nets
 import psutil
@@ -10,14 +9,6 @@ import pytest
 from partcheck.errors import PartcheckError
 from partcheck.runtime.builds import BuildSpec, find_python, requirement
 from partcheck.runtime.failure import telling_line
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
 
 
 def is_gone(process):
@@ -34,11 +25,11 @@ def test_no_worker_and_no_scratch_file_outlives_the_command(tmp_path, monkeypatc
     host = psutil.Popen(
         command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
-    workers = wait_for(lambda: len(children := host.children(recursive=True)) > 2 and children)
+    workers = nets.wait_for(lambda: len(children := host.children(recursive=True)) > 2 and children)
     host.send_signal(ending)
     assert b"Traceback" not in host.communicate()[1]
     assert host.returncode not in (0, 1)
-    wait_for(lambda: all(map(is_gone, workers)) and not list(tmp_path.iterdir()))
+    nets.wait_for(lambda: all(map(is_gone, workers)) and not list(tmp_path.iterdir()))
 
 
 def test_a_build_with_several_threads_runs_in_processes_of_its_own(check):

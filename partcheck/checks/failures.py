@@ -9,7 +9,7 @@ from partcheck.model.graph import Graph
 from partcheck.runtime.failure import Failure
 
 _OPERATOR = re.compile(r"Error in operator (\S+): ")
-_PARTICULARS = re.compile(r"[\[(][-\d, ?]*[\])]|\(.*? vs\. .*?\)|\w*\d\w*")
+_PARTICULARS = re.compile(r"'[^']*'|[\[(][-\d, ?]*[\])]|\(.*? vs\. .*?\)|\w*\d\w*")
 
 
 def failure_finding(graph: Graph, failure: Failure) -> Finding:
@@ -29,5 +29,5 @@ def failure_finding(graph: Graph, failure: Failure) -> Finding:
 def _in_general(graph: Graph, line: str) -> str:
     """The message without the names, shapes and numbers of this one occurrence."""
     names = {node.name for node in graph.nodes}
-    words = [word if word.strip("'\",.:") not in names else "_" for word in _OPERATOR.sub("", line).split()]
+    words = [word if word.strip(",.:") not in names else "_" for word in _OPERATOR.sub("", line).split()]
     return _PARTICULARS.sub("_", " ".join(words))[:120]

@@ -30,5 +30,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     budget: float | None = None
     #: `nodes` by their place in the original's depth-first order, for names that repeat.
     places: tuple[int, ...] = ()
+    #: The entry of a gate that it belongs to.
+    entry: str = ""
     #: Repeats this failure.
     command: str = ""

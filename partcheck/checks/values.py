@@ -12,6 +12,7 @@ from partcheck.model.partition import Region
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
 
+RACE = "wrong values only when the engine runs freely"
 AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)
 
 
@@ -54,7 +55,7 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[
                 f"Running freely, the candidate computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}. "
                 "It is right when each tensor is read on the way, which makes the engine wait: that points to a race."
             ),
-            cause="wrong values only when the engine runs freely",
+            cause=RACE,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
         )

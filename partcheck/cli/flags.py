@@ -74,4 +74,9 @@ sides = group(
         for flag, metavar in {"mxnet": "SPEC", "python": "PATH", "env": "K=V", "device": "D", "params": "F"}.items()
     )
 )
-reports = group(json, option("--html", metavar="F", help="Write the report as one page that works offline."))
+reports = group(
+    json,
+    option("--junit", metavar="F", help="Write the report as JUnit XML."),
+    option("--markdown", metavar="F", help="Write a summary in Markdown."),
+    option("--html", metavar="F", help="Write the report as one page that works offline."),
+)

@@ -25,6 +25,7 @@ _ERROR, _INTERRUPTED = 2, 130
         searching.reduce,
         searching.sweep,
         searching.fuzz,
+        searching.gate,
         models.inspect,
         models.zoo,
     ],

@@ -15,6 +15,8 @@ from partcheck.engine.result import Report
 from partcheck.errors import PartcheckError
 from partcheck.model import files
 from partcheck.report.json_report import json_text
+from partcheck.report.junit import junit_text
+from partcheck.report.markdown import markdown_text
 from partcheck.runtime.session import Session
 
 Result = TypeVar("Result")
@@ -26,7 +28,12 @@ def _html_text(report: Report) -> str:
     return html_text(report)
 
 
-_WRITERS: dict[str, Callable[[Any], str]] = {"json": json_text, "html": _html_text}
+_WRITERS: dict[str, Callable[[Any], str]] = {
+    "json": json_text,
+    "junit": junit_text,
+    "markdown": markdown_text,
+    "html": _html_text,
+}
 
 
 def finish(

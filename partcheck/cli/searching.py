@@ -10,7 +10,7 @@ import click
 from partcheck.cli import flags
 
 _folder = click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path))
-_checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.json)
+_checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.reports)
 
 
 @click.command()
@@ -69,3 +69,23 @@ def fuzz(output: Path, **arguments: Any) -> None:
     running.finish(
         arguments, lambda session: fuzz(session, output, parse_options(SearchOptions, arguments)), search_lines
     )
+
+
+@click.command()
+@click.argument("file", default="partcheck.toml", type=click.Path(path_type=Path))
+@click.option("--init", is_flag=True, help="Write a starter FILE.")
+@click.option("--update-baseline", is_flag=True, help="Accept today's faults as known.")
+@click.option("--shard", metavar="I/N", help="Check only the I-th of N shares of the entries, counting from 1.")
+@flags.group(flags.jobs, flags.scheduler, flags.reports)
+def gate(
+    file: Path, init: bool, update_baseline: bool, shard: str | None, scheduler: str | None, **arguments: Any
+) -> None:
+    """Does everything in partcheck.toml still hold?"""
+    from partcheck.cli import running
+    from partcheck.gate.file import write_starter
+    from partcheck.gate.run import run_gate
+    from partcheck.report.gate import gate_lines
+
+    if init:
+        running.finish({}, lambda _: write_starter(file), lambda _: [f"wrote {file}; now run `partcheck gate`"])
+    running.finish(arguments, lambda session: run_gate(session, file, shard, scheduler, update_baseline), gate_lines)

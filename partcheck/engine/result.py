@@ -69,6 +69,23 @@ class Search(msgspec.Struct, kw_only=True):
     causes: list[Cause] = []
 
 
+class Entry(msgspec.Struct, kw_only=True):
+    """One model, backend, op list and build of a gate."""
+
+    name: str
+    #: "known" has only faults that are in the baseline, and "unchanged" is a suite's graph that the backend left.
+    outcome: Literal["equivalent", "known", "different", "error", "inconclusive", "unchanged"]
+    new: list[Finding] = []
+    known: list[Finding] = []
+    #: The causes in the baseline that are gone.
+    fixed: list[str] = []
+    #: Its error or its doubts, and where the backend takes fewer nodes than in the baseline.
+    notes: list[str] = []
+    builds: list[BuildRecord] = []
+    seed: int = 0
+    command: str = ""
+
+
 class Report(msgspec.Struct, kw_only=True, dict=True):
     format: int = REPORT_FORMAT
     verdict: Verdict = "inconclusive"
@@ -90,6 +107,7 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
     #: Why nothing could be checked, if the verdict is "error".
     error: str | None = None
     search: Search | None = None
+    entries: list[Entry] = []
     #: Exit codes 0 and 1 are swapped.
     expect_fail: bool = False
     partcheck: str = __version__

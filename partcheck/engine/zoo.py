@@ -9,6 +9,7 @@ from pathlib import Path
 from partcheck.errors import PartcheckError, suggest
 from partcheck.model import files
 from partcheck.model.checkpoint import SYMBOL_SUFFIX, Model, load_model, read_params
+from partcheck.model.suite import SUITE_PREFIX, sample
 from partcheck.model.symbol_file import read_symbol
 from partcheck.protocol.jobs import ExportZooModel
 from partcheck.runtime.builds import BuildSpec
@@ -22,6 +23,8 @@ _CONSTANTS_SUFFIX = ".constants"
 
 
 def open_model(session: Session, name: str, params: str | None = None) -> Model:
+    if name.startswith(SUITE_PREFIX):
+        return Model(name, sample(name).graph)
     if not name.startswith(ZOO_PREFIX):
         return load_model(name, Path(params) if params else None)
     prefix = _exported(session, name.removeprefix(ZOO_PREFIX).lower())

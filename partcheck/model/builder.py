@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from partcheck.model import operators
+from partcheck.model.array_file import DTYPES
+from partcheck.model.blob import Spec
 from partcheck.model.graph import VARIABLE, Graph, Node, Tensor
 
 # What built graphs claim to be saved by. Any release from 1.0 on means the same by its JSON.
@@ -20,6 +24,9 @@ class Builder:
     def var(self, name: str, **attrs: object) -> Tensor:
         return self.op(VARIABLE, name, **attrs)
 
+    def data(self, name: str, shape: tuple[int, ...], dtype: str = "float32") -> Tensor:
+        return self.add(declared(Node(VARIABLE, name), Spec(shape, dtype)))
+
     def op(self, op: str, name: str, *inputs: Tensor, **attrs: object) -> Tensor:
         """Weights that are not among `inputs` are added, under the names that MXNet would give them."""
         node = Node(op, name, attrs={key: str(value) for key, value in attrs.items()})
@@ -28,6 +35,12 @@ class Builder:
 
     def graph(self, *heads: Tensor) -> Graph:
         return Graph.build(self.nodes, heads, _SAVED_BY)
+
+
+def declared(variable: Node, spec: Spec) -> Node:
+    return replace(
+        variable, attrs={**variable.attrs, "__shape__": str(spec.shape), "__dtype__": str(DTYPES.index(spec.dtype))}
+    )
 
 
 def _weight_slots(node: Node) -> tuple[str, ...]:

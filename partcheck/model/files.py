@@ -28,17 +28,16 @@ def first_bytes(path: Path) -> bytes:
     return start
 
 
-def read_bytes(path: Path) -> bytes:
-    """The whole of a file that should hold text."""
+def require_text_size(path: Path) -> None:
     first_bytes(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise PartcheckError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB. Is it the right file?")
-    return path.read_bytes()
 
 
 def read_text(path: Path) -> str:
+    require_text_size(path)
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise PartcheckError(f"{path}: not UTF-8 text. Check that it is the right file, saved as UTF-8.") from None
 
@@ -46,6 +45,8 @@ def read_text(path: Path) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which becomes `path` only if the block completes."""
+    require_writable(path)
+    path = Path(os.path.realpath(path))
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +68,8 @@ def require_writable(path: Path, keep: Iterable[Path] = ()) -> None:
     """For failing before long work, not after it. `keep` are inputs, which no output may replace."""
     if any(path.exists() and source.exists() and path.samefile(source) for source in keep):
         raise PartcheckError(f"{path} is an input, and is never overwritten. Choose another path.")
+    if path.exists() and not path.is_file():
+        raise PartcheckError(f"{path}: not a regular file, so it cannot be written. Give the path of a file.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise PartcheckError(f"{path}: cannot be written. Give the path of a file, in a folder you can write to.")

@@ -25,8 +25,9 @@ class _MalformedError(ValueError):
 def read_symbol(path: Path) -> Graph:
     if is_array_file(path):
         raise PartcheckError(f"{path}: this file holds arrays, not a symbol. Give the model's -symbol.json file.")
+    files.require_text_size(path)
     try:
-        return parse_symbol(files.read_bytes(path))
+        return parse_symbol(path.read_bytes())
     except CycleError as cycle:
         problem = f"the graph has a cycle: {str(cycle)[:300]}"
     except json.JSONDecodeError as error:

@@ -8,7 +8,7 @@ from click import style
 
 from partcheck.engine.result import Report
 from partcheck.errors import counted
-from partcheck.report.terminal import closing_lines, finding_lines, title
+from partcheck.report.terminal import closing_lines, conclusion, finding_lines, title
 from partcheck.report.text import paragraph, printable, table
 
 
@@ -28,11 +28,5 @@ def search_lines(report: Report) -> Iterator[str]:
             yield f"  Reduced and confirmed: python {printable(cause.folder)}/repro.py"
         else:
             ops = ", ".join(cause.finding.ops or ())
-            yield from paragraph(f"Smallest of its {counted(cause.count, 'op list')}: {ops}")
-    why = {
-        "different": f"{counted(len(search.causes), 'cause')}.",
-        "equivalent": f"No fault in {counted(search.outcomes.get('equivalent', 0), search.unit)}.",
-    }
-    yield from closing_lines(
-        report.doubts, report.remarks, report.verdict, why.get(report.verdict, "No fault, and no proof.")
-    )
+            yield from paragraph(f"Its smallest op list: {ops}")
+    yield from closing_lines(report.doubts, report.remarks, report.verdict, conclusion(report))

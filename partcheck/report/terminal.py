@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from click import style
@@ -50,25 +51,36 @@ def finding_lines(group: Sequence[Finding], version: str) -> Iterator[str]:
 
 
 def title(report: Report) -> str:
-    builds = " → ".join(dict.fromkeys(build.version for build in report.builds))
-    return " · ".join([report.model, *([f"backend {report.backend}"] if report.backend else []), f"MXNet {builds}"])
+    builds = (", " if report.entries else " → ").join(dict.fromkeys(build.version for build in report.builds))
+    parts = [report.model, report.backend and f"backend {report.backend}", builds and f"MXNet {builds}"]
+    return " · ".join(filter(None, parts)) or "partcheck"
 
 
 def heading(group: Sequence[Finding], version: str) -> str:
     routes = [route for route in dict.fromkeys(finding.route for finding in group) if route]
     where = f"route{'s' * (len(routes) > 1)} {', '.join(routes)}" if routes else ""
-    return " · ".join(filter(None, [group[0].kind, where, group[0].stage, f"MXNet {version}"]))
+    return " · ".join(filter(None, [group[0].kind, where, group[0].stage, group[0].entry or f"MXNet {version}"]))
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """One fault that several routes show is told once."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault((finding.kind, finding.cause, finding.names, finding.places), []).append(finding)
+        groups.setdefault((finding.entry, finding.kind, finding.cause, finding.names, finding.places), []).append(
+            finding
+        )
     return list(groups.values())
 
 
 def conclusion(report: Report) -> str:
+    if report.entries:
+        return (
+            ", ".join(f"{count} {outcome}" for outcome, count in Counter(e.outcome for e in report.entries).items())
+            + "."
+        )
+    if report.search and report.search.outcomes and report.verdict != "inconclusive":
+        found = counted(len(report.findings), "cause") if report.findings else "No fault"
+        return f"{found} in {counted(report.search.tried, report.search.unit)}."
     if report.expect_fail and report.verdict in ("different", "equivalent"):
         return "As --expect-fail asks." if report.findings else "But --expect-fail asks for a difference."
     if report.verdict == "different":

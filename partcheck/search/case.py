@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -15,10 +15,9 @@ from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
 from partcheck.engine.verify import verify_lists
-from partcheck.model.array_file import DTYPES
-from partcheck.model.blob import Blob, Spec
+from partcheck.model.blob import Blob
 from partcheck.model.checkpoint import Model
-from partcheck.model.graph import Graph, Node
+from partcheck.model.graph import Graph
 from partcheck.model.text import attribute_numbers
 
 MODEL_FILE = "model-symbol.json"
@@ -76,9 +75,3 @@ def check_case(side: Side, case: Case, options: Options) -> Checked:
     own = side.with_options(msgspec.structs.replace(options, shape={}, dtype={}, input={}, params=None))
     reference = Reference(Subject(own, Model(MODEL_FILE, case.graph, case.weights), given=case.data))
     return Checked(case, reference, *verify_lists(reference, {"": case.ops}, options))
-
-
-def declared(variable: Node, spec: Spec) -> Node:
-    return replace(
-        variable, attrs={**variable.attrs, "__shape__": str(spec.shape), "__dtype__": str(DTYPES.index(spec.dtype))}
-    )

@@ -30,17 +30,20 @@ from partcheck.search.journal import Journal
 from partcheck.search.options import SearchOptions
 from partcheck.search.pool import open_pool
 from partcheck.search.reducer import Reducer
-from partcheck.search.traits import traits
+from partcheck.search.traits import title, traits
 from partcheck.search.workplace import Workplace
 
 _DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 2
 _LIMIT_S = 20  # These graphs take milliseconds, so a hang need not be waited out.
 _MOST_UNCONFIRMED = 2
+# Unless --scenario says otherwise. `reload` is left out: under `default` it always fails.
+_SCENARIO_MIX = [("new-weights",), ("reshape",), ("train",), *[()] * 7]
 
 
 class Sample(NamedTuple):
     case: Case
     route: str
+    scenarios: tuple[str, ...]
 
 
 class Plan(msgspec.Struct):
@@ -69,6 +72,7 @@ class Reduced(msgspec.Struct):
 
 
 def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
+    session.keeps_evidence = False
     check = options.of_one_check()
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
     files.require_writable(folder / "fault")
@@ -127,7 +131,8 @@ class _Campaign:
         ops = self._plan.ops or None
         if ops is None and self._options.backend in REGROUPING:
             ops = tuple(op for op in graph.op_types() if random.random() < 0.7) or tuple(graph.op_types())
-        return Sample(Case(graph, ops), random.choice(self._plan.routes))
+        drawn = () if self._options.static else random.choice(_SCENARIO_MIX)
+        return Sample(Case(graph, ops), random.choice(self._plan.routes), self._options.scenario or drawn)
 
     def _next_wave(self, pending: dict[str, tuple[Sample, Failing]]) -> dict[str, tuple[Sample, Failing]]:
         """Counts the failures that a known fault explains, and picks a few of the others to reduce."""
@@ -151,14 +156,13 @@ class _Campaign:
         elif known := self._known(reduced.failing.traits):
             known.count += 1
         else:
-            finding, details = reduced.failing.finding, sorted(reduced.failing.traits - {reduced.failing.finding.cause})
-            words = "-".join(re.findall(r"[a-z]+", " ".join(details or [finding.cause]).lower())[:6])
-            folder = self._folder / f"{len(self.causes) + 1:02}-{finding.kind}-{words}"
+            finding = reduced.failing.finding
+            cause = title(finding, reduced.failing.traits)
+            folder = self._folder / "-".join([f"{len(self.causes) + 1:02}", *re.findall(r"[a-z]+", cause.lower())[:8]])
             repro.require_own_folder(folder)
             for name, content in reduced.contents.items():
                 with files.replacing(folder / name) as draft:
                     draft.write_bytes(content)
-            cause = finding.cause + (f" ({', '.join(details)})" if details else "")
             located = repro.located(finding, folder, self._options)
             self.causes[reduced.failing.traits] = Cause(cause=cause, finding=located, folder=str(folder))
         self._show([])
@@ -176,7 +180,9 @@ def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
 def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
     side = workplace.side(session)
     try:
-        checked = check_case(side, sample.case, msgspec.structs.replace(side.options, route=(sample.route,)))
+        checked = check_case(
+            side, sample.case, msgspec.structs.replace(side.options, route=(sample.route,), scenario=sample.scenarios)
+        )
     except PartcheckError:
         return Tried("did not run unpartitioned")
     graph, partition = checked.reference.graph, checked.trials[0].partition

@@ -10,10 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from partcheck.model.blob import Spec
 from partcheck.model.builder import Builder
-from partcheck.model.graph import VARIABLE, Graph, Node, Tensor
-from partcheck.search.case import declared
+from partcheck.model.graph import Graph, Tensor
 
 Pair = tuple[str, str]
 _UNARY = ("relu", "sigmoid", "abs", "square", "exp", "sin", "negative", "softmax")
@@ -93,9 +91,9 @@ class _Generator:
         return tensor
 
     def _input(self, rank: int) -> Tensor:
-        spec = Spec((2, *[self._n] * (rank - 1)), "float16" if self._chance(0.1) else "float32")
-        variable = self._b.add(declared(Node(VARIABLE, f"input{len(self._b.nodes)}"), spec))
-        return self._offer(variable if spec.dtype == "float32" else self._op("Cast", variable, dtype="float32"), rank)
+        dtype = "float16" if self._chance(0.1) else "float32"
+        variable = self._b.data(f"input{len(self._b.nodes)}", (2, *[self._n] * (rank - 1)), dtype)
+        return self._offer(variable if dtype == "float32" else self._op("Cast", variable, dtype="float32"), rank)
 
     def _layer(self, op: str, x: Tensor, rank: int, **attrs: object) -> Tensor:
         """Now and then it shares the weights of an earlier layer like it."""

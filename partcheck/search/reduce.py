@@ -17,10 +17,11 @@ from partcheck.engine.verify import listed_ops, op_lists, verify_lists
 from partcheck.engine.zoo import open_model
 from partcheck.errors import counted, listing
 from partcheck.model import files, surgery
+from partcheck.model.builder import declared
 from partcheck.model.checkpoint import source_files
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import MODEL_FILE, Case, Checked, declared
+from partcheck.search.case import MODEL_FILE, Case, Checked
 from partcheck.search.options import SearchOptions
 from partcheck.search.reducer import Reducer
 
@@ -29,6 +30,7 @@ _FIRST_LOOKS = 3
 
 
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
+    session.keeps_evidence = False
     check = options.of_one_check()
     side, listed = Side(session, check), listed_ops(check)
     model = open_model(session, name, check.params)

@@ -9,6 +9,7 @@ from itertools import islice
 import msgspec
 
 from partcheck.checks.finding import Finding
+from partcheck.checks.values import RACE
 from partcheck.engine.gradients import GRADIENTS
 from partcheck.engine.options import SCENARIOS, Options
 from partcheck.engine.side import Side
@@ -51,7 +52,7 @@ class Reducer:
         while not any(samples) and len(samples) < _MOST_TRIES:
             samples.append(self._shows(case))
         rate = sum(map(bool, samples)) / len(samples)
-        if 0 < rate < 1 or (rate and "runs freely" in self.finding.cause):
+        if 0 < rate < 1 or (rate and self.finding.cause == RACE):
             self.tries = min(_MOST_TRIES, 2 * math.ceil(math.log(_MISS) / math.log(1 - min(rate, 0.7))))
         return next(filter(None, samples), None)
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from partcheck.model import surgery
 from partcheck.model.blob import Spec
+from partcheck.model.builder import declared
 from partcheck.model.graph import VARIABLE, Graph, Node, Tensor
 from partcheck.model.roles import variable_uses
 from partcheck.model.text import attribute_numbers
-from partcheck.search.case import SIZE_KEYS, Case, declared
+from partcheck.search.case import SIZE_KEYS, Case
 
 Specs = Mapping[Tensor, Spec]
 Pass = Callable[[Case, Specs], Iterator[Case]]

@@ -51,6 +51,7 @@ class Tried(msgspec.Struct):
 
 
 def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Report:
+    session.keeps_evidence = False
     check = options.of_one_check()
     if not options.scheduler:
         Workplace(check).side(session)  # MXNet's import goes on while the files are read.
@@ -63,6 +64,10 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
         journal = Journal(identity, pool, options.time)
         entries = [Entry(model, ops, static=True) for model, plan in enumerate(plans) for ops in plan.lists]
         results = _try_all(session, journal, entries, check.static, batch=40 if options.time else len(entries))
+        causes = _causes(results)
+        static = {f"minimise {cause}": pair for cause, pair in causes.items() if not pair[1].scenario}
+        for smaller in journal.run(_minimise, Finding, static).values():
+            causes[smaller.cause] = (causes[smaller.cause][0], smaller)
     report = Report(
         model=", ".join(names),
         backend=check.backend,
@@ -71,7 +76,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
         command=msgspec.structs.replace(options, scheduler=None).command("sweep", *names),
         remarks=[remark for plan in plans for remark in plan.remarks] + journal.finish(),
     )
-    return _concluded(report, results, names, check)
+    return _concluded(report, results, causes, names, check)
 
 
 def _try_all(session: Session, journal: Journal, entries: list[Entry], static: bool, batch: int) -> dict[Entry, Tried]:
@@ -125,18 +130,42 @@ def _try(session: Session, workplace: Workplace, entry: Entry) -> Tried:
     )
 
 
-def _concluded(report: Report, results: dict[Entry, Tried], names: Sequence[str], options: Options) -> Report:
-    causes: dict[str, Cause] = {}
+def _causes(results: dict[Entry, Tried]) -> dict[str, tuple[int, Finding]]:
+    """For each cause, the model and the finding with the shortest op list."""
+    causes: dict[str, tuple[int, Finding]] = {}
     for entry, tried in sorted(results.items(), key=lambda pair: len(pair[0].ops)):
-        for cause, finding in {finding.cause: finding for finding in reversed(tried.findings)}.items():
-            if cause in causes:
-                causes[cause].count += 1
-            else:
-                command = repeat_command(finding, options, ("verify", names[entry.model]))
-                smallest = msgspec.structs.replace(finding, command=command)
-                causes[cause] = Cause(cause=cause, finding=smallest, model=names[entry.model])
+        for finding in tried.findings:
+            causes.setdefault(finding.cause, (entry.model, finding))
+    return causes
+
+
+def _minimise(session: Session, workplace: Workplace, item: tuple[int, Finding]) -> Finding:
+    """Drops each op that a static fault does not need. That takes one bind an op; `reduce` does the rest."""
+    model, finding = item
+    options = msgspec.structs.replace(workplace.options, static=True, scenario=(), grad=False, route=(finding.route,))
+    for op in finding.ops or ():
+        if fewer := tuple(other for other in finding.ops or () if other != op):
+            report = verify_lists(workplace.reference(session, model), {"": fewer}, options)[0]
+            finding = next((found for found in report.findings if found.cause == finding.cause), finding)
+    return finding
+
+
+def _concluded(
+    report: Report,
+    results: dict[Entry, Tried],
+    smallest: dict[str, tuple[int, Finding]],
+    names: Sequence[str],
+    options: Options,
+) -> Report:
+    counts = Counter(cause for tried in results.values() for cause in {finding.cause for finding in tried.findings})
+    causes = []
+    for cause, (model, finding) in smallest.items():
+        repeatable = msgspec.structs.replace(
+            finding, command=repeat_command(finding, options, ("verify", names[model]))
+        )
+        causes.append(Cause(cause=cause, count=counts[cause], finding=repeatable, model=names[model]))
     outcomes = Counter(tried.outcome for tried in results.values())
-    ranked = sorted(causes.values(), key=lambda cause: -cause.count)
+    ranked = sorted(causes, key=lambda cause: -cause.count)
     report.search = Search(unit="op list", tried=len(results), outcomes=dict(outcomes), causes=ranked)
     report.findings = [cause.finding for cause in ranked]
     doubts = [

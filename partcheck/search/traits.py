@@ -5,31 +5,44 @@ from __future__ import annotations
 from collections import Counter
 
 from partcheck.checks.finding import Finding
+from partcheck.engine.options import SCENARIOS
 from partcheck.model import operators
 from partcheck.model.graph import Graph, Node
 from partcheck.model.partition import Partition
 from partcheck.search.shrinking import ESSENTIAL
 
+WRONG_VALUES = "wrong values"
 # These change a layer's size or cost, and hardly ever what a backend does with it.
 _INCIDENTAL = ESSENTIAL | {"pad"}
 
 
 def traits(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
     """What the faulty region looks like. A failure that has all the traits of a reduced case is taken for its fault."""
-    found = {finding.cause}
-    if partition and finding.cause.startswith("wrong values") and finding.places and "_CachedOp" not in finding.cause:
-        blamed = set(finding.places)
-        members = {place for region in partition.regions if blamed & set(region.nodes) for place in region.nodes}
-        members |= blamed & set(partition.lost)
-        uses = Counter(source.node for source in (*graph.heads, *(s for node in graph.nodes for s in node.inputs)))
-        inner = {source.node for place in members for source in graph.nodes[place].inputs} & members
-        if shared := [place for place in inner if uses[place] > 1]:
-            # Which operator was fused on top of a tensor that is needed elsewhere makes no difference.
-            return frozenset({*found, *(f"{_kind(graph.nodes[place])} used twice" for place in shared)})
-        for place in members:
-            node = graph.nodes[place]
-            found |= {_kind(node), *(f"{node.op} {key}" for key in node.op_attrs if key not in _INCIDENTAL)}
-    return frozenset(found)
+    scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
+    if not (partition and finding.cause.startswith(WRONG_VALUES) and finding.places) or "_CachedOp" in finding.cause:
+        return frozenset({finding.cause, *scenario})
+    blamed, lost = set(finding.places), set(partition.lost)
+    members = {place for region in partition.regions if blamed & set(region.nodes) for place in region.nodes}
+    members |= blamed & lost
+    region_of = {place: region for region in partition.regions for place in region.nodes}
+    uses = Counter(source.node for source in (*graph.heads, *(s for node in graph.nodes for s in node.inputs)))
+    shared = [
+        source.node
+        for place in members
+        for source in graph.nodes[place].inputs
+        if uses[source.node] > 1 and source.node in region_of
+        if place in lost or region_of[place] is region_of[source.node]
+    ]
+    if shared:  # What was fused onto a tensor that is needed elsewhere, and which reader suffers, makes no difference.
+        return frozenset({WRONG_VALUES, *scenario, *(f"{_kind(graph.nodes[place])} used twice" for place in shared)})
+    nodes = [graph.nodes[place] for place in members or blamed]
+    unusual = (f"{node.op} {key}" for node in nodes for key in node.op_attrs if key not in _INCIDENTAL)
+    return frozenset({WRONG_VALUES, *scenario, *map(_kind, nodes), *unusual})
+
+
+def title(finding: Finding, seen: frozenset[str]) -> str:
+    cause = finding.cause if finding.cause in seen else WRONG_VALUES
+    return f"{cause} ({', '.join(sorted(seen - {cause}))})" if len(seen) > 1 else cause
 
 
 def _kind(node: Node) -> str:

@@ -22,7 +22,7 @@ def bind(job: Bind) -> Bound:
     def describe(symbol: Symbol, executed: Symbol) -> None:
         try:
             bound.partition = read_partition(job.target.graph, api.to_graph(executed))
-        except mx.base.MXNetError:
+        except (mx.base.MXNetError, CycleError):
             bound.cycle = _cycle_in(executed)
             progress.keep(bound)
             raise

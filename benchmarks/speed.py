@@ -1,0 +1,157 @@
+"""Runs partcheck beside the plain script, in turn, and prints its time and memory as shares of the script's.
+
+python benchmarks/speed.py OPS_FILE [--only verify,sweep,start,scale] [--repeats N]
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import mean, median
+
+from footprint import Footprint, measure
+from rnn_graphs import long_chain
+
+from partcheck.engine.options import Options
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.model.checkpoint import load_model, save_checkpoint
+from partcheck.model.symbol_file import read_symbol, write_symbol
+from partcheck.model.text import read_op_list
+from partcheck.runtime.session import Session
+from partcheck.search.op_lists import op_lists
+
+SSD, FASTER_RCNN = "ssd_512_mobilenet1.0_voc", "faster_rcnn_resnet50_v1b_voc"
+SIDES = {SSD: 512, "yolo3_darknet53_voc": 416, FASTER_RCNN: 224}
+HERE = Path(__file__).parent
+PARTCHECK = [sys.executable, "-m", "partcheck"]
+# The script's time hardly depends on the op list, so a sweep is held against the mean of this many of its lists.
+_SAMPLED_LISTS = 5
+
+
+class Bench:
+    def __init__(self, folder: Path, ops_file: Path, repeats: int) -> None:
+        self._folder, self._ops_file, self._repeats = folder, ops_file, repeats
+        self._ops = ",".join(read_op_list(ops_file))
+        # MXNet's default threads, and a cache of this run's own.
+        self._env = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
+        self._env["PARTCHECK_CACHE"] = str(folder / "cache")
+
+    def verify(self) -> None:
+        for model in SIDES:
+            for backend in ("default", "MKLDNN"):
+                self._verify(model, backend)
+
+    def sweep(self) -> None:
+        for model, count, flags, mode in ((SSD, 100, [], "check"), (FASTER_RCNN, 200, ["--static"], "bind")):
+            lists = op_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
+            sampled = lists[:: len(lists) // _SAMPLED_LISTS]
+            script = mean(self._script(model, "default", ",".join(ops), mode).seconds for ops in sampled)
+            ours = self._cold(["sweep", *self._model(model), "--lists", str(count), *flags])
+            print(
+                f"sweep {' '.join(flags)} of {len(lists)} lists on {model}: time {ours.seconds / script / len(lists):.3f}"
+            )
+
+    def start(self) -> None:
+        self._print(
+            "--help, against import mxnet",
+            lambda: self._run([*PARTCHECK, "--help"]),
+            lambda: self._run([sys.executable, "-c", "import mxnet"]),
+        )
+        example, prefix = HERE.parent / "examples" / "faster-rcnn-symbol.json", self._folder / "example"
+        _save_with_weights(example, prefix)
+        script = [sys.executable, str(HERE / "baseline.py"), str(prefix), "224", "default", self._ops]
+        self._print(
+            "the README's first command",
+            lambda: self._cold(["verify", str(example), "--backend", "default"]),
+            lambda: self._run(script),
+        )
+
+    def scale(self) -> None:
+        found = []
+        for steps in (500, 5000):
+            write_symbol(self._folder / "unrolled.json", long_chain(steps))
+            found.append(
+                self._cold(
+                    ["verify", str(self._folder / "unrolled.json"), "--backend", "default", "--route", "bind"], True
+                )
+            )
+        small, large = found
+        print(
+            f"20,000 nodes against 2,000: time {large.seconds / small.seconds:.1f}, memory {large.peak_bytes / small.peak_bytes:.1f}"
+        )
+
+    def _verify(self, model: str, backend: str) -> None:
+        command = ["verify", *self._model(model), "--backend", backend, "--ops-file", str(self._ops_file)]
+        memory = model == FASTER_RCNN  # Its passes are long enough for the sampling not to matter.
+        rows: dict[str, list[float]] = {}
+        for _ in range(self._repeats):
+            script = self._script(model, backend, self._ops, "check", memory)
+            runs = {"empty cache": self._cold(command, memory)}
+            if backend == "default":
+                runs["warm cache"] = self._run([*PARTCHECK, *command])
+            runs["floor"] = self._script(model, backend, self._ops, "floor")
+            for label, run in runs.items():
+                rows.setdefault(label, []).append(run.seconds / script.seconds)
+            if memory:
+                rows.setdefault("memory", []).append(runs["empty cache"].peak_bytes / script.peak_bytes)
+        shares = ", ".join(f"{label} {median(values):.2f}" for label, values in rows.items())
+        print(f"verify {model} {backend}: {shares} (script {script.seconds:.1f} s; exit {runs['empty cache'].status})")
+
+    def _print(self, label: str, ours: Callable[[], Footprint], theirs: Callable[[], Footprint]) -> None:
+        print(f"{label}: time {median(ours().seconds / theirs().seconds for _ in range(self._repeats)):.3f}")
+
+    def _model(self, model: str) -> list[str]:
+        return [self._prefix(model), "--shape", f"data=1,3,{SIDES[model]},{SIDES[model]}", "--route", "bind"]
+
+    def _prefix(self, model: str) -> str:
+        prefix = self._folder / model
+        if not Path(f"{prefix}-symbol.json").exists():
+            shape = f"data=1,3,{SIDES[model]},{SIDES[model]}"
+            subprocess.run(
+                [*PARTCHECK, "zoo", "export", model, "--shape", shape, "-o", prefix], check=True, capture_output=True
+            )
+        return str(prefix)
+
+    def _script(self, model: str, backend: str, ops: str, mode: str, memory: bool = False) -> Footprint:
+        return self._run(
+            [sys.executable, str(HERE / "baseline.py"), self._prefix(model), str(SIDES[model]), backend, ops, mode],
+            memory,
+        )
+
+    def _cold(self, arguments: Sequence[str], memory: bool = False) -> Footprint:
+        shutil.rmtree(self._env["PARTCHECK_CACHE"], ignore_errors=True)
+        return self._run([*PARTCHECK, *arguments], memory)
+
+    def _run(self, command: Sequence[str], memory: bool = False) -> Footprint:
+        found = measure(command, self._env, memory)
+        if found.status == 2:
+            raise SystemExit(f"cannot be measured, as it fails: {' '.join(command)}")
+        return found
+
+
+def _save_with_weights(symbol: Path, prefix: Path) -> None:
+    with Session() as session:
+        subject = Subject(Side(session, Options()), load_model(str(symbol)))
+        save_checkpoint(str(prefix), subject.graph, subject.weights, subject.aux)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("ops_file", type=Path)
+    parser.add_argument("--only", default="verify,sweep,start,scale")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--folder", type=Path, help="keep the exported models here")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.folder or Path(scratch), arguments.ops_file, arguments.repeats)
+        for part in arguments.only.split(","):
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Does everything in partcheck.toml still hold?"""

@@ -1,0 +1,133 @@
+"""Reads a gate file, and multiplies its checks out into entries."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from partcheck.engine.options import CompareOptions, Options, parse_options
+from partcheck.engine.values import REGROUPING
+from partcheck.errors import PartcheckError, suggest
+from partcheck.model import files
+from partcheck.model.suite import SAMPLES, SUITES, sample
+
+FORMAT = 1
+MAX_ENTRIES = 10_000
+_TOP_KEYS = ("format", "baseline", "defaults", "check")
+_OWN_KEYS = ("name", "model", "candidate")
+#: A list under one of these keys gives one entry for each of its values.
+_AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet")
+_COMPARE_KEYS = {"candidate", *CompareOptions.__struct_fields__} - set(Options.__struct_fields__)
+
+
+@dataclass(frozen=True)
+class Check:
+    #: Identifies the entry in the baseline.
+    name: str
+    model: str
+    candidate: str | None
+    options: Options
+    #: It was reached through a suite, of which no backend is expected to change every graph.
+    in_suite: bool
+
+
+@dataclass(frozen=True)
+class Gate:
+    baseline: str
+    checks: list[Check]
+
+
+def write_starter(path: Path) -> None:
+    if path.exists():
+        raise PartcheckError(f"{path} exists, and is left as it is. Give another name to get a starter.")
+    files.write_text(path, resources.files(__package__).joinpath("starter.toml").read_text())
+
+
+def read_gate(path: Path) -> Gate:
+    if not path.exists():
+        raise PartcheckError(f"{path}: no such file. `partcheck gate --init` writes a starter.")
+    text = files.read_text(path)
+    try:
+        return _gate(msgspec.toml.decode(text))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise PartcheckError(f"{path}: not valid TOML ({error}). Mend that line.") from None
+    except PartcheckError as error:
+        raise PartcheckError(f"{path}: {error}") from None
+
+
+def _gate(document: dict[str, Any]) -> Gate:
+    for key in document.keys() - set(_TOP_KEYS):
+        raise PartcheckError(f"there is no key {key!r} at the top. {suggest(key, _TOP_KEYS)}")
+    if document.get("format", FORMAT) != FORMAT:
+        raise PartcheckError(f"this partcheck reads format {FORMAT}, not {document['format']!r}. Upgrade it.")
+    tables, defaults = document.get("check", []), document.get("defaults", {})
+    if not tables or not isinstance(tables, list) or not all(isinstance(each, dict) for each in (defaults, *tables)):
+        raise PartcheckError("it needs at least one [[check]] table. `partcheck gate --init` writes an example.")
+    checks: list[Check] = []
+    for number, table in enumerate(tables, start=1):
+        try:
+            for check in _multiplied(_known_keys(defaults) | _known_keys(table)):
+                checks.append(check)
+                if len(checks) > MAX_ENTRIES:
+                    raise PartcheckError(f"the gate has more than {MAX_ENTRIES:,} entries. Split it.")
+        except PartcheckError as error:
+            raise PartcheckError(f"check {number}: {error}") from None
+    for name, count in Counter(check.name for check in checks).items():
+        if count > 1:
+            raise PartcheckError(f'two entries are called {name!r}. Give one of their checks a name = "…".')
+    return Gate(str(document.get("baseline", "partcheck-baseline.json")), checks)
+
+
+def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    valid = [*_OWN_KEYS, *CompareOptions.__struct_fields__]
+    for key in table:
+        if key.replace("-", "_") not in valid:
+            raise PartcheckError(f"there is no key {key!r}. {suggest(key, [each.replace('_', '-') for each in valid])}")
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _multiplied(table: dict[str, Any]) -> Iterator[Check]:
+    axes = {key: _values(key, table[key]) for key in _AXES if key in table}
+    if not axes.get("model") or not all(isinstance(name, str) for name in (*axes["model"], table.get("candidate", ""))):
+        raise PartcheckError('it needs a model, as in model = "net-symbol.json" or model = "suite:faults".')
+    for key in (key for key, values in axes.items() if not values):
+        raise PartcheckError(f"{key} is an empty list, which would check nothing. Remove it, or fill it.")
+    for values in product(*axes.values()):
+        chosen = table | dict(zip(axes, values))
+        for model in SUITES.get(chosen["model"], [chosen["model"]]):
+            yield _check(chosen, model)
+
+
+def _values(key: str, value: object) -> list[Any]:
+    is_one_op_list = key == "ops" and isinstance(value, list) and not any(isinstance(each, list) for each in value)
+    return value if isinstance(value, list) and not is_one_op_list else [value]
+
+
+def _check(chosen: dict[str, Any], model: str) -> Check:
+    given = {key: value for key, value in chosen.items() if key not in _OWN_KEYS}
+    options = parse_options(CompareOptions if _COMPARE_KEYS & chosen.keys() else Options, given)
+    if not options.backend and not isinstance(options, CompareOptions):
+        raise PartcheckError('it needs a backend, as in backend = "default".')
+    said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}
+    words = [f"{key.replace('_', '-')}={value}" for key, value in said.items() if value]
+    name = " ".join(filter(None, [str(chosen.get("name", "")), model, chosen.get("candidate"), *words]))
+    return Check(name, model, chosen.get("candidate"), _for_sample(model, options), chosen["model"] in SUITES)
+
+
+def _for_sample(model: str, options: Options) -> Options:
+    """A graph of the suite brings the op list and the scenario that show its fault, unless the check has its own."""
+    if model not in SAMPLES:
+        return options
+    _, ops, scenario = sample(model)
+    takes_ops = options.backend in REGROUPING and not (options.ops or options.ops_file)
+    can_reload = not options.route or bool({"symbol", "optimize_for"} & set(options.route))
+    if options.static or options.scenario or ("reload" in scenario and not can_reload):
+        scenario = options.scenario
+    return msgspec.structs.replace(options, ops=ops if takes_ops else options.ops, scenario=scenario)

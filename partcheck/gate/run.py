@@ -1,0 +1,192 @@
+"""Runs a gate's entries, and holds what they find against the baseline."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from partcheck.checks.finding import Finding
+from partcheck.engine.compare import compare
+from partcheck.engine.options import CompareOptions
+from partcheck.engine.result import Entry, Report, Verdict
+from partcheck.engine.verify import verify
+from partcheck.errors import PartcheckError, listing
+from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
+from partcheck.gate.file import Check, read_gate
+from partcheck.gate.luggage import Luggage, files_of
+from partcheck.model import files
+from partcheck.runtime.session import Session
+from partcheck.search.pool import open_pool
+
+#: How often an entry runs to tell a steady fault from an intermittent one.
+_RUNS = 3
+#: What a race can look like from one run to the next.
+_ERRATIC_KINDS = ("values", "gradients", "crash", "hang", "error")
+
+
+def run_gate(session: Session, path: Path, shard: str | None, scheduler: str | None, update: bool) -> Report:
+    session.keeps_evidence = False
+    gate = read_gate(path)
+    checks = gate.checks[_share(shard)]
+    with _inside(path.parent):
+        baseline, baseline_path = read_baseline(Path(gate.baseline)), Path(gate.baseline)
+        _require_ready(path, checks, remote=bool(scheduler))
+        if update:
+            files.require_writable(baseline_path)
+        known = [baseline.entries.get(check.name, Known()) for check in checks]
+        runs = _run_all(session, checks, known, scheduler, update)
+        remarks = [] if shard else _leftovers(baseline, checks, update)
+        if update:
+            for number, (check, reports) in enumerate(zip(checks, runs)):
+                if reports[0].verdict != "error":
+                    known[number] = baseline.entries[check.name] = accepted(reports, known[number])
+            write_baseline(baseline_path, baseline)
+            remarks.append(f"Wrote {gate.baseline}.")
+    if path.parent != Path():
+        remarks.append(f"Paths and commands are relative to {path.parent}.")
+    return _report(path, [_entry(*each) for each in zip(checks, runs, known)], remarks)
+
+
+def _run_all(
+    session: Session, checks: list[Check], known: list[Known], scheduler: str | None, update: bool
+) -> list[list[Report]]:
+    runs: dict[int, list[Report]] = {}
+    with open_pool(session, Luggage(checks), scheduler) as pool:
+        for number, reports in pool.run(_run_entry, [(number, known[number], update) for number in range(len(checks))]):
+            runs[number] = reports
+            session.headline = f"{len(runs)} of {len(checks)} entries"
+    return [runs[number] for number in range(len(checks))]
+
+
+def _run_entry(session: Session, luggage: Luggage, item: tuple[int, Known, bool]) -> list[Report]:
+    number, known, update = item
+    check = luggage.check(session, number)
+    reports = [_run_once(session, check)]
+    while len(reports) < _RUNS:
+        unsure = reports[0].findings if update else known.is_intermittent and _new(reports, known)
+        if not any(finding.kind in _ERRATIC_KINDS for finding in unsure or ()):
+            break
+        reports.append(_run_once(session, check))
+    return [luggage.at_home(session, report) for report in reports]
+
+
+def _run_once(session: Session, check: Check) -> Report:
+    try:
+        if not isinstance(check.options, CompareOptions):
+            return verify(session, check.model, check.options)
+        report = compare(session, check.model, check.candidate, check.options)
+    except PartcheckError as error:
+        return Report(verdict="error", error=str(error))
+    if report.expect_fail and report.exit_code < 2:
+        message = "The two sides agree, and expect-fail asks for a difference."
+        missing = Finding(
+            kind="values", message=message, cause="an expected difference is gone", command=report.command
+        )
+        report.verdict, report.findings = ("different", [missing]) if report.exit_code else ("equivalent", [])
+    return report
+
+
+def _new(reports: Sequence[Report], known: Known) -> list[Finding]:
+    """The unknown faults that every run shows. One that comes and goes is put down to the known intermittent one."""
+    causes = [{(finding.cause, finding.nodes) for finding in report.findings} for report in reports]
+    unknown = [finding for finding in reports[0].findings if not known.covers(finding)]
+    return [finding for finding in unknown if all((finding.cause, finding.nodes) in each for each in causes)]
+
+
+def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
+    report, new = reports[0], _new(reports, known)
+    entry = Entry(name=check.name, outcome="equivalent", builds=report.builds, seed=report.seed, command=report.command)
+    entry.new = [msgspec.structs.replace(finding, entry=check.name) for finding in new]
+    entry.known = [finding for finding in report.findings if finding not in new]
+    if report.verdict == "error":
+        entry.outcome, entry.notes = "error", [report.error or ""]
+        return entry
+    taken = nodes_taken(report)
+    fewer = [
+        f"{taken[run]} for {count} by {run}"
+        for run, count in known.nodes_taken.items()
+        if taken.get(run, count) < count
+    ]
+    entry.notes = [
+        *report.doubts,
+        *([f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."] if fewer else []),
+    ]
+    untouched = bool(report.runs) and all(run.outcome == "unchanged" for run in report.runs)
+    if new:
+        entry.outcome = "different"
+    elif untouched and check.in_suite:
+        entry.outcome, entry.notes = "unchanged", entry.notes[len(report.doubts) :]
+    elif report.doubts or report.verdict == "inconclusive":
+        entry.outcome = "inconclusive"
+    else:
+        entry.outcome = "known" if entry.known else "equivalent"
+        entry.fixed = [f.cause for f in known.faults if not f.intermittent and not any(map(f.covers, report.findings))]
+    return entry
+
+
+def _report(path: Path, entries: list[Entry], remarks: list[str]) -> Report:
+    outcomes = {entry.outcome for entry in entries}
+    report = Report(
+        model=str(path),
+        entries=entries,
+        findings=[finding for entry in entries for finding in entry.new],
+        builds=list(dict.fromkeys(build for entry in entries for build in entry.builds)),
+        command=CompareOptions().command("gate", str(path)),
+        remarks=remarks,
+    )
+    for entry in entries:
+        (report.doubts if entry.outcome in ("inconclusive", "error") else report.remarks).extend(
+            f"{entry.name}: {note}" for note in entry.notes
+        )
+        report.remarks += [f"{entry.name}: fixed since the baseline: {cause}." for cause in entry.fixed]
+    if outcomes <= {"unchanged"}:
+        report.doubts.append("No entry changed its graph, so nothing was put to the test.")
+    ranked: list[tuple[Verdict, object]] = [
+        ("different", report.findings),
+        ("error", "error" in outcomes),
+        ("inconclusive", report.doubts),
+    ]
+    report.verdict = next((verdict for verdict, holds in ranked if holds), "equivalent")
+    report.error = next((entry.notes[0] for entry in entries if entry.outcome == report.verdict == "error"), None)
+    return report
+
+
+def _leftovers(baseline: Baseline, checks: Sequence[Check], update: bool) -> list[str]:
+    gone = sorted(baseline.entries.keys() - {check.name for check in checks})
+    for name in gone if update else ():
+        del baseline.entries[name]
+    what = "Dropped from the baseline" if update else "In the baseline"
+    return [f"{what}, and no longer in the gate: {listing(gone, 3)}."] if gone else []
+
+
+def _require_ready(path: Path, checks: Sequence[Check], remote: bool) -> None:
+    """A missing file fails the gate now, and not after an hour of other entries."""
+    for check in checks:
+        try:
+            list(files_of(check))
+        except PartcheckError as error:
+            raise PartcheckError(f"{path}: {error}") from None
+        if remote and getattr(check.options, "convert", None):
+            raise PartcheckError(f"{path}: {check.name} runs a converter, which needs this machine. Drop --scheduler.")
+
+
+def _share(shard: str | None) -> slice:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise PartcheckError(f"--shard {shard}: write I/N with I from 1 to N, as in 1/4.")
+    return slice(int(match[1]) - 1, None, int(match[2]))
+
+
+@contextmanager
+def _inside(folder: Path) -> Iterator[None]:
+    before = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
