@@ -52,9 +52,8 @@ class Bench:
             sampled = lists[:: len(lists) // _SAMPLED_LISTS]
             script = mean(self._script(model, "default", ",".join(ops), mode).seconds for ops in sampled)
             ours = self._cold(["sweep", *self._model(model), "--lists", str(count), *flags])
-            print(
-                f"sweep {' '.join(flags)} of {len(lists)} lists on {model}: time {ours.seconds / script / len(lists):.3f}"
-            )
+            share = ours.seconds / script / len(lists)
+            print(f"sweep {' '.join(flags)} of {len(lists)} lists on {model}: time {share:.3f}")
 
     def start(self) -> None:
         self._print(
@@ -81,9 +80,8 @@ class Bench:
                 )
             )
         small, large = found
-        print(
-            f"20,000 nodes against 2,000: time {large.seconds / small.seconds:.1f}, memory {large.peak_bytes / small.peak_bytes:.1f}"
-        )
+        time, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
+        print(f"20,000 nodes against 2,000: time {time:.1f}, memory {memory:.1f}")
 
     def _verify(self, model: str, backend: str) -> None:
         command = ["verify", *self._model(model), "--backend", backend, "--ops-file", str(self._ops_file)]

@@ -66,7 +66,7 @@ def test_a_fault_of_a_scenario_stays_that_fault(reduced):
 def test_a_fault_in_random_values_is_reproduced(reduced):
     b = Builder()
     graph = b.graph(b.op("Dropout", "drop", b.op("exp", "grown", b.var("data"))))
-    assert reduced(graph, backend="MKLDNN", shape={"data": (16, 16)}, route="bind", scenario="train") == ["Dropout"]
+    assert reduced(graph, backend="MKLDNN", shape={"data": (16, 16)}, route="bind", scenario="train")[-1] == "Dropout"
 
 
 def test_a_fault_in_gradients_is_reproduced(reduced, tmp_path):

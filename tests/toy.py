@@ -12,9 +12,13 @@ FIRST = ("hidden", "leaky")
 SECOND = ("centred", "squashed", "scores")
 
 
+def mxnet_folder() -> Path:
+    return Path(importlib.util.find_spec("mxnet").origin).parent
+
+
 def compile_toy(folder, fault=None) -> Path:
     """Writes `folder`/libtoy.so, over any earlier one. `fault` becomes the default of the option."""
-    mxnet = Path(importlib.util.find_spec("mxnet").origin).parent
+    mxnet = mxnet_folder()
     gxx = ["g++", "-std=c++11", "-fPIC", f"-I{mxnet / 'include'}"]
     api, library = Path(folder, "lib_api.o"), Path(folder, "libtoy.so")
     if not api.exists():

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from partcheck.errors import listing
 from partcheck.model import operators
+from partcheck.model.blob import Spec
 from partcheck.model.graph import Graph, Tensor
 from partcheck.numerics.sketch import has_changed
 
 #: Healthy detectors reach 95% or more: only a few masks and filler values stay the same from picture to picture.
 LEAST_COVERAGE = 0.9
+_COSTLY_TO_READ = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,31 @@ class Coverage:
     doubt: str | None
 
 
-def find_liveness(graph: Graph, data: Collection[str], *passes: Mapping[Tensor, bytes]) -> Liveness:
-    first, *later = passes
+def implied_liveness(graph: Graph, specs: Mapping[Tensor, Spec], data: Collection[str]) -> dict[int, int]:
+    """Large tensors that need not be read, each with its one reader: if a layer changed, so did its only input."""
+    heads = {head.node for head in graph.heads}
+    weights = {place for place, node in graph.variables() if node.name not in data}
+    return {
+        place: readers[0][0]
+        for place, readers in enumerate(graph.readers())
+        if len(readers) == 1 and place not in heads and not graph.nodes[place].is_variable
+        if Tensor(place) in specs and specs[Tensor(place)].nbytes >= _COSTLY_TO_READ
+        if (reader := graph.nodes[readers[0][0]]).op in (*operators.DENSE, "LeakyReLU", "clip")
+        if all(source.node == place or source.node in weights for source in reader.inputs)
+    }
+
+
+def find_liveness(
+    graph: Graph, data: Collection[str], sketches: Sequence[Mapping[Tensor, bytes]], implied: Mapping[int, int]
+) -> Liveness:
+    first, second = sketches
     sources = {place for place, node in graph.variables() if node.name in data}
-    downstream = (graph.downstream(sources, operators.value_inputs) - sources) & {tensor.node for tensor in first}
-    changed = {tensor.node for other in later for tensor in first if has_changed(first[tensor], other[tensor])}
-    return Liveness(frozenset(downstream), frozenset(downstream & changed))
+    read = {tensor.node for tensor in operators.read_tensors(graph)}
+    downstream = (graph.downstream(sources, operators.value_inputs) - sources) & read
+    live = {tensor.node for tensor in first.keys() & second.keys() if has_changed(first[tensor], second[tensor])}
+    for place in sorted(implied, reverse=True):
+        live.update([place] if implied[place] in live else [])
+    return Liveness(frozenset(downstream), frozenset(downstream & live))
 
 
 def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], compared: Collection[Tensor]) -> Coverage:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from partcheck.cli import flags
+from partcheck.cli.running import Command
 
 
 @click.command()
@@ -18,12 +19,14 @@ def verify(model: str, **arguments: Any) -> None:
 
     MODEL is a symbol file, a checkpoint prefix, or gluoncv:NAME.
     """
-    from partcheck.cli import running
-    from partcheck.engine.options import Options, parse_options
-    from partcheck.engine.verify import verify
-    from partcheck.report.terminal import report_lines
+    command = Command(arguments)
+    with command.session(head_start=True) as session:
+        from partcheck.engine.options import Options, parse_options
+        from partcheck.engine.verify import verify
+        from partcheck.report.terminal import report_lines
 
-    running.finish(arguments, lambda session: verify(session, model, parse_options(Options, arguments)), report_lines)
+        report = verify(session, model, parse_options(Options, arguments))
+    command.finish(report, report_lines(report))
 
 
 @click.command()
@@ -40,16 +43,14 @@ def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
 
     Each side runs as its build ships. --backend NONE turns fusion off for both; any other applies to the candidate.
     """
-    from partcheck.cli import running
-    from partcheck.engine.compare import compare
-    from partcheck.engine.options import CompareOptions, parse_options
-    from partcheck.report.terminal import report_lines
+    command = Command(arguments)
+    with command.session() as session:
+        from partcheck.engine.compare import compare
+        from partcheck.engine.options import CompareOptions, parse_options
+        from partcheck.report.terminal import report_lines
 
-    running.finish(
-        arguments,
-        lambda session: compare(session, reference, candidate, parse_options(CompareOptions, arguments)),
-        report_lines,
-    )
+        report = compare(session, reference, candidate, parse_options(CompareOptions, arguments))
+    command.finish(report, report_lines(report))
 
 
 @click.command()
@@ -58,14 +59,14 @@ def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
 @flags.group(flags.backend, flags.op_list, flags.data, flags.build)
 def record(model: str, output: Path, **arguments: Any) -> None:
     """Saves inputs and results, to compare against when the old build is gone."""
-    from partcheck.cli import running
-    from partcheck.engine.options import Options, parse_options
-    from partcheck.engine.record import record
+    command = Command(arguments)
+    with command.session(head_start=True) as session:
+        from partcheck.engine.options import Options, parse_options
+        from partcheck.engine.record import record
 
-    running.finish(
-        {},
-        lambda session: record(session, model, output, parse_options(Options, arguments)),
-        lambda made: [f"wrote {output}: MXNet {made.mxnet}, {len(made.tensors)} tensors, with the data and weights"],
+        made = record(session, model, output, parse_options(Options, arguments))
+    command.finish(
+        made, [f"wrote {output}: MXNet {made.mxnet}, {len(made.tensors)} tensors, with the data and weights"]
     )
 
 
@@ -82,13 +83,11 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
 
     The newer release is the default build, or the one that --mxnet or --python names.
     """
-    from partcheck.cli import running
-    from partcheck.engine.options import CompareOptions, parse_options
-    from partcheck.report.terminal import report_lines
-    from partcheck.search.migrate import migrate
+    command = Command(arguments)
+    with command.session(head_start=True) as session:
+        from partcheck.engine.options import CompareOptions, parse_options
+        from partcheck.report.terminal import report_lines
+        from partcheck.search.migrate import migrate
 
-    running.finish(
-        arguments,
-        lambda session: migrate(session, model, output, parse_options(CompareOptions, arguments)),
-        report_lines,
-    )
+        report = migrate(session, model, output, parse_options(CompareOptions, arguments))
+    command.finish(report, report_lines(report))

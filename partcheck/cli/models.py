@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from partcheck.cli import flags
+from partcheck.cli.running import Command
 
 
 @click.command()
@@ -14,14 +15,14 @@ from partcheck.cli import flags
 @flags.group(flags.backend, flags.op_list, flags.data, flags.build, flags.json)
 def inspect(model: str, **arguments: Any) -> None:
     """What is in this model, and what does the backend take of it?"""
-    from partcheck.cli import running
-    from partcheck.engine.inspection import inspect
-    from partcheck.engine.options import Options, parse_options
-    from partcheck.report.inspection import inspection_lines
+    command = Command(arguments)
+    with command.session(head_start=True) as session:
+        from partcheck.engine.inspection import inspect
+        from partcheck.engine.options import Options, parse_options
+        from partcheck.report.inspection import inspection_lines
 
-    running.finish(
-        arguments, lambda session: inspect(session, model, parse_options(Options, arguments)), inspection_lines
-    )
+        found = inspect(session, model, parse_options(Options, arguments))
+    command.finish(found, inspection_lines(found))
 
 
 @click.group()
@@ -32,10 +33,12 @@ def zoo() -> None:
 @zoo.command("list")
 def list_models() -> None:
     """The names that gluoncv:NAME and `zoo export` take."""
-    from partcheck.cli import running
-    from partcheck.engine.zoo import zoo_names
+    command = Command({})
+    with command.session() as session:
+        from partcheck.engine.zoo import zoo_names
 
-    running.finish({}, zoo_names, lambda names: names)
+        names = zoo_names(session)
+    command.finish(names, names)
 
 
 @zoo.command()
@@ -44,12 +47,10 @@ def list_models() -> None:
 @flags.group(flags.shape, flags.input_file, flags.seed)
 def export(name: str, output: str, **arguments: Any) -> None:
     """Writes a model, with calibrated weights that keep it alive."""
-    from partcheck.cli import running
-    from partcheck.engine.export import export_model
-    from partcheck.engine.options import Options, parse_options
+    command = Command(arguments)
+    with command.session(head_start=True) as session:
+        from partcheck.engine.export import export_model
+        from partcheck.engine.options import Options, parse_options
 
-    running.finish(
-        {},
-        lambda session: export_model(session, name, output, parse_options(Options, arguments)),
-        lambda paths: [f"wrote {path}" for path in paths],
-    )
+        paths = export_model(session, name, output, parse_options(Options, arguments))
+    command.finish(paths, [f"wrote {path}" for path in paths])

@@ -2,63 +2,67 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import click
 
 from partcheck.cli.progress import Progress
-from partcheck.engine.result import Report
 from partcheck.errors import PartcheckError
 from partcheck.model import files
-from partcheck.report.json_report import json_text
-from partcheck.report.junit import junit_text
-from partcheck.report.markdown import markdown_text
+from partcheck.runtime.builds import BuildSpec, is_installed
 from partcheck.runtime.session import Session
 
-Result = TypeVar("Result")
-
-
-def _html_text(report: Report) -> str:
-    from partcheck.report.html_report import html_text  # Its libraries would slow every start.
-
-    return html_text(report)
-
-
-_WRITERS: dict[str, Callable[[Any], str]] = {
-    "json": json_text,
-    "junit": junit_text,
-    "markdown": markdown_text,
-    "html": _html_text,
+# The module and function for each report option, imported only when it is asked for.
+_WRITERS = {
+    "json": ("json_report", "json_text"),
+    "junit": ("junit", "junit_text"),
+    "markdown": ("markdown", "markdown_text"),
+    "html": ("html_report", "html_text"),
 }
 
 
-def finish(
-    arguments: dict[str, Any], work: Callable[[Session], Result], lines: Callable[[Result], Iterable[str]]
-) -> NoReturn:
-    """Takes the options for reports and --jobs out of `arguments`, then does the work."""
-    paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
-    for path in set(paths.values()) - {"-"}:
-        files.require_writable(Path(path))
-    try:
-        with Progress() as progress, Session(arguments.pop("jobs", None), progress.tell) as session:
-            session.keeps_evidence = "html" in paths
-            result = work(session)
-    except PartcheckError as error:
-        _write(paths, Report(verdict="error", error=str(error)))  # An earlier run's pass must not stay in place.
-        raise
-    if "-" not in paths.values():
-        click.echo("\n".join(lines(result)), color=False if os.environ.get("NO_COLOR") else None)
-    _write(paths, result)
-    sys.exit(getattr(result, "exit_code", 0))
+class Command:
+    """Takes the options for reports and --jobs out of `arguments`."""
 
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
+        self._jobs = arguments.pop("jobs", None)
+        self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env"))
+        for path in set(self._paths.values()) - {"-"}:
+            files.require_writable(Path(path))
 
-def _write(paths: dict[str, str], report: object) -> None:
-    for kind, path in paths.items():
-        if path == "-":
-            click.echo(_WRITERS[kind](report).encode(), nl=False)
-        else:
-            files.write_text(Path(path), _WRITERS[kind](report))
+    @contextmanager
+    def session(self, head_start: bool = False) -> Iterator[Session]:
+        """With `head_start`, MXNet's import begins now, and goes on beside the import of the engine."""
+        try:
+            with Progress() as progress, Session(self._jobs, progress.tell) as session:
+                session.keeps_evidence = "html" in self._paths
+                if head_start and self._uses_default_build and is_installed("mxnet"):
+                    session.supervisor(BuildSpec())
+                yield session
+        except PartcheckError as error:
+            from partcheck.engine.result import Report
+
+            self._write(Report(verdict="error", error=str(error)))  # An earlier run's pass must not stay in place.
+            raise
+
+    def finish(self, report: object, lines: Iterable[str]) -> NoReturn:
+        if "-" not in self._paths.values():
+            click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+        self._write(report)
+        sys.exit(getattr(report, "exit_code", 0))
+
+    def _write(self, report: object) -> None:
+        for kind, path in self._paths.items():
+            module, function = _WRITERS[kind]
+            text = getattr(importlib.import_module(f"partcheck.report.{module}"), function)(report)
+            if path == "-":
+                click.echo(text.encode(), nl=False)
+            else:
+                files.write_text(Path(path), text)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from partcheck.cli import flags
+from partcheck.cli.running import Command
 
 _folder = click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path))
 _checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.reports)
@@ -21,15 +22,15 @@ def reduce(model: str, output: Path, **arguments: Any) -> None:
 
     Writes it into DIR, with a repro.py that needs only MXNet and numpy. Exits 1, as there is a fault.
     """
-    from partcheck.cli import running
-    from partcheck.engine.options import parse_options
-    from partcheck.report.terminal import report_lines
-    from partcheck.search.options import SearchOptions
-    from partcheck.search.reduce import reduce
+    command = Command(arguments)
+    with command.session(head_start=True) as session:
+        from partcheck.engine.options import parse_options
+        from partcheck.report.terminal import report_lines
+        from partcheck.search.options import SearchOptions
+        from partcheck.search.reduce import reduce
 
-    running.finish(
-        arguments, lambda session: reduce(session, model, output, parse_options(SearchOptions, arguments)), report_lines
-    )
+        report = reduce(session, model, output, parse_options(SearchOptions, arguments))
+    command.finish(report, report_lines(report))
 
 
 @click.command()
@@ -41,15 +42,15 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
 
     The lists are drawn from the graph's ops, or from --ops. An interrupted sweep resumes when it is run again.
     """
-    from partcheck.cli import running
-    from partcheck.engine.options import parse_options
-    from partcheck.report.search import search_lines
-    from partcheck.search.options import SearchOptions
-    from partcheck.search.sweep import sweep
+    command = Command(arguments)
+    with command.session() as session:
+        from partcheck.engine.options import parse_options
+        from partcheck.report.search import search_lines
+        from partcheck.search.options import SearchOptions
+        from partcheck.search.sweep import sweep
 
-    running.finish(
-        arguments, lambda session: sweep(session, models, parse_options(SearchOptions, arguments)), search_lines
-    )
+        report = sweep(session, models, parse_options(SearchOptions, arguments))
+    command.finish(report, search_lines(report))
 
 
 @click.command()
@@ -60,15 +61,15 @@ def fuzz(output: Path, **arguments: Any) -> None:
 
     Writes one reduced case into DIR for each distinct fault. An interrupted run resumes when it is run again.
     """
-    from partcheck.cli import running
-    from partcheck.engine.options import parse_options
-    from partcheck.report.search import search_lines
-    from partcheck.search.fuzz import fuzz
-    from partcheck.search.options import SearchOptions
+    command = Command(arguments)
+    with command.session() as session:
+        from partcheck.engine.options import parse_options
+        from partcheck.report.search import search_lines
+        from partcheck.search.fuzz import fuzz
+        from partcheck.search.options import SearchOptions
 
-    running.finish(
-        arguments, lambda session: fuzz(session, output, parse_options(SearchOptions, arguments)), search_lines
-    )
+        report = fuzz(session, output, parse_options(SearchOptions, arguments))
+    command.finish(report, search_lines(report))
 
 
 @click.command()
@@ -81,11 +82,15 @@ def gate(
     file: Path, init: bool, update_baseline: bool, shard: str | None, scheduler: str | None, **arguments: Any
 ) -> None:
     """Does everything in partcheck.toml still hold?"""
-    from partcheck.cli import running
-    from partcheck.gate.file import write_starter
-    from partcheck.gate.run import run_gate
-    from partcheck.report.gate import gate_lines
+    command = Command(arguments)
+    with command.session() as session:
+        from partcheck.gate.file import write_starter
+        from partcheck.gate.run import run_gate
+        from partcheck.report.gate import gate_lines
 
-    if init:
-        running.finish({}, lambda _: write_starter(file), lambda _: [f"wrote {file}; now run `partcheck gate`"])
-    running.finish(arguments, lambda session: run_gate(session, file, shard, scheduler, update_baseline), gate_lines)
+        if init:
+            write_starter(file)
+            click.echo(f"wrote {file}; now run `partcheck gate`")
+            return
+        report = run_gate(session, file, shard, scheduler, update_baseline)
+    command.finish(report, gate_lines(report))

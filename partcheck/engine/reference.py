@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Hashable
 
-from partcheck.checks.coverage import Liveness, find_liveness
+from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
 from partcheck.checks.values import having
+from partcheck.engine.memory import Trace
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, make_scenario
 from partcheck.engine.subject import Subject
 from partcheck.model.graph import Tensor
+from partcheck.model.operators import read_tensors
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison, Observed, Replayed
 from partcheck.protocol.jobs import Replay
@@ -18,14 +20,17 @@ from partcheck.protocol.jobs import Replay
 class Reference:
     """One serves any number of candidates, from any thread."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.graph = subject, subject.graph
+    def __init__(self, subject: Subject, thorough: bool = False) -> None:
+        """A `thorough` one takes the digest of every tensor, which pays off over many op lists."""
+        self.subject, self.graph, self._thorough = subject, subject.graph, thorough
         self._preparing = threading.RLock()
         self._scenarios: dict[str, Scenario | None] = {}
+        trace = subject.memory.trace() if subject.memory else Trace()
         #: By the label of a pass: the digests of the reference's own tensors, and their sketches.
-        self.digests: dict[str, dict[Tensor, str]] = {}
+        self.digests = {label: dict(pairs) for label, pairs in trace.digests.items()}
         self._sketches: dict[str, dict[Tensor, bytes]] = {}
-        self._liveness: Liveness | None = None
+        self._liveness, self._has_news = trace.liveness, False
+        self._implied = implied_liveness(self.graph, subject.target.signature.tensors, subject.data)
         self._replays: dict[Hashable, Replayed] = {}
 
     def scenario(self, name: str) -> Scenario | None:
@@ -51,11 +56,14 @@ class Reference:
             return Replayed([Comparison(tensor, position, identical) for tensor, position in compared])
         key = (each.label, _identity(observed))
         if key not in self._replays:
-            wants_sketches = self._liveness is None and each.label not in self._sketches
-            sketches = wants_sketches and any(each is default for default in self.default_scenario.passes)
-            replayed = self._run(each, observed, sketches, digests=exact and each.label not in self.digests)
+            is_default = any(each is default for default in self.default_scenario.passes)
+            sketches = is_default and self._liveness is None and each.label not in self._sketches
+            complete = len(self.digests.get(each.label, ())) >= len(read_tensors(self.graph)) - len(self.subject.uses)
+            digests = exact and self._thorough and not complete
+            replayed = self._run(each, observed, self._implied if sketches else None, digests)
             if replayed.digests:
-                self.digests[each.label] = replayed.digests
+                self.digests[each.label] = self.digests.get(each.label, {}) | replayed.digests
+                self._has_news = True
             if sketches and not having(Status.WRONG, replayed.comparisons):
                 self._sketches[each.label] = replayed.sketches
             self._replays[key] = Replayed(replayed.comparisons, replayed.inputs)
@@ -64,22 +72,36 @@ class Reference:
     def liveness(self) -> Liveness:
         with self._preparing:
             if self._liveness is None:
-                passes = self.default_scenario.passes
-                sketches = [self._sketches.get(each.label) or self._sketch(each) for each in passes]
-                self._liveness = find_liveness(self.graph, self.subject.data, *sketches)
+                self._liveness, self._has_news = self._find_liveness(), True
+            if self.subject.memory and self._has_news:
+                self._has_news = False
+                digests = {label: list(found.items()) for label, found in list(self.digests.items())}
+                self.subject.memory.keep_trace(Trace(digests, self._liveness))
             return self._liveness
+
+    def _find_liveness(self) -> Liveness:
+        def sketch(each: Pass, skipped: Collection[int]) -> dict[Tensor, bytes]:
+            return self._run(each, Observed(), skipped).sketches
+
+        passes, data = self.default_scenario.passes, self.subject.data
+        sketches = [self._sketches.get(each.label) or sketch(each, self._implied) for each in passes]
+        liveness = find_liveness(self.graph, data, sketches, self._implied)
+        if liveness.downstream & self._implied.keys() <= liveness.live:
+            return liveness
+        # Values die somewhere along a chain of layers, and only reading each of them shows where.
+        return find_liveness(self.graph, data, [sketch(each, ()) for each in passes], {})
 
     def replay_exchanged(self, each: Pass, observed: Observed, exchanges: Collection[tuple[str, str]]) -> Replayed:
         """A replay in which each first input gets the values of the second."""
         feeds = each.step.feeds | {name: each.step.feeds[other] for name, other in exchanges}
         return self._run(each._replace(step=each.step._replace(feeds=feeds)), observed)
 
-    def _sketch(self, each: Pass) -> dict[Tensor, bytes]:
-        return self._run(each, Observed(), sketches=True).sketches
-
-    def _run(self, each: Pass, observed: Observed, sketches: bool = False, digests: bool = False) -> Replayed:
+    def _run(
+        self, each: Pass, observed: Observed, sketch_all_but: Collection[int] | None = None, digests: bool = False
+    ) -> Replayed:
         subject, options = self.subject, self.subject.side.options
-        job = Replay(each.target, each.step, observed, options.tolerance, options.seed, sketches, digests)
+        unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
+        job = Replay(each.target, each.step, observed, options.tolerance, options.seed, unsketched, digests)
         return subject.side.runtime.require(job, *subject.cannot_run, f"reference, {each.label}", subject.is_large)
 
     def _is_known(self, each: Pass, observed: Observed) -> bool:

@@ -38,9 +38,11 @@ def examine(candidate: Candidate) -> Examined:
     if outcome.failure is None or findings:
         return Examined(bound.partition, findings)
 
-    if setup.route in BIND_ROUTES and setup.backend and outcome.failure.kind != "hang":
+    flaw = explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line)
+    if not flaw and setup.route in (*BIND_ROUTES, "symbol") and setup.backend and outcome.failure.kind != "hang":
         bound = _bind(candidate, allocate=False).value or bound
-    if flaw := explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line):
+        flaw = explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line)
+    if flaw:
         return Examined(bound.partition, [flaw])
     if setup.backend and setup.route not in subject.plain_failures:
         subject.plain_failures[setup.route] = _bind(candidate.unpartitioned()).failure

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from partcheck.engine.identity import inputs_identity
+from partcheck.engine.memory import Memory
 from partcheck.engine.result import DataRecord
 from partcheck.engine.side import Side
 from partcheck.errors import PartcheckError, listing, suggest
@@ -26,6 +28,7 @@ from partcheck.runtime.failure import Failure
 Shape = tuple[int, ...]
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
 _LARGE_TENSOR_BYTES = 512 << 20
+_WORTH_REMEMBERING = 1e7
 
 
 class Subject:
@@ -43,6 +46,7 @@ class Subject:
         self._spool = Spool(self._new_path())
         self._files = {**_checked_inputs(side, model), **(given or {})}
         self._zeroed = zeroed
+        self.memory: Memory | None = None
         #: For each route that has been tried without a backend, how its bind failed, if it did.
         self.plain_failures: dict[str, Failure | None] = {}
 
@@ -70,8 +74,19 @@ class Subject:
         given = {name: self._conformed(blob, specs[name]) for name, blob in self._given.items()}
         if len(given) + len(self.data) == len(specs):
             return given
+        if self.memory and (kept := self.memory.weights()) and kept.keys() == specs.keys() - {*given, *self.data}:
+            return given | kept
         job = Synthesise(self.target, given | self.passes[0], self._seed, self._new_path())
-        return given | self.side.runtime.require(job, *self.cannot_run, "synthesising weights", self.is_large)
+        made = self.side.runtime.require(job, *self.cannot_run, "synthesising weights", self.is_large)
+        if self.memory:
+            self.memory.keep_weights(made)
+        return given | made
+
+    def remembered(self) -> Subject:
+        """Turns on the cache, for a model that was read from the user's files and takes long enough to gain by it."""
+        if self.multiplications >= _WORTH_REMEMBERING:
+            self.memory = Memory(self.side.build.fingerprint, inputs_identity(self.model, self.side.options))
+        return self
 
     @cached_property
     def passes(self) -> list[dict[str, Blob]]:

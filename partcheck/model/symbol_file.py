@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ MAX_NESTING = 16
 MAX_OUTPUTS = 100_000
 # Releases before 1.0 kept operator arguments under `param` and annotations under `attr`.
 _ATTRIBUTE_KEYS = ("param", "attr", "attrs")
+_ESCAPE = re.compile(r"\\(\\|u00[01][0-9a-f]|[bf])")
 
 
 class _MalformedError(ValueError):
@@ -42,15 +44,20 @@ def read_symbol(path: Path) -> Graph:
 
 
 def parse_symbol(text: str | bytes) -> Graph:
-    return _graph(json.loads(text), depth=0)
+    return _graph(json.loads(text, strict=False), depth=0)
 
 
 def symbol_json(graph: Graph) -> str:
-    return json.dumps(_document(graph), ensure_ascii=False, separators=(",", ":"))
+    return _for_mxnet(json.dumps(_document(graph), ensure_ascii=False, separators=(",", ":")))
 
 
 def write_symbol(path: Path, graph: Graph) -> None:
-    files.write_text(path, json.dumps(_document(graph), ensure_ascii=False, indent=1) + "\n")
+    files.write_text(path, _for_mxnet(json.dumps(_document(graph), ensure_ascii=False, indent=1)) + "\n")
+
+
+def _for_mxnet(text: str) -> str:
+    """MXNet's JSON has control characters as they are, and does not know their escapes."""
+    return _ESCAPE.sub(lambda match: match[0] if match[1] == "\\" else json.loads(f'"{match[0]}"'), text)
 
 
 def _graph(document: Any, depth: int) -> Graph:

@@ -24,8 +24,8 @@ def sketch(array: Array) -> bytes:
 
 def has_changed(before: bytes, after: bytes) -> bool:
     """A change that rounding could explain is none, and a tensor without one finite value says nothing."""
-    if len(before) != len(after):
-        return True
+    if len(before) != len(after) or before == after:
+        return before != after
     first, second = (np.frombuffer(data).reshape(2, -1) for data in (before, after))
     if not np.isfinite(first).any() and not np.isfinite(second).any():
         return False

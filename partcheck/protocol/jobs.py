@@ -130,8 +130,10 @@ class Replay(Job[Replayed]):
     observed: Observed
     tolerance: Tolerance
     seed: int
-    sketches: bool = False
-    digests: bool = False
+    #: Sketch the tensors of all nodes but these. None asks for no sketches.
+    sketch_all_but: frozenset[int] | None = None
+    #: Take the digests of all tensors, and not only of those that the candidate has.
+    all_digests: bool = False
 
 
 @dataclass(frozen=True)

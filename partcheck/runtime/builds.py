@@ -44,11 +44,15 @@ def find_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
             raise PartcheckError(f"{spec.python}: not a program. Give the Python that can import your MXNet build.")
         return Path(found).absolute()
     wanted = requirement(spec.mxnet or DEFAULT_RELEASE)
-    modules = ("mxnet", "gluoncv") if spec.zoo else ("mxnet",)
-    installed = sys.version_info < (3, 12) and all(importlib.util.find_spec(module) for module in modules)
+    installed = is_installed("mxnet") and (not spec.zoo or is_installed("gluoncv"))
     if installed and (spec.mxnet is None or wanted == _installed_release()):
         return Path(sys.executable)
     return _managed(wanted, spec.zoo, tell)
+
+
+def is_installed(module: str) -> bool:
+    """Whether this Python itself can run it."""
+    return sys.version_info < (3, 12) and importlib.util.find_spec(module) is not None
 
 
 def requirement(spec: str) -> str:

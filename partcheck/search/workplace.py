@@ -38,7 +38,10 @@ class Workplace:
         return session.shared(self.key, lambda: Side(session, single_threaded(self._unpacked(session))))
 
     def reference(self, session: Session, model: int) -> Reference:
-        return session.shared((self.key, model), lambda: Reference(Subject(self.side(session), self.models[model])))
+        return session.shared((self.key, model), lambda: Reference(self._subject(session, model), thorough=True))
+
+    def _subject(self, session: Session, model: int) -> Subject:
+        return Subject(self.side(session), self.models[model]).remembered()
 
     def _unpacked(self, session: Session) -> Options:
         local = {path: session.new_path() for path in self.contents}

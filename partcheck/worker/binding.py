@@ -41,6 +41,7 @@ def bind(job: Bind) -> Bound:
     if not job.allocate:
         progress.stage("partition")
         symbol = route.partitioned_symbol()
+        progress.keep(Bound(cycle=_cycle_in(symbol)))  # Before 1.5, saving a cycle aborts the process.
         describe(symbol, symbol)
         return bound
     route.on_partitioned = describe_and_infer

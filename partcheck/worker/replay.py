@@ -40,7 +40,9 @@ class _Replayer:
         #: Those, and the ones that were settled by digest.
         self._agreed: set[Tensor] = set()
         self._blamed: set[int] = set()
-        self._result = Replayed(digests={} if job.digests else None)
+        self._result = Replayed()
+        #: Whether every value so far is the reference's own.
+        self._is_pure = True
 
     def run(self) -> Replayed:
         for head in self._outputs:
@@ -66,13 +68,14 @@ class _Replayer:
         """Compares whatever the candidate has for this tensor, and returns the value to carry on from."""
         job, result = self._job, self._result
         taps = [seen for seen in job.observed.taps.get(tensor, []) if _is_comparable(seen, array)]
-        wanted = taps or tensor in self._outputs or job.sketches or result.digests is not None
-        if tensor not in self._read or not wanted:
+        wants_sketch = job.sketch_all_but is not None and tensor.node not in job.sketch_all_but
+        wants_digest = self._is_pure and (job.all_digests or tensor in self._outputs)
+        if tensor not in self._read or not (taps or wants_sketch or wants_digest or tensor in self._outputs):
             return array
         reference = array.asnumpy()
-        if job.sketches:
+        if wants_sketch:
             result.sketches[tensor] = sketch(reference)
-        if result.digests is not None:
+        if wants_digest:
             result.digests[tensor] = digest(reference)
 
         judged = {seen.digest: self._compare(tensor, None, seen, reference) for seen in taps}
@@ -90,8 +93,9 @@ class _Replayer:
         if best.blob is not None:
             self._carried[tensor] = best.blob
         if statuses[best.digest] is Status.IDENTICAL:
+            result.digests.update({tensor: best.digest} if self._is_pure else {})
             return array
-        result.digests = None
+        self._is_pure = False
         return self._fetch(tensor)
 
     def _compare(self, tensor: Tensor, position: int | None, seen: Seen, reference: Array) -> Comparison | None:

@@ -1,0 +1,71 @@
+"""What is worth keeping about a model from one command to the next: its weights and the reference's results.
+
+Nothing about a candidate is ever kept. The key covers the model, its weights and data, the seed and the exact build.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from partcheck.checks.coverage import Liveness
+from partcheck.errors import PartcheckError
+from partcheck.model import files
+from partcheck.model.array_file import read_arrays, write_arrays
+from partcheck.model.blob import Blob
+from partcheck.model.graph import Tensor
+from partcheck.runtime.cache import cache_folder
+
+_MOST_BYTES = 2 << 30
+# A running command reads its weights from here, so what was used this recently stays, whatever its size.
+_GRACE_S = 6 * 3600
+
+
+class Trace(msgspec.Struct):
+    #: By the label of a pass.
+    digests: dict[str, list[tuple[Tensor, str]]] = {}
+    liveness: Liveness | None = None
+
+
+class Memory:
+    def __init__(self, *identity: object) -> None:
+        stem = cache_folder("results") / hashlib.sha256(ascii(identity).encode()).hexdigest()
+        self._weights, self._trace = stem.with_suffix(".params"), stem.with_suffix(".json")
+
+    def weights(self) -> dict[str, Blob] | None:
+        with contextlib.suppress(PartcheckError, OSError):
+            found = read_arrays(self._weights)
+            self._weights.touch()
+            return found
+        return None
+
+    def trace(self) -> Trace:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._trace.read_bytes(), type=Trace)
+        return Trace()
+
+    def keep_weights(self, weights: Mapping[str, Blob]) -> None:
+        with contextlib.suppress(PartcheckError):  # A full disk costs time later, and nothing now.
+            write_arrays(self._weights, weights)
+        _evict(self._weights.parent)
+
+    def keep_trace(self, trace: Trace) -> None:
+        with contextlib.suppress(PartcheckError), files.replacing(self._trace) as draft:
+            draft.write_bytes(msgspec.json.encode(trace))
+        _evict(self._trace.parent)
+
+
+def _evict(folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):  # Another command is at it too.
+        total = 0
+        for path, status in sorted(
+            ((path, path.stat()) for path in folder.iterdir()), key=lambda pair: -pair[1].st_mtime
+        ):
+            total += status.st_size
+            if total > _MOST_BYTES and status.st_mtime < time.time() - _GRACE_S:
+                path.unlink()
