@@ -140,7 +140,7 @@ def test_a_gate_file_reads_the_same_however_it_is_saved(tmp_path):
         ),
         ('[[checks]]\nmodel = "m"', "Did you mean check"),
         ("[[check]\n", "not valid TOML"),
-        ("format = 2", "Upgrade"),
+        ("format = 2", "upgrade"),
         ('[[check]]\nmodel = "absent"\nbackend = "default"', "absent: no such file"),
         ('[[check]]\nmodel = "suite:faults"\nbackend = []', "would check nothing"),
         ('[[check]]\nmodel = "suite:faults"\nbackend = "default"\nseed = "x"', "at `seed`"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,7 @@ from partcheck.model.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.runtime.failure import Failure
+from partcheck.runtime.supervisor import Outcome
 
 #: Backends that only regroup nodes, and so compute the very same bits.
 REGROUPING = ("default", "default_v2")
@@ -84,6 +86,9 @@ class _Judge:
     ) -> None:
         self._reference, self._candidate, self._scenario, self._partition = reference, candidate, scenario, partition
         self._graph, self._allowed = reference.graph, candidate.subject.side.options.allow_interface_change
+        #: The same route and scenario without the backend, run only if something is wrong.
+        self._control: Outcome[list[Observed]] | None = None
+        self._controlling = threading.Lock()
 
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> Judged:
         judged = Judged(list(self._check_form(each, free)))
@@ -146,8 +151,9 @@ class _Judge:
         if not wrong or not self._candidate.setup.backend or self._candidate.subject is not self._reference.subject:
             return comparisons
         number = self._scenario.passes.index(each)
-        so_far = replace(self._scenario, passes=self._scenario.passes[: number + 1])
-        control = self._candidate.unpartitioned().run(so_far, None, tapped=True).value
+        with self._controlling:
+            self._control = self._control or self._candidate.unpartitioned().run(self._scenario, None, tapped=True)
+        control = self._control.value
         shared = [c for c in wrong if control and _digests(observed, c) == _digests(control[number], c)]
         if shared:
             names = listing(self._graph.names(comparison.tensor.node for comparison in shared))

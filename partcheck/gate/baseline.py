@@ -57,7 +57,7 @@ def read_baseline(path: Path) -> Baseline:
         document = msgspec.json.decode(files.read_text(path), type=dict)
         if document.get("format", FORMAT) != FORMAT:
             raise PartcheckError(
-                f"{path}: this partcheck reads format {FORMAT}, not {document['format']!r}. Upgrade it."
+                f"{path}: this partcheck reads format {FORMAT}, not {document['format']!r}. Mend it, or upgrade."
             )
         return msgspec.convert(document, Baseline)
     except (msgspec.DecodeError, RecursionError) as error:

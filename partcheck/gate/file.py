@@ -66,7 +66,7 @@ def _gate(document: dict[str, Any]) -> Gate:
     for key in document.keys() - set(_TOP_KEYS):
         raise PartcheckError(f"there is no key {key!r} at the top. {suggest(key, _TOP_KEYS)}")
     if document.get("format", FORMAT) != FORMAT:
-        raise PartcheckError(f"this partcheck reads format {FORMAT}, not {document['format']!r}. Upgrade it.")
+        raise PartcheckError(f"this partcheck reads format {FORMAT}, not {document['format']!r}. Mend it, or upgrade.")
     tables, defaults = document.get("check", []), document.get("defaults", {})
     if not tables or not isinstance(tables, list) or not all(isinstance(each, dict) for each in (defaults, *tables)):
         raise PartcheckError("it needs at least one [[check]] table. `partcheck gate --init` writes an example.")
