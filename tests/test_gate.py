@@ -128,7 +128,7 @@ def test_a_gate_file_reads_the_same_however_it_is_saved(tmp_path):
         (tmp_path / "gate.toml").write_bytes(form.encode())
         gates.append(read_gate(tmp_path / "gate.toml"))
     assert gates == [gates[0]] * 4
-    assert len(gates[0].checks) == 24
+    assert len(gates[0].checks) == 26
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from partcheck.engine.options import Options
 from partcheck.errors import PartcheckError, listing, suggest
-from partcheck.protocol.facts import BIND_ROUTES, Build
+from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import Probe
 from partcheck.runtime.runtime import Runtime
 from partcheck.runtime.session import Session
@@ -62,7 +62,8 @@ class Side:
         return asked or tuple(offered)
 
     def can_reshape(self, route: str) -> bool:
-        return route == "gluon" or bool(set(BIND_ROUTES) & set(self.build.routes))
+        """2.0's executors cannot, and it alone can partition without offering `bind`."""
+        return route == "gluon" or "bind" in self.build.routes or not self.build.routes
 
     def canonical_ops(self, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
         """MXNet silently matches nothing for an alias or a typo. Returns the true names, and a remark if one is due."""

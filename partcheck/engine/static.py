@@ -12,7 +12,7 @@ from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.values import REGROUPING
 from partcheck.model.partition import Partition
-from partcheck.protocol.facts import BIND_ROUTES, Bound
+from partcheck.protocol.facts import Bound
 from partcheck.protocol.jobs import Bind
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.supervisor import Outcome
@@ -39,7 +39,7 @@ def examine(candidate: Candidate) -> Examined:
         return Examined(bound.partition, findings)
 
     flaw = explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line)
-    if not flaw and setup.route in (*BIND_ROUTES, "symbol") and setup.backend and outcome.failure.kind != "hang":
+    if not flaw and setup.backend and outcome.failure.kind != "hang":
         bound = _bind(candidate, allocate=False).value or bound
         flaw = explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line)
     if flaw:

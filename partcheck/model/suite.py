@@ -57,6 +57,12 @@ def _addend_first(b: Builder) -> Sample:
     return Sample(b.graph(_dense(b, "dense", total)), scenario=("reshape",))
 
 
+def _addend_input(b: Builder) -> Sample:
+    """The same move, of an input itself, ahead of a layer that a later pass fuses."""
+    total = b.op("elemwise_add", "sum", b.data("side", _PICTURE), _conv(b, "conv", b.data("data", _PICTURE)))
+    return Sample(b.graph(_dense(b, "dense", total)))
+
+
 def _crossed_regions(b: Builder) -> Sample:
     left, right = _dense(b, "left", b.data("data", _ROWS)), _dense(b, "right", b.data("side", _ROWS))
     sums = (
@@ -121,7 +127,15 @@ def _reload(b: Builder) -> Sample:
 SAMPLES: dict[str, Callable[[Builder], Sample]] = {
     SUITE_PREFIX + make.__name__.strip("_").replace("_", "-"): make
     for make in (
-        *(_input_order, _addend_first, _crossed_regions, _constant_region, _inner_output, _shared_tensor),
+        *(
+            _input_order,
+            _addend_first,
+            _addend_input,
+            _crossed_regions,
+            _constant_region,
+            _inner_output,
+            _shared_tensor,
+        ),
         *(_unusual_attributes, _repeated_names, _identity_chain, _training, _new_weights, _reload),
     )
 }

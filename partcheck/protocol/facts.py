@@ -11,8 +11,6 @@ from partcheck.model.partition import Partition
 from partcheck.numerics.judgement import Judgement
 
 ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon")
-#: The routes on which the executor partitions, and the user never sees the partitioned symbol.
-BIND_ROUTES = ("bind", "bind-arrays")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ Pair = tuple[str, str]
 _UNARY = ("relu", "sigmoid", "abs", "square", "exp", "sin", "negative", "softmax")
 _BINARY = ("elemwise_add", "elemwise_mul", "elemwise_sub")
 # How much likelier an operator becomes if the backend takes it at all, and if it takes it with the one before.
-_TAKEN_BONUS, _PAIR_BONUS = 2, 8
+_TAKEN_BONUS, _PAIR_BONUS = 4, 12
 
 
 @dataclass
@@ -71,7 +71,7 @@ class _Generator:
             last = self._moves[op](op, source)
         read = {source for node in self._b.nodes for source in node.inputs}
         results = [tensor for tensor in self._ranks if not self._b.nodes[tensor.node].is_variable]
-        heads = [tensor for tensor in results if tensor not in read or self._chance(0.12)]
+        heads = [tensor for tensor in results if tensor not in read or self._chance(0.2)]
         random.shuffle(heads)
         if self._chance(0.15):
             self._b.nodes = [node if node.is_variable else replace(node, name="same") for node in self._b.nodes]
