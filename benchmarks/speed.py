@@ -23,7 +23,7 @@ from partcheck.model.checkpoint import load_model, save_checkpoint
 from partcheck.model.symbol_file import read_symbol, write_symbol
 from partcheck.model.text import read_op_list
 from partcheck.runtime.session import Session
-from partcheck.search.op_lists import op_lists
+from partcheck.search.list_families import sweep_lists
 
 SSD, FASTER_RCNN = "ssd_512_mobilenet1.0_voc", "faster_rcnn_resnet50_v1b_voc"
 SIDES = {SSD: 512, "yolo3_darknet53_voc": 416, FASTER_RCNN: 224}
@@ -34,7 +34,8 @@ _SAMPLED_LISTS = 5
 
 
 class Bench:
-    def __init__(self, folder: Path, ops_file: Path, repeats: int) -> None:
+    def __init__(self, folder: Path, ops_file: Path, repeats: int, models: Sequence[str]) -> None:
+        self._models = models
         self._folder, self._ops_file, self._repeats = folder, ops_file, repeats
         self._ops = ",".join(read_op_list(ops_file))
         # MXNet's default threads, and a cache of this run's own.
@@ -42,13 +43,13 @@ class Bench:
         self._env["PARTCHECK_CACHE"] = str(folder / "cache")
 
     def verify(self) -> None:
-        for model in SIDES:
+        for model in self._models:
             for backend in ("default", "MKLDNN"):
                 self._verify(model, backend)
 
     def sweep(self) -> None:
         for model, count, flags, mode in ((SSD, 100, [], "check"), (FASTER_RCNN, 200, ["--static"], "bind")):
-            lists = op_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
+            lists = sweep_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
             sampled = lists[:: len(lists) // _SAMPLED_LISTS]
             script = mean(self._script(model, "default", ",".join(ops), mode).seconds for ops in sampled)
             ours = self._cold(["sweep", *self._model(model), "--lists", str(count), *flags])
@@ -143,10 +144,11 @@ def main() -> None:
     parser.add_argument("ops_file", type=Path)
     parser.add_argument("--only", default="verify,sweep,start,scale")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the verify rows")
     parser.add_argument("--folder", type=Path, help="keep the exported models here")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.folder or Path(scratch), arguments.ops_file, arguments.repeats)
+        bench = Bench(arguments.folder or Path(scratch), arguments.ops_file, arguments.repeats, arguments.models)
         for part in arguments.only.split(","):
             getattr(bench, part)()
 

@@ -8,7 +8,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        shard: [1, 2]
+        shard: [1, 2]  # No more than the gate has entries. A suite counts as one.
     steps:
       - uses: actions/checkout@v4
         with:

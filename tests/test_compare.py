@@ -180,3 +180,29 @@ def test_what_migrate_cannot_repair_is_named_and_nothing_is_written(cli, save, t
     done = cli("migrate", save(nets.convnet(axis=2)), "--from", "1.4.1", "--shape", "data=2,8,8,8", "-o", "new")
     assert done.returncode == 1 and "two_norm" in done.stdout
     assert not list(tmp_path.glob("new*"))
+
+
+def test_a_dropped_data_input_is_a_fault_unless_it_is_allowed(contrast, save):
+    b = Builder()
+    summed = b.graph(b.op("sin", "sin0", b.op("elemwise_add", "sum", b.var("data"), b.var("extra"))))
+    pair = save(summed), save(nets.chain("sin"))
+    assert [(finding.kind, finding.names) for finding in contrast(*pair).findings] == [("interface", ("extra",))]
+    assert contrast(*pair, allow_interface_change="extra").verdict == "equivalent"
+
+
+def test_other_weights_for_the_reference_are_held_against_the_models_own(contrast, save, tmp_path):
+    models = [
+        save(scaled(1), dense_weight=np.eye(6, dtype="float32") * n, dense_bias=np.zeros(6, "float32")) for n in (1, 2)
+    ]
+    assert contrast(models[0], reference_params=tmp_path / "model1-0000.params").verdict == "different"
+
+
+def test_a_backend_that_changes_nothing_is_no_pass_in_compare_either(contrast, save):
+    assert contrast(save(nets.chain("sin")), backend="default", ops="cos", route="bind").verdict == "inconclusive"
+    with pytest.raises(PartcheckError, match="Add --backend"):
+        contrast(save(scaled(1)), save(scaled(1)), route="gluon")
+
+
+def test_gradients_are_checked_though_both_sides_fuse_wrongly(contrast):
+    report = contrast("suite:inner-output", "suite:inner-output", grad=True)
+    assert (report.verdict, report.runs[0].scenarios) == ("equivalent", ["data", "gradients"])

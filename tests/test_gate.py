@@ -183,3 +183,20 @@ def test_the_assertion_for_pytest_fails_with_the_report(save):
     assert partcheck.testing.assert_equivalent(save(nets.convnet()), **options).coverage == 1
     with pytest.raises(AssertionError, match="two_norm"):
         partcheck.testing.assert_equivalent(save(nets.convnet(axis=2)), **options)
+
+
+def test_a_known_fault_does_not_cover_more_inputs():
+    one, two = (Finding(kind="gradients", names=names, message="", cause="wrong") for names in (("a",), ("a", "b")))
+    known = accepted([Report(findings=[one])], Known())
+    assert (known.covers(one), known.covers(two)) == (True, False)
+
+
+def test_an_infinite_error_is_a_fault_like_any_other(gate, save):
+    text = f'[[check]]\nmodel = "{save(nets.chain("sin", "abs"))}"\ncandidate = "{save(nets.chain("sin", "log"))}"\n'
+    assert outcomes(gate(text)) == ["different"]
+
+
+def test_a_backend_that_takes_nothing_of_a_suite_is_no_pass(gate):
+    text = '[[check]]\nmodel = "suite:faults"\nbackend = "default"\nroute = "bind"\nstatic = true\n'
+    text += 'ops = [["sin"], ["erf"]]'
+    assert ["ops=erf" in doubt for doubt in gate(text).doubts] == [True]

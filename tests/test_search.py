@@ -19,7 +19,7 @@ from partcheck.model.symbol_file import read_symbol
 from partcheck.runtime.session import Session
 from partcheck.search.fuzz import fuzz
 from partcheck.search.generator import Taste, generate
-from partcheck.search.op_lists import op_lists
+from partcheck.search.list_families import sweep_lists
 from partcheck.search.options import SearchOptions
 from partcheck.search.sweep import REPEATED, sweep
 
@@ -32,9 +32,9 @@ def swept(session, *models, **options):
 
 def test_op_lists_are_distinct_seeded_and_of_every_family():
     graph = read_symbol(nets.FASTER_RCNN)
-    lists, everything = op_lists(graph, (), 50, seed=0), len(graph.op_types())
+    lists, everything = sweep_lists(graph, (), 50, seed=0), len(graph.op_types())
     assert len(set(lists)) == 50
-    assert lists == op_lists(graph, (), 50, seed=0) != op_lists(graph, (), 50, seed=1)
+    assert lists == sweep_lists(graph, (), 50, seed=0) != sweep_lists(graph, (), 50, seed=1)
     assert {1, everything - 1, everything} <= set(map(len, lists))
 
 

@@ -85,9 +85,9 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
     """
     command = Command(arguments)
     with command.session(head_start=True) as session:
+        from partcheck.engine.migrate import migrate
         from partcheck.engine.options import CompareOptions, parse_options
         from partcheck.report.terminal import report_lines
-        from partcheck.search.migrate import migrate
 
         report = migrate(session, model, output, parse_options(CompareOptions, arguments))
     command.finish(report, report_lines(report))

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 import click
 
 from partcheck.cli.progress import Progress
-from partcheck.errors import PartcheckError
 from partcheck.model import files
 from partcheck.runtime.builds import BuildSpec, is_installed
 from partcheck.runtime.session import Session
@@ -46,10 +45,11 @@ class Command:
                 if head_start and self._uses_default_build and is_installed("mxnet"):
                     session.supervisor(BuildSpec())
                 yield session
-        except PartcheckError as error:
+        except BaseException as error:
             from partcheck.engine.result import Report
 
-            self._write(Report(verdict="error", error=str(error)))  # An earlier run's pass must not stay in place.
+            message = str(error) if isinstance(error, Exception) else "interrupted"
+            self._write(Report(verdict="error", error=message))  # An earlier run's pass must not stay in place.
             raise
 
     def finish(self, report: object, lines: Iterable[str]) -> NoReturn:

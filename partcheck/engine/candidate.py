@@ -37,6 +37,10 @@ class Candidate:
         weights = {name: blob for name, blob in subject.weights.items() if blob != reference.weights.get(name)}
         return cls(subject, setup, "", weights, pairs, outputs_decide)
 
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, [f"route {self.setup.route}", self.label]))
+
     def unpartitioned(self) -> Candidate:
         return replace(self, setup=Setup(self.setup.route), label="without the backend")
 
@@ -52,8 +56,7 @@ class Candidate:
         steps = [self.own_step(each.step) for each in scenario.passes]
         known = list(expected) if expected and self.counterparts is None else None
         job = Forward(subject.target, setup, steps, subject.side.options.seed, spool, tapped, known)
-        activity = ", ".join(filter(None, [f"route {setup.route}", self.label, "tapped" * tapped]))
-        outcome = subject.side.runtime.attempt(job, activity, subject.is_large)
+        outcome = subject.side.runtime.attempt(job, self.name + ", tapped" * tapped, subject.is_large)
         if self.counterparts is not None:
             for observed in outcome.value or []:
                 observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}

@@ -39,6 +39,8 @@ def compare(session: Session, reference: str, candidate: str | None, options: Co
         raise PartcheckError(
             "--expected takes the place of the reference. Give one model, without --convert or --grad."
         )
+    if options.expected and any(getattr(options, key) for key in options.__struct_fields__ if "reference_" in key):
+        raise PartcheckError("--expected takes the place of the reference. Drop the --reference-… options.")
     if options.convert and not candidate:
         raise PartcheckError("--convert needs CANDIDATE, the file that the converter writes.")
     report = (
@@ -63,8 +65,8 @@ def _compare(session: Session, reference: str, candidate: str | None, options: C
     if options.convert and candidate:
         session.tell("running the converter")
         convert(options.convert, candidate, bool(options.candidate_params), options.timeout)
-    if candidate or options.candidate_params:
-        other = open_model(session, candidate or reference, options.candidate_params)
+    if candidate or options.candidate_params or options.reference_params:
+        other = open_model(session, candidate or reference, options.candidate_params if candidate else theirs.params)
     else:
         other = Model(model.label, model.graph)
     sides = (
@@ -116,7 +118,7 @@ def _weigh_shipped_reference(reference: Reference, trials: list[Trial], report: 
             raise PartcheckError(f"The reference fails as its build ships. {finding.message} Try --backend NONE.")
     prefix = "Here it is the reference that departs from the graph, by fusing as its build ships. "
     departures = [msgspec.structs.replace(each, message=prefix + each.message) for each in shipped.findings]
-    add_departures(report, departures, shipped.outputs, trials[0].outputs)
+    add_departures(report, reference, departures, shipped.outputs, trials)
 
 
 def _commanded(findings: list[Finding], report: Report) -> list[Finding]:

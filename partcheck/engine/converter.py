@@ -10,17 +10,18 @@ from pathlib import Path
 
 from partcheck.errors import PartcheckError
 from partcheck.model.checkpoint import SYMBOL_SUFFIX, epochs_beside, symbol_path
+from partcheck.model.files import stamp
 
 _DEFAULT_LIMIT_S = 3600
 
 
 def convert(command: str, candidate: str, has_own_params: bool, timeout: float | None) -> None:
-    before = {path: _stamp(path) for path in _files(candidate)}
+    before = {path: stamp(path) for path in _files(candidate)}
     _run(command, timeout or _DEFAULT_LIMIT_S)
     if not (after := _files(candidate)):
         raise PartcheckError(f"The converter did not write {candidate}. Check that --convert and CANDIDATE agree.")
     for path in after[:1] if has_own_params else {after[0], after[-1]}:
-        if before.get(path) == _stamp(path):
+        if before.get(path) == stamp(path):
             raise PartcheckError(
                 f"The converter left {path} as it was, so that file is stale. Delete it, or fix --convert."
             )
@@ -53,8 +54,3 @@ def _files(candidate: str) -> list[Path]:
         return []
     symbol = symbol_path(candidate)
     return [symbol, *epochs_beside(symbol)]
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_ino, status.st_ctime_ns

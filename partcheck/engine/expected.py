@@ -69,7 +69,7 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
         departures = explained(departures, subject, old, side.build.version)
     elif departures:
         report.remarks.append("Outputs alone cannot locate a change. A recording from `partcheck record` can.")
-    add_departures(report, departures, [outputs], trials[0].outputs)
+    add_departures(report, reference, departures, [outputs], trials)
     for run in report.runs if departures and report.findings else ():
         run.outcome = "different"
     return report

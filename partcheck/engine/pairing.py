@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.checks.finding import Finding
+from partcheck.checks.interface import is_allowed
 from partcheck.checks.shapes import check_outputs
 from partcheck.engine.options import Options
 from partcheck.engine.side import Side
@@ -48,11 +49,14 @@ def candidate_subject(side: Side, model: Model, reference: Subject) -> Subject:
 
 def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
     """The two take the same data, and give outputs of the same form."""
-    main = [name for name in reference.data if reference.uses[name].role in (Role.DATA, Role.INDEX)]
     graph, theirs = reference.graph, candidate.target.signature.tensors
-    if main and not set(main) & set(candidate.data):
-        message = f"The candidate has no input {listing(main)}. Its data is {listing(candidate.data) or 'none'}."
-        yield Finding(kind="interface", names=tuple(main), message=message, cause="lost inputs")
+    lost, gained = _unshared_data(reference, candidate), _unshared_data(candidate, reference)
+    if lost or gained:
+        change = "lost inputs" if lost else "gained inputs"
+        message = (
+            f"The candidate {change}: {listing(lost or gained)}. If that is on purpose, use --allow-interface-change."
+        )
+        yield Finding(kind="interface", names=lost or gained, message=message, cause=change)
     elif len(graph.heads) != len(candidate.graph.heads):
         message = f"The candidate has {len(candidate.graph.heads)} outputs, and the reference {len(graph.heads)}."
         names = tuple(map(graph.label, graph.heads))
@@ -64,6 +68,16 @@ def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
             if finding and not (aspect == "dtype" and candidate.side.options.precision):
                 places = _first_reshaped(reference, candidate) if aspect == "shape" else ()
                 yield msgspec.structs.replace(finding, places=places, nodes=graph.names(places))
+
+
+def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:
+    """Beside a fused RNN, what the other model lacks is taken for first states, as long as they share some data."""
+    recurrent = "RNN" in (*ours.graph.op_types(), *theirs.graph.op_types()) and set(ours.data) & set(theirs.data)
+    allowed = ours.side.options.allow_interface_change
+    main = [name for name in ours.data if ours.uses[name].role in (Role.DATA, Role.INDEX)]
+    return (
+        () if recurrent else tuple(name for name in main if name not in theirs.uses and not is_allowed(name, allowed))
+    )
 
 
 def _first_reshaped(reference: Subject, candidate: Subject) -> tuple[int, ...]:

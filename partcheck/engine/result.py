@@ -43,9 +43,14 @@ class Run(msgspec.Struct, kw_only=True):
     #: The scenarios whose passes were compared; "data" is the default one. Empty if only static checks ran.
     scenarios: list[str] = []
     tensors_compared: int = 0
-    largest_error: float = 0.0
+    #: JSON has null for an infinite one.
+    largest_error: float | None = 0.0
     #: Of the operators taken that lie downstream of the data, the share whose output changes with it.
     coverage: float | None = None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, [f"route {self.route}", self.label]))
 
 
 class Cause(msgspec.Struct, kw_only=True):

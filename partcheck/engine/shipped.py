@@ -6,11 +6,16 @@ from collections.abc import Sequence
 
 import msgspec
 
+from partcheck.checks.coverage import check_coverage
 from partcheck.checks.finding import Finding
 from partcheck.engine.options import Options
+from partcheck.engine.reference import Reference
 from partcheck.engine.result import Report
+from partcheck.engine.scenarios import DEFAULT
 from partcheck.engine.subject import Subject
-from partcheck.engine.verify import listed_ops, op_lists
+from partcheck.engine.trial import Trial
+from partcheck.engine.verify import backend_setups, listed_ops, op_lists
+from partcheck.errors import PartcheckError
 from partcheck.model import release_changes
 from partcheck.model.blob import Blob
 from partcheck.numerics.gap import measure_gap
@@ -23,26 +28,29 @@ Outputs = Sequence[Sequence[Blob]]
 def setups(subject: Subject, options: Options, report: Report) -> list[tuple[str, Setup]]:
     """With a backend, as `verify` would. Otherwise a plain bind, which fuses if the build does and NONE is not said."""
     if options.backend in (None, "NONE"):
+        if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
+            raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
         return [("", Setup(fusion=options.backend is None))]
     lists, remarks = op_lists(subject, listed_ops(options))
     report.remarks += remarks
-    routes = subject.side.routes(options.backend or "")
-    return [
-        (label, Setup(r, options.backend, ops, options.backend_option)) for label, ops in lists.items() for r in routes
-    ]
+    return backend_setups(subject.side, lists, options)
 
 
-def add_departures(report: Report, departures: list[Finding], ours: Outputs, theirs: Outputs) -> None:
+def add_departures(
+    report: Report, reference: Reference, departures: list[Finding], ours: Outputs, trials: list[Trial]
+) -> None:
     """Adds the reference's own departures from the graph, unless the candidate's are the same and cancel them."""
-    if departures and report.findings and all(f.kind == "values" for f in report.findings) and _agree(ours, theirs):
-        report.remarks.append(
-            f"The two sides agree, but both depart from the unfused graph: {report.findings[0].message}"
-        )
-        report.findings = []
-        for run in report.runs:
-            run.outcome = "equivalent" if run.outcome == "different" else run.outcome
-    else:
+    theirs = [finding for finding in report.findings if (finding.kind, finding.scenario) == ("values", DEFAULT)]
+    if not (departures and theirs and all(_agree(ours, trial.outputs) for trial in trials if trial.scenarios)):
         report.findings += [msgspec.structs.replace(each, route="bind", command=report.command) for each in departures]
+        return
+    report.findings = [finding for finding in report.findings if finding not in theirs]
+    report.remarks.append(f"The two sides agree, but both depart from the unfused graph: {theirs[0].message}")
+    everything = {place for place, _ in reference.graph.operators()}
+    doubt = check_coverage(reference.graph, reference.liveness(), everything, reference.graph.heads).doubt
+    report.doubts += [doubt] if doubt else []
+    for run in report.runs if not report.findings else ():
+        run.outcome = "equivalent" if run.outcome == "different" else run.outcome
 
 
 def explained(findings: list[Finding], subject: Subject, one: str, other: str) -> list[Finding]:

@@ -75,5 +75,9 @@ class Side:
         for name in absent:
             if name not in released:
                 raise PartcheckError(f"No MXNet release has an op {name!r}. {suggest(name, known)}")
+        if absent and len(absent) == len(names):
+            return tuple(sorted(absent)), [
+                f"MXNet {self.build.version} has none of the listed ops, which other releases have."
+            ]
         remark = f"MXNet {self.build.version} lacks {listing(absent)} of the op list, which other releases have."
         return tuple(sorted({known[name] for name in names if name in known})), [remark] if absent else []

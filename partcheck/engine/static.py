@@ -10,10 +10,9 @@ from partcheck.checks.interface import check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.engine.candidate import Candidate
-from partcheck.engine.values import REGROUPING
 from partcheck.model.partition import Partition
 from partcheck.protocol.facts import Bound
-from partcheck.protocol.jobs import Bind
+from partcheck.protocol.jobs import REGROUPING, Bind
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.supervisor import Outcome
 
@@ -53,5 +52,4 @@ def examine(candidate: Candidate) -> Examined:
 
 def _bind(candidate: Candidate, allocate: bool = True) -> Outcome[Bound]:
     subject, setup = candidate.subject, candidate.setup
-    activity = ", ".join(filter(None, [f"route {setup.route}", candidate.label]))
-    return subject.side.runtime.attempt(Bind(subject.target, setup, allocate), activity)
+    return subject.side.runtime.attempt(Bind(subject.target, setup, allocate), candidate.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -43,9 +44,9 @@ class Subject:
         """`given` is data that does not come from the options. Any of `zeroed` that is synthetic data holds zeros."""
         self.side, self.model, options = side, model, side.options
         self._seed = options.seed if seed is None else seed
-        self._spool = Spool(self._new_path())
+        self._spool, self._keeping = Spool(self._new_path()), threading.Lock()
         self._files = {**_checked_inputs(side, model), **(given or {})}
-        self._zeroed = zeroed
+        self.zeroed = zeroed
         self.memory: Memory | None = None
         #: For each route that has been tried without a backend, how its bind failed, if it did.
         self.plain_failures: dict[str, Failure | None] = {}
@@ -112,7 +113,8 @@ class Subject:
         return {name: self.keep(self._data(name, signature, number)) for name in self.data}
 
     def keep(self, array: Array) -> Blob:
-        return self._spool.put(array)
+        with self._keeping:
+            return self._spool.put(array)
 
     def reshaped(self) -> Target | None:
         """The same graph with a larger batch or, if it takes none, larger pictures."""
@@ -130,6 +132,7 @@ class Subject:
         declared = {node.name for _, node in self.graph.variables() if "__shape__" in node.attrs}
         given = (*options.shape, *(declared - self.target.signature.given_shapes.keys()))
         sources = dict.fromkeys(given, "given") | dict.fromkeys(self._files, "recorded") | options.input
+        sources |= {name: "zeros" for name in self.zeroed if name not in self._files}
         return [DataRecord(name, *specs[name], sources.get(name, "worked out")) for name in self.data]
 
     def _new_path(self) -> str:
@@ -165,7 +168,7 @@ class Subject:
             blob, path = self._files[name], Path(self.side.options.input.get(name, ""))
             given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
             return draws.vary_data(given, random) if number else given
-        if name in self._zeroed:
+        if name in self.zeroed:
             return np.zeros(*spec)
         if use.role.is_parameter:
             return draws.draw_weight(

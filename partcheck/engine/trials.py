@@ -60,12 +60,15 @@ def _scenario_names(options: Options) -> list[str]:
 
 def _run_scenario(reference: Reference, name: str, sound: list[Trial], options: Options, report: Report) -> None:
     scenario = reference.scenario(DEFAULT if name == GRADIENTS else name)
-    able = [trial for trial in sound if not trial.unusable and _can_do(trial, name)]
-    for trial in _covering(able, reference.subject.multiplications, every_route=bool(options.route)):
-        if name == GRADIENTS:
-            trial.check_gradients(reference)
-        elif scenario:
-            trial.check_values(reference, scenario)
+    tried: list[Trial] = []
+    # A route that turns out to be unusable leaves its partition to another.
+    while fresh := [trial for trial in _chosen(reference, name, sound, options) if not any(trial is t for t in tried)]:
+        tried += fresh
+        for trial in fresh:
+            if name == GRADIENTS:
+                trial.check_gradients(reference)
+            elif scenario:
+                trial.check_values(reference, scenario)
     if name != DEFAULT and not any(name in trial.scenarios or trial.findings for trial in sound):
         why = "none of the routes can do it" if scenario else "the model gives it nothing to vary"
         asked = name in (*options.scenario, GRADIENTS)
@@ -74,15 +77,23 @@ def _run_scenario(reference: Reference, name: str, sound: list[Trial], options: 
         report.doubts.append("No values could be compared, for the reasons in the remarks.")
 
 
+def _chosen(reference: Reference, scenario: str, sound: list[Trial], options: Options) -> list[Trial]:
+    able = [
+        trial for trial in sound if not trial.unusable and (scenario in trial.scenarios or _can_do(trial, scenario))
+    ]
+    return _covering(able, reference.subject.multiplications, every_route=bool(options.route))
+
+
 def _can_do(trial: Trial, scenario: str) -> bool:
     route = trial.candidate.setup.route
-    if scenario == GRADIENTS:  # They would only repeat a wrong forward pass.
-        return not trial.findings
+    if scenario == GRADIENTS:  # They would only repeat a wrong forward pass, unless that came of fusion.
+        return not trial.findings or trial.candidate.setup.fusion
     if scenario == "new-weights":
         return not trial.candidate.weights
     if scenario == "reload":
         return route in ("symbol", "optimize_for")
-    return scenario != "reshape" or trial.candidate.subject.side.can_reshape(route)
+    subject = trial.candidate.subject
+    return scenario != "reshape" or (subject.side.can_reshape(route) and not set(subject.zeroed) & set(subject.data))
 
 
 def _covering(trials: list[Trial], multiplications: int, every_route: bool) -> list[Trial]:
@@ -109,10 +120,11 @@ def _gather(report: Report, trials: list[Trial], options: Options, words: Sequen
         report.doubts += trial.doubts
         report.remarks += [*trial.remarks, *_remarks(trial, harmless=not any(each.findings for each in trials))]
     unchanged = [run for run in report.runs if run.outcome == "unchanged"]
-    if unchanged and all(run.outcome in ("unchanged", "skipped") for run in report.runs):
+    partitions = [trial.partition for trial in trials if trial.candidate.setup.backend and not trial.unusable]
+    if partitions and all(partition and not partition.changed for partition in partitions):
         report.doubts.append(f"Backend {options.backend} left the graph as it was, so nothing was put to the test.")
     elif unchanged:
-        where = listing(dict.fromkeys(", ".join(filter(None, [run.route, run.label])) for run in unchanged))
+        where = "; ".join(run.name for run in unchanged)
         report.remarks.append(f"The backend changed nothing by: {where}.")
 
 

@@ -20,11 +20,10 @@ from partcheck.model.blob import Blob
 from partcheck.model.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison, Observed
+from partcheck.protocol.jobs import REGROUPING
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.supervisor import Outcome
 
-#: Backends that only regroup nodes, and so compute the very same bits.
-REGROUPING = ("default", "default_v2")
 _KEPT_OUTPUT_BYTES = 1 << 22
 
 
@@ -93,8 +92,9 @@ class _Judge:
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> Judged:
         judged = Judged(list(self._check_form(each, free)))
         blobs = [seen.blob for seen in free.outputs if seen.blob]
-        if sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
-            judged.outputs = [[Blob.of(blob.load()) for blob in blobs]]
+        # A side that fuses as it ships may have to be held against the other side's outputs later.
+        if self._candidate.setup.fusion or sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
+            judged.outputs = [[self._reference.subject.keep(blob.load()) for blob in blobs]]
         if not judged.findings:
             overwritten = {} if self._candidate.outputs_decide else free.overwritten
             self._check_tensors(each, replace(self._trusted(tapped), overwritten=overwritten), judged)
@@ -110,8 +110,10 @@ class _Judge:
 
     def _check_form(self, each: Pass, free: Observed) -> Iterator[Finding]:
         specs = [seen.blob.spec for seen in free.outputs if seen.blob]
+        may_be_coarser = self._candidate.outputs_decide and self._candidate.subject.side.options.precision
         for aspect in ("shape", "dtype"):
-            if finding := check_outputs(aspect, "a forward pass", self._graph, each.target.signature, specs):
+            finding = check_outputs(aspect, "a forward pass", self._graph, each.target.signature, specs)
+            if finding and not (aspect == "dtype" and may_be_coarser):
                 yield finding
 
     def _check_tensors(self, each: Pass, observed: Observed, judged: Judged) -> None:

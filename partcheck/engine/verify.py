@@ -13,12 +13,11 @@ from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
 from partcheck.engine.trials import new_report, run_trials
-from partcheck.engine.values import REGROUPING
 from partcheck.engine.zoo import open_model
 from partcheck.errors import PartcheckError
 from partcheck.model import operators
 from partcheck.model.text import read_op_list
-from partcheck.protocol.jobs import Setup
+from partcheck.protocol.jobs import REGROUPING, Setup
 from partcheck.runtime.session import Session
 
 OpLists = dict[str, tuple[str, ...] | None]
@@ -52,13 +51,19 @@ def op_lists(subject: Subject, listed: Sequence[str]) -> tuple[OpLists, list[str
     return {"all ops": every, **({"dense ops": dense} if dense and dense != every else {})}, []
 
 
+def backend_setups(side: Side, lists: OpLists, options: Options) -> list[tuple[str, Setup]]:
+    """Each op list by each route, with the list's label."""
+    routes = side.with_options(options).routes(options.backend or "")
+    return [
+        (label, Setup(route, options.backend, ops, options.backend_option))
+        for label, ops in lists.items()
+        for route in routes
+    ]
+
+
 def verify_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:
     """Searches call it many times with one reference."""
     subject = reference.subject
-    trials = [
-        Trial(Candidate(subject, Setup(route, options.backend, ops, options.backend_option), label))
-        for label, ops in lists.items()
-        for route in subject.side.routes(options.backend or "")
-    ]
+    trials = [Trial(Candidate(subject, setup, label)) for label, setup in backend_setups(subject.side, lists, options)]
     words = ("verify", subject.model.label)
     return run_trials(reference, trials, options, new_report(subject, options, *words), words).concluded(), trials

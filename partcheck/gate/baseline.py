@@ -20,6 +20,7 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     cause: str
     scenario: str = ""
     #: Where it showed. The same cause anywhere else is a new fault.
+    names: list[str] = []
     nodes: list[str] = []
     routes: list[str] = []
     #: It shows only in some runs, and wherever it likes.
@@ -29,7 +30,8 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         if self.intermittent:
             return finding.cause == self.cause
         same = (finding.cause, finding.scenario) == (self.cause, self.scenario)
-        return same and set(finding.nodes) <= set(self.nodes) and finding.route in self.routes
+        within = set(finding.nodes) <= set(self.nodes) and set(finding.names) <= set(self.names)
+        return same and within and finding.route in self.routes
 
 
 class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -74,7 +76,7 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
 def nodes_taken(report: Report) -> dict[str, int]:
     """A run that failed before it could be counted says nothing."""
     runs = [run for run in report.runs if run.nodes_taken or run.outcome == "unchanged"]
-    return {", ".join(filter(None, [run.route, run.label])): run.nodes_taken for run in runs}
+    return {run.name: run.nodes_taken for run in runs}
 
 
 def accepted(reports: Sequence[Report], before: Known) -> Known:
@@ -85,5 +87,6 @@ def accepted(reports: Sequence[Report], before: Known) -> Known:
         key = (finding.cause, finding.scenario)
         fault = faults.setdefault(key, KnownFault(cause=finding.cause, scenario=finding.scenario))
         fault.nodes, fault.routes = sorted({*fault.nodes, *finding.nodes}), sorted({*fault.routes, finding.route})
+        fault.names = sorted({*fault.names, *finding.names})
         fault.intermittent |= finding.cause == RACE or not all((*key, finding.route) in shown for shown in showings)
     return Known(faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]))

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 
 from partcheck.engine.options import CompareOptions, Options, parse_options
-from partcheck.engine.values import REGROUPING
 from partcheck.errors import PartcheckError, suggest
 from partcheck.model import files
 from partcheck.model.suite import SAMPLES, SUITES, sample
+from partcheck.protocol.jobs import REGROUPING
 
 FORMAT = 1
 MAX_ENTRIES = 10_000
@@ -24,6 +24,7 @@ _TOP_KEYS = ("format", "baseline", "defaults", "check")
 _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
 _AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet")
+_BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option")
 _COMPARE_KEYS = {"candidate", *CompareOptions.__struct_fields__} - set(Options.__struct_fields__)
 
 
@@ -34,8 +35,8 @@ class Check:
     model: str
     candidate: str | None
     options: Options
-    #: It was reached through a suite, of which no backend is expected to change every graph.
-    in_suite: bool
+    #: Shared by the entries of one suite with one backend and build. The backend must change one of them, not all.
+    group: str
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _gate(document: dict[str, Any]) -> Gate:
     checks: list[Check] = []
     for number, table in enumerate(tables, start=1):
         try:
-            for check in _multiplied(_known_keys(defaults) | _known_keys(table)):
+            for check in _multiplied(_with_defaults(_known_keys(table), _known_keys(defaults))):
                 checks.append(check)
                 if len(checks) > MAX_ENTRIES:
                     raise PartcheckError(f"the gate has more than {MAX_ENTRIES:,} entries. Split it.")
@@ -91,6 +92,12 @@ def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
         if key.replace("-", "_") not in valid:
             raise PartcheckError(f"there is no key {key!r}. {suggest(key, [each.replace('_', '-') for each in valid])}")
     return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _with_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """A compare runs each side as it ships, unless it names a backend itself."""
+    unwanted = _BACKEND_KEYS if _COMPARE_KEYS & table.keys() and "backend" not in table else ()
+    return {key: value for key, value in defaults.items() if key not in unwanted} | table
 
 
 def _multiplied(table: dict[str, Any]) -> Iterator[Check]:
@@ -117,8 +124,11 @@ def _check(chosen: dict[str, Any], model: str) -> Check:
         raise PartcheckError('it needs a backend, as in backend = "default".')
     said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}
     words = [f"{key.replace('_', '-')}={value}" for key, value in said.items() if value]
-    name = " ".join(filter(None, [str(chosen.get("name", "")), model, chosen.get("candidate"), *words]))
-    return Check(name, model, chosen.get("candidate"), _for_sample(model, options), chosen["model"] in SUITES)
+    name, group = (
+        " ".join(filter(None, [str(chosen.get("name", "")), each, chosen.get("candidate"), *words]))
+        for each in (model, chosen["model"])
+    )
+    return Check(name, model, chosen.get("candidate"), _for_sample(model, options), group)
 
 
 def _for_sample(model: str, options: Options) -> Options:

@@ -32,7 +32,7 @@ _ERRATIC_KINDS = ("values", "gradients", "crash", "hang", "error")
 def run_gate(session: Session, path: Path, shard: str | None, scheduler: str | None, update: bool) -> Report:
     session.keeps_evidence = False
     gate = read_gate(path)
-    checks = gate.checks[_share(shard)]
+    checks = _share(gate.checks, shard)
     with _inside(path.parent):
         baseline, baseline_path = read_baseline(Path(gate.baseline)), Path(gate.baseline)
         _require_ready(path, checks, remote=bool(scheduler))
@@ -49,7 +49,7 @@ def run_gate(session: Session, path: Path, shard: str | None, scheduler: str | N
             remarks.append(f"Wrote {gate.baseline}.")
     if path.parent != Path():
         remarks.append(f"Paths and commands are relative to {path.parent}.")
-    return _report(path, [_entry(*each) for each in zip(checks, runs, known)], remarks)
+    return _report(path, checks, [_entry(*each) for each in zip(checks, runs, known)], remarks)
 
 
 def _run_all(
@@ -93,9 +93,11 @@ def _run_once(session: Session, check: Check) -> Report:
 
 def _new(reports: Sequence[Report], known: Known) -> list[Finding]:
     """The unknown faults that every run shows. One that comes and goes is put down to the known intermittent one."""
-    causes = [{(finding.cause, finding.nodes) for finding in report.findings} for report in reports]
+    causes = [{(finding.cause, finding.names, finding.nodes) for finding in report.findings} for report in reports]
     unknown = [finding for finding in reports[0].findings if not known.covers(finding)]
-    return [finding for finding in unknown if all((finding.cause, finding.nodes) in each for each in causes)]
+    return [
+        finding for finding in unknown if all((finding.cause, finding.names, finding.nodes) in each for each in causes)
+    ]
 
 
 def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
@@ -119,17 +121,19 @@ def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     untouched = bool(report.runs) and all(run.outcome == "unchanged" for run in report.runs)
     if new:
         entry.outcome = "different"
-    elif untouched and check.in_suite:
+    elif untouched and check.group != check.name:
         entry.outcome, entry.notes = "unchanged", entry.notes[len(report.doubts) :]
     elif report.doubts or report.verdict == "inconclusive":
         entry.outcome = "inconclusive"
     else:
         entry.outcome = "known" if entry.known else "equivalent"
+        if stopped := [run.route for run in report.runs if run.outcome == "different" and not run.scenarios]:
+            entry.notes.append(f"Its known fault leaves the values unchecked by {listing(dict.fromkeys(stopped))}.")
         entry.fixed = [f.cause for f in known.faults if not f.intermittent and not any(map(f.covers, report.findings))]
     return entry
 
 
-def _report(path: Path, entries: list[Entry], remarks: list[str]) -> Report:
+def _report(path: Path, checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
     outcomes = {entry.outcome for entry in entries}
     report = Report(
         model=str(path),
@@ -144,8 +148,9 @@ def _report(path: Path, entries: list[Entry], remarks: list[str]) -> Report:
             f"{entry.name}: {note}" for note in entry.notes
         )
         report.remarks += [f"{entry.name}: fixed since the baseline: {cause}." for cause in entry.fixed]
-    if outcomes <= {"unchanged"}:
-        report.doubts.append("No entry changed its graph, so nothing was put to the test.")
+    changed = {check.group for check, entry in zip(checks, entries) if entry.outcome != "unchanged"}
+    for group in dict.fromkeys(check.group for check in checks if check.group not in changed):
+        report.doubts.append(f"{group}: the backend changed none of the graphs, so nothing was put to the test.")
     ranked: list[tuple[Verdict, object]] = [
         ("different", report.findings),
         ("error", "error" in outcomes),
@@ -175,11 +180,14 @@ def _require_ready(path: Path, checks: Sequence[Check], remote: bool) -> None:
             raise PartcheckError(f"{path}: {check.name} runs a converter, which needs this machine. Drop --scheduler.")
 
 
-def _share(shard: str | None) -> slice:
+def _share(checks: list[Check], shard: str | None) -> list[Check]:
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard or "1/1")
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise PartcheckError(f"--shard {shard}: write I/N with I from 1 to N, as in 1/4.")
-    return slice(int(match[1]) - 1, None, int(match[2]))
+    groups = list(dict.fromkeys(check.group for check in checks))
+    if not (mine := set(groups[int(match[1]) - 1 :: int(match[2])])):
+        raise PartcheckError(f"--shard {shard} would check nothing: the gate splits into {len(groups)} at most.")
+    return [check for check in checks if check.group in mine]
 
 
 @contextmanager

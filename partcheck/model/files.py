@@ -42,6 +42,12 @@ def read_text(path: Path) -> str:
         raise PartcheckError(f"{path}: not UTF-8 text. Check that it is the right file, saved as UTF-8.") from None
 
 
+def stamp(path: Path | str) -> tuple[int, int, int]:
+    """Changes with any write. The change time, unlike the modification time, cannot be kept by a copy or set back."""
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which becomes `path` only if the block completes."""

@@ -63,7 +63,7 @@ def read_partition(original: Graph, partitioned: Graph) -> Partition:
         origins,
         lost=tuple(place for place, _ in original.operators() if numbers[place] not in present),
         doubled=tuple(place for place, _ in original.operators() if matcher.uses.get(place, 0) > 1),
-        changed=values.of_heads(original) != values.of_heads(partitioned),
+        changed=bool(regions) or values.of_heads(original) != values.of_heads(partitioned),
         input_order=tuple(partitioned.input_names()),
     )
 
@@ -89,7 +89,7 @@ class _Matcher:
             namesakes = self._reading(node, sources) or namesakes
         if not namesakes:
             return None
-        best = max(namesakes, key=lambda place: self._likeness(place, node, sources))
+        best = namesakes[0] if len(namesakes) == 1 else max(namesakes, key=lambda p: self._likeness(p, node, sources))
         self.uses[best] = self.uses.get(best, 0) + 1
         return best
 

@@ -20,6 +20,8 @@ from partcheck.protocol.facts import (
 )
 
 Result = TypeVar("Result")
+#: Backends that only regroup the listed ops, and so compute the very same bits.
+REGROUPING = ("default", "default_v2")
 
 
 class Job(Generic[Result]):

@@ -71,5 +71,4 @@ def _parts(report: Report) -> Iterator[_Case]:
         yield _Case(cause.cause, "different", [cause.finding])
     for run in () if report.search else report.runs:
         findings = [finding for finding in report.findings if (finding.route, finding.ops) == (run.route, run.ops)]
-        name = ", ".join(filter(None, [f"route {run.route}", run.label]))
-        yield _Case(name, run.outcome, findings, report.doubts if run.outcome == "inconclusive" else ())
+        yield _Case(run.name, run.outcome, findings, report.doubts if run.outcome == "inconclusive" else ())

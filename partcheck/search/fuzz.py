@@ -18,10 +18,10 @@ import msgspec
 from partcheck.checks.finding import Finding
 from partcheck.engine.options import Options
 from partcheck.engine.result import BuildRecord, Cause, Report, Search
-from partcheck.engine.values import REGROUPING
 from partcheck.engine.verify import listed_ops
 from partcheck.errors import PartcheckError, counted
 from partcheck.model import files
+from partcheck.protocol.jobs import REGROUPING
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, check_case
@@ -82,8 +82,9 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         campaign = _Campaign(session, journal, plan, check, folder)
         total = options.graphs or (10**9 if options.time else _DEFAULT_GRAPHS)
         for start in range(0, total, _ROUND):
-            if not journal.is_late:
-                campaign.play_round(range(start, min(total, start + _ROUND)))
+            campaign.play_round(range(start, min(total, start + _ROUND)))
+            if journal.is_late:
+                break
     causes = list(campaign.causes.values())
     report = Report(
         model="generated graphs",

@@ -50,7 +50,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
         report.remarks.append("The fault did not show again, so nothing was written.")
         return report
     best = _shrink(session, reducer, first, folder, check, options.time)
-    smallest = repro.located(reducer.fault_in(best) or finding, folder, check)
+    smallest = repro.located(reducer.fault_in(best) or finding, folder, check, best.case.data)
     report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
     cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
     report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])

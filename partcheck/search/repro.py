@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from importlib import resources
 from pathlib import Path
 
@@ -72,9 +73,12 @@ def reproduces(side: Side, folder: Path) -> bool:
     return side.runtime.attempt(job, "replaying repro.py").value == 1
 
 
-def located(finding: Finding, folder: Path, options: Options) -> Finding:
-    """The finding, with the command that verifies the written case."""
-    own = msgspec.structs.replace(narrowed(options, finding), shape={}, dtype={}, input={}, params=None, ops_file=None)
+def located(finding: Finding, folder: Path, options: Options, given: Collection[str] = ()) -> Finding:
+    """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
+    inputs = {name: path for name, path in options.input.items() if name in given}
+    own = msgspec.structs.replace(
+        narrowed(options, finding), shape={}, dtype={}, input=inputs, params=None, ops_file=None
+    )
     return msgspec.structs.replace(finding, command=repeat_command(finding, own, ("verify", str(folder / MODEL_FILE))))
 
 

@@ -19,7 +19,7 @@ from partcheck.engine.zoo import open_model
 from partcheck.errors import counted
 from partcheck.runtime.session import Session
 from partcheck.search.journal import Journal
-from partcheck.search.op_lists import OpList, op_lists
+from partcheck.search.list_families import OpList, sweep_lists
 from partcheck.search.options import SearchOptions
 from partcheck.search.pool import open_pool
 from partcheck.search.workplace import Workplace
@@ -113,7 +113,7 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
     subject.side.routes(options.backend or "")
     allowed, remarks = subject.side.canonical_ops(options.ops)
     build = subject.side.build
-    lists = op_lists(subject.graph, allowed, count, options.seed)
+    lists = sweep_lists(subject.graph, allowed, count, options.seed)
     record = BuildRecord("both", build.version, build.library)
     return Plan(lists, [*subject.model.remarks, *remarks], record, build.fingerprint)
 

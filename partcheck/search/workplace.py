@@ -28,7 +28,7 @@ class Workplace:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def packed(self) -> Workplace:
-        paths = [*self.options.library, *self.options.input.values()]
+        paths = [*self.options.library, *self.options.input.values(), *filter(None, [self.options.output_grad])]
         for path in paths:
             files.first_bytes(Path(path))
         models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
@@ -47,8 +47,10 @@ class Workplace:
         local = {path: session.new_path() for path in self.contents}
         for path, content in self.contents.items():
             local[path].write_bytes(content)
+        gradient = self.options.output_grad
         return msgspec.structs.replace(
             self.options,
             library=tuple(str(local.get(path, path)) for path in self.options.library),
+            output_grad=gradient and str(local.get(gradient, gradient)),
             input={name: str(local.get(path, path)) for name, path in self.options.input.items()},
         )

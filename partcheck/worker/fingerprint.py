@@ -10,6 +10,7 @@ from pathlib import Path
 import mxnet as mx
 
 import partcheck
+from partcheck.model import files
 
 _SETTINGS = re.compile(r"(MXNET|OMP|KMP|GOMP|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUDA|CUDNN|NVIDIA|LD)_|PYTHONPATH")
 
@@ -29,9 +30,5 @@ def fingerprint() -> str:
 
 
 def _stamp(path: str) -> object:
-    """The change time, unlike the modification time, cannot be kept by a copy or set by a build tool."""
-    try:
-        status = os.stat(path)
-    except OSError:  # It was replaced after it was mapped, and nothing may be cached for what is running.
-        return os.urandom(16)
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    # A library that was replaced after it was mapped is gone, and nothing may be cached for it.
+    return files.stamp(path) if os.path.exists(path) else os.urandom(16)

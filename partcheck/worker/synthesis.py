@@ -71,7 +71,7 @@ class _Calibrator:
             self._fit_statistics(node, inputs[0].asnumpy(), drafts[3], drafts[4])
             inputs[3][:], inputs[4][:] = drafts[3], drafts[4]
         outputs = self._interpreter.run(place, inputs)
-        if node.op in operators.LINEAR and 1 in drafts and drafts[1].dtype.kind == "f":
+        if node.op in operators.LINEAR and 1 in drafts and drafts[1].dtype.kind == "f" and _has_signal(inputs[0]):
             outputs = [self._rescale(place, inputs, drafts, outputs[0])]
         self._settle()
         return outputs
@@ -116,6 +116,11 @@ class _Calibrator:
     def _settle(self) -> None:
         self._made.update({name: self._spool.put(values) for name, values in self._drafts.items()})
         self._drafts.clear()
+
+
+def _has_signal(data: NDArray) -> bool:
+    """An RNN's first state is zeros. Scaling its weights to that would make every later step explode."""
+    return data.ndim > 2 or bool(data.asnumpy().any())
 
 
 def _thinned(array: Array) -> Array:

@@ -30,7 +30,10 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
     migration = migrate_graph(subject.graph, subject.target.signature.tensors, old.build.version, new.build.version)
     # Rewritten nodes keep their names, so every tensor is proved, and not only the outputs.
     report = compare_sides(subject, new, Model(name, migration.graph), options, ("compare", name), outputs_decide=False)
-    report.command = shlex.join(["partcheck", "migrate", name, "--from", options.reference_mxnet or "", "-o", prefix])
+    target = msgspec.structs.replace(options, reference_mxnet=None)
+    report.command = (
+        f"{target.command('migrate', name, output=prefix)} --from {shlex.quote(options.reference_mxnet or '')}"
+    )
     reported = {place for finding in report.findings for place in finding.places}
     for place, change in migration.unrepairable.items():
         if change.depends_on_values:
@@ -39,7 +42,7 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
             )
         elif place not in reported:
             report.findings.append(_unrepairable(subject.graph, place, change))
-    report.findings = [msgspec.structs.replace(finding, command="") for finding in report.findings]
+    report.findings = [msgspec.structs.replace(finding, command=report.command) for finding in report.findings]
     for place, change in migration.rewritten.items():
         limit = " It now holds for this input size only." if change.fixes_shape else ""
         report.remarks.append(f"Rewrote {subject.graph.nodes[place].name}. {change.summary}{limit}")

@@ -16,7 +16,7 @@ _DRAWS_PER_LIST = 20
 _RADII = (4, 12)
 
 
-def op_lists(graph: Graph, allowed: Sequence[str], count: int, seed: int) -> list[OpList]:
+def sweep_lists(graph: Graph, allowed: Sequence[str], count: int, seed: int) -> list[OpList]:
     """Up to `count` distinct lists. The families take turns, so that a short sweep has some of each."""
     ops = set(graph.op_types()) & set(allowed) if allowed else set(graph.op_types())
     random = Random(seed)
