@@ -1,6 +1,6 @@
 """Runs partcheck beside the plain script, in turn, and prints its time and memory as shares of the script's.
 
-python benchmarks/speed.py OPS_FILE [--only verify,sweep,start,scale] [--repeats N]
+python benchmarks/speed.py OPS_FILE [--only verify,memory,sweep,start,scale] [--repeats N]
 """
 
 import argparse
@@ -47,6 +47,13 @@ class Bench:
             for backend in ("default", "MKLDNN"):
                 self._verify(model, backend)
 
+    def memory(self) -> None:
+        """Apart from the times, since sampling takes a core that the script has to spare and partcheck has not."""
+        for backend in ("default", "MKLDNN"):
+            script = self._script(FASTER_RCNN, backend, self._ops, "check", memory=True)
+            ours = self._cold(self._command(FASTER_RCNN, backend), memory=True)
+            print(f"verify {FASTER_RCNN} {backend}: memory {ours.peak_bytes / script.peak_bytes:.2f}")
+
     def sweep(self) -> None:
         for model, count, flags, mode in ((SSD, 100, [], "check"), (FASTER_RCNN, 200, ["--static"], "bind")):
             lists = sweep_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
@@ -85,24 +92,24 @@ class Bench:
         print(f"20,000 nodes against 2,000: time {time:.1f}, memory {memory:.1f}")
 
     def _verify(self, model: str, backend: str) -> None:
-        command = ["verify", *self._model(model), "--backend", backend, "--ops-file", str(self._ops_file)]
-        memory = model == FASTER_RCNN  # Its passes are long enough for the sampling not to matter.
+        command = self._command(model, backend)
         rows: dict[str, list[float]] = {}
         for _ in range(self._repeats):
-            script = self._script(model, backend, self._ops, "check", memory)
-            runs = {"empty cache": self._cold(command, memory)}
+            script = self._script(model, backend, self._ops, "check")
+            runs = {"empty cache": self._cold(command)}
             if backend == "default":
                 runs["warm cache"] = self._run([*PARTCHECK, *command])
             runs["floor"] = self._script(model, backend, self._ops, "floor")
             for label, run in runs.items():
                 rows.setdefault(label, []).append(run.seconds / script.seconds)
-            if memory:
-                rows.setdefault("memory", []).append(runs["empty cache"].peak_bytes / script.peak_bytes)
         shares = ", ".join(f"{label} {median(values):.2f}" for label, values in rows.items())
         print(f"verify {model} {backend}: {shares} (script {script.seconds:.1f} s; exit {runs['empty cache'].status})")
 
     def _print(self, label: str, ours: Callable[[], Footprint], theirs: Callable[[], Footprint]) -> None:
         print(f"{label}: time {median(ours().seconds / theirs().seconds for _ in range(self._repeats)):.3f}")
+
+    def _command(self, model: str, backend: str) -> list[str]:
+        return ["verify", *self._model(model), "--backend", backend, "--ops-file", str(self._ops_file)]
 
     def _model(self, model: str) -> list[str]:
         return [self._prefix(model), "--shape", f"data=1,3,{SIDES[model]},{SIDES[model]}", "--route", "bind"]
@@ -142,7 +149,7 @@ def _save_with_weights(symbol: Path, prefix: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("ops_file", type=Path)
-    parser.add_argument("--only", default="verify,sweep,start,scale")
+    parser.add_argument("--only", default="verify,memory,sweep,start,scale")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the verify rows")
     parser.add_argument("--folder", type=Path, help="keep the exported models here")
