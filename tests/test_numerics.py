@@ -107,3 +107,10 @@ def test_a_sketch_sees_one_changed_element_but_not_rounding_or_nan():
     assert has_changed(sketch(mask), sketch(np.where(np.arange(mask.size) == 777, 1, mask)))
     assert not has_changed(sketch(VALUES + 5), sketch(rounded_otherwise(VALUES + 5)))
     assert not has_changed(sketch(mask + np.nan), sketch(mask - np.nan))
+
+
+@given(st_numpy.arrays("float32", (2, 3, 4, 5)), st_numpy.arrays("float32", (2, 3, 4, 5)))
+def test_a_gap_is_the_largest_distance_in_each_channel(candidate, reference):
+    gap = measure_gap(candidate, reference)
+    assert gap.differences.tolist() == distance(candidate, reference).max(axis=(0, 2, 3)).tolist()
+    assert gap.scales.tolist() == np.where(np.isfinite(reference), abs(reference), 0).max(axis=(0, 2, 3)).tolist()

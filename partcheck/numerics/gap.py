@@ -33,11 +33,16 @@ def measure_gap(candidate: Array, reference: Array) -> Gap:
     gap = Gap(np.zeros(channels), np.zeros(channels))
     width = max(1, _BLOCK // max(1, inner))
     height = max(1, width // max(1, channels))
-    for row in range(0, outer, height):
-        for column in range(0, channels, width):
-            block = np.s_[row : row + height, column : column + width]
-            for found, values in zip(gap, _block_gap(theirs[block], ours[block])):
-                np.maximum(found[block[1]], values, out=found[block[1]])
+    for column in range(0, channels if ours.size else 0, width):
+        band = np.s_[column : column + width]
+        # Maxima are kept by element down the rows, since numpy is slow to reduce a short last axis many times.
+        blocks = (np.s_[row : row + height, band] for row in range(0, outer, height))
+        parts = (_block_gap(theirs[block], ours[block]) for block in blocks)
+        maxima = next(parts)
+        for part in parts:
+            for found, values in zip(maxima, part):
+                np.maximum(found, values, out=found)
+        gap.differences[band], gap.scales[band] = (found.max(axis=1) for found in maxima)
     return gap
 
 
@@ -71,8 +76,11 @@ def channel_maxima(array: Array) -> Array:
 
 
 def _block_gap(candidate: Array, reference: Array) -> tuple[Array, Array]:
-    magnitudes = np.abs(as_float(reference))
-    scales = magnitudes.max(axis=(0, 2), initial=0)
-    if not np.isfinite(scales).all():
-        scales = np.where(np.isfinite(magnitudes), magnitudes, 0).max(axis=(0, 2), initial=0)
-    return distance(candidate, reference).max(axis=(0, 2), initial=0), scales
+    """The largest difference and finite magnitude at each (channel, inner) place."""
+    candidate, reference = as_float(candidate), as_float(reference)
+    with np.errstate(invalid="ignore", over="ignore"):
+        differences, magnitudes = np.subtract(candidate, reference), np.abs(reference)
+    np.abs(differences, out=differences)
+    if not np.isfinite(differences.max()):
+        differences, magnitudes = distance(candidate, reference), np.where(np.isfinite(magnitudes), magnitudes, 0)
+    return (differences[0], magnitudes[0]) if len(reference) == 1 else (differences.max(axis=0), magnitudes.max(axis=0))

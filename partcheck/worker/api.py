@@ -9,6 +9,7 @@ import tempfile
 from typing import Any, Mapping, Sequence
 
 import mxnet as mx
+import numpy as np
 from mxnet.base import _LIB, check_call
 
 from partcheck.model.blob import Array, Blob, Spec
@@ -68,6 +69,26 @@ def fill(array: NDArray, blob: Blob) -> None:
     address = ctypes.c_void_p()
     check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
     blob.read_into(memoryview((ctypes.c_char * blob.spec.nbytes).from_address(address.value or 0)).cast("B"))
+
+
+class Reader:
+    """Copies arrays out of MXNet into one buffer, which spares faulting in new pages for each."""
+
+    def __init__(self) -> None:
+        self._buffer = np.empty(0, "uint8")
+
+    def read(self, array: NDArray) -> Array:
+        """The values, which last until the next read."""
+        spec = Spec.of(array)
+        if array.stype != "default":
+            return array.asnumpy()
+        if self._buffer.size < spec.nbytes:
+            self._buffer = np.empty(spec.nbytes, "uint8")
+        values = self._buffer[: spec.nbytes].view(spec.dtype).reshape(spec.shape)
+        check_call(
+            _LIB.MXNDArraySyncCopyToCPU(array.handle, ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(spec.size))
+        )
+        return values
 
 
 def from_handle(handle: int) -> NDArray:

@@ -9,7 +9,7 @@ from partcheck.model.blob import Array, Blob, Spool, digest
 from partcheck.model.graph import Tensor
 from partcheck.protocol.facts import Observed, Seen
 from partcheck.protocol.jobs import Forward, Step
-from partcheck.worker import progress
+from partcheck.worker import api, progress
 from partcheck.worker.routes import Route
 from partcheck.worker.runners import Runner
 from partcheck.worker.taps import Taps, tap_names
@@ -69,10 +69,10 @@ class _Keeper:
 
 
 def _overwritten(runner: Runner, given: dict[str, Blob], keeper: _Keeper) -> dict[str, Seen]:
-    found = {}
+    found, reader = {}, api.Reader()
     for name, array in runner.inputs():
         if name in given:
-            now = array.asnumpy()
+            now = reader.read(array)
             if not np.array_equal(now, given[name].load()) and now.tobytes() != given[name].load().tobytes():
                 found[name] = keeper.keep(None, now)
     return found

@@ -31,6 +31,7 @@ class _Replayer:
     def __init__(self, job: Replay) -> None:
         self._job, self._graph = job, job.target.graph
         self._interpreter = Interpreter(job.target, job.step.training)
+        self._reader = api.Reader()
         self._read = operators.read_tensors(self._graph)
         self._outputs: dict[Tensor, list[int]] = defaultdict(list)
         for position, head in enumerate(self._graph.heads[: len(job.observed.outputs)]):
@@ -72,7 +73,7 @@ class _Replayer:
         wants_digest = self._is_pure and (job.all_digests or tensor in self._outputs)
         if tensor not in self._read or not (taps or wants_sketch or wants_digest or tensor in self._outputs):
             return array
-        reference = array.asnumpy()
+        reference = self._reader.read(array)
         if wants_sketch:
             result.sketches[tensor] = sketch(reference)
         if wants_digest:

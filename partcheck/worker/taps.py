@@ -36,6 +36,7 @@ class Taps:
 
     def __init__(self, names: dict[str, list[Tensor | None]], keep: Keep) -> None:
         self._names, self._keep = names, keep
+        self._reader = api.Reader()
         self._calls: Counter[str] = Counter()
         self._seen: list[tuple[str, Tensor, Seen]] = []
         self._error: Exception | None = None
@@ -46,7 +47,7 @@ class Taps:
         origin = expected[number] if number < len(expected) else None
         if origin is not None and self._error is None:
             try:
-                self._seen.append((name, origin, self._keep(origin, array.asnumpy())))
+                self._seen.append((name, origin, self._keep(origin, self._reader.read(array))))
             except Exception as error:  # ctypes would print it and carry on.
                 self._error = error
 
