@@ -40,7 +40,7 @@ def test_op_lists_are_distinct_seeded_and_of_every_family():
 
 def test_a_sweep_groups_failures_by_cause_with_the_smallest_list(session, save):
     (cause,) = swept(session, save(nets.reordered()), **SWAPPING).search.causes
-    assert (cause.cause, cause.count > 1, len(cause.finding.ops)) == (INPUT_ORDER, True, 2)
+    assert (cause.cause, cause.count, cause.finding.ops) == (INPUT_ORDER, 6, tuple(sorted(nets.REORDERING_OPS)))
 
 
 @pytest.mark.parametrize("release", ["1.4.1", "1.9.1"])
