@@ -55,7 +55,8 @@ class Bench:
             print(f"verify {FASTER_RCNN} {backend}: memory {ours.peak_bytes / script.peak_bytes:.2f}")
 
     def sweep(self) -> None:
-        for model, count, flags, mode in ((SSD, 100, [], "check"), (FASTER_RCNN, 200, ["--static"], "bind")):
+        rows = ((FASTER_RCNN, 200, ["--static"], "bind"), (SSD, 100, [], "check"))
+        for model, count, flags, mode in (row for row in rows if row[0] in self._models):
             lists = sweep_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
             sampled = lists[:: len(lists) // _SAMPLED_LISTS]
             script = mean(self._script(model, "default", ",".join(ops), mode).seconds for ops in sampled)
@@ -151,7 +152,9 @@ def main() -> None:
     parser.add_argument("ops_file", type=Path)
     parser.add_argument("--only", default="verify,memory,sweep,start,scale")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the verify rows")
+    parser.add_argument(
+        "--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the rows of verify and sweep"
+    )
     parser.add_argument("--folder", type=Path, help="keep the exported models here")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from partcheck.cli.progress import Progress
 from partcheck.model import files
-from partcheck.runtime.builds import BuildSpec, is_installed
-from partcheck.runtime.session import Session
+
+if TYPE_CHECKING:
+    from partcheck.runtime.session import Session
 
 # The module and function for each report option, imported only when it is asked for.
 _WRITERS = {
@@ -39,6 +39,10 @@ class Command:
     @contextmanager
     def session(self, head_start: bool = False) -> Iterator[Session]:
         """With `head_start`, MXNet's import begins now, and goes on beside the import of the engine."""
+        from partcheck.cli.progress import Progress
+        from partcheck.runtime.builds import BuildSpec, is_installed
+        from partcheck.runtime.session import Session
+
         try:
             with Progress() as progress, Session(self._jobs, progress.tell) as session:
                 session.keeps_evidence = "html" in self._paths
