@@ -55,7 +55,7 @@ class Bench:
             print(f"verify {FASTER_RCNN} {backend}: memory {ours.peak_bytes / script.peak_bytes:.2f}")
 
     def sweep(self) -> None:
-        rows = ((FASTER_RCNN, 200, ["--static"], "bind"), (SSD, 100, [], "check"))
+        rows = ((FASTER_RCNN, 200, ("--static",), "bind"), (SSD, 100, (), "check"))
         for model, count, flags, mode in (row for row in rows if row[0] in self._models):
             lists = sweep_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
             sampled = lists[:: len(lists) // _SAMPLED_LISTS]
