@@ -96,3 +96,11 @@ def test_a_fault_under_one_grad_req_names_it(request_):
         Quantity("gradient", "w", request_): Judgement(Status.WRONG),
     }
     assert [request_ in finding.cause for finding in check_training(nets.chain("sin"), judged)] == [True]
+
+
+def test_an_operator_that_ignores_grad_req_add_is_a_fault_only_if_the_reference_does_not(check, contrast, save):
+    report = check(nets.convnet(), mxnet="1.5.1", shape=nets.PICTURE, route="bind", grad=True)
+    assert report.verdict == "equivalent"
+    assert "mishandles grad_req add" in report.remarks[0]
+    report = contrast(save(nets.convnet()), candidate_mxnet="1.5.1", shape=nets.PICTURE, grad=True)
+    assert [finding.cause for finding in report.findings] == ["gradients are all zeros with grad_req add"]

@@ -25,7 +25,7 @@ def check_training(graph: Graph, judged: Mapping[Quantity, Judgement]) -> Iterat
     for request, condition in _REQUESTS.items():
         if gradients := {q.name: j for q, j in wrong.items() if (q.kind, q.request) == ("gradient", request)}:
             notes = {judgement.note.partition(" of ")[0] for judgement in gradients.values()}
-            special = {"all zeros": "gradients are all zeros", "the gradient": INPUT_ORDER}
+            special = {"all zeros": f"gradients are all zeros{condition}", "the gradient": INPUT_ORDER}
             cause = (len(notes) == 1 and special.get(notes.pop())) or f"wrong gradients{condition}"
             yield _finding("gradients", gradients, f"The gradients of these inputs are wrong{condition}", cause)
             return

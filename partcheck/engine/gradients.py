@@ -39,6 +39,8 @@ class Training:
     def __init__(self, reference: Reference, candidate: Candidate, spool: str) -> None:
         self._reference, self._candidate, self._spool = reference, candidate, spool
         self._plain = Candidate(reference.subject, Setup("bind-arrays"))
+        #: The reference, by the candidate's route if the two have one graph.
+        self._control = candidate.unpartitioned() if candidate.subject is reference.subject else self._plain
         self._pass = reference.default_scenario.passes[0]
         self._output_gradients = _output_gradients(reference.subject)
 
@@ -53,7 +55,7 @@ class Training:
             route = self._candidate.setup.route
             judged.remarks.append(f"Route {route} does not apply the backend when gradients are asked for.")
 
-        found = self._compare(outcome.value)
+        found = self._without_shared_quirks(self._compare(outcome.value), judged)
         steady = _steady(self._reference.subject).graph
         differs = any(judgement.status is not Status.ROUNDING for judgement in found.judgements.values())
         if differs and any(operators.is_random(node, training=True) for node in steady.nodes):
@@ -72,11 +74,27 @@ class Training:
             judged.remarks.append("Dropout was turned off for the gradients. --scenario train checks it.")
         return judged
 
+    def _without_shared_quirks(self, found: TrainingJudged, judged: Judged) -> TrainingJudged:
+        """Add and null are judged against write. Some operators break that with or without a backend."""
+        suspect = {
+            q for q, each in found.judgements.items() if q.request in ("add", "null") and each.status is Status.WRONG
+        }
+        own = self.backward(self._control).value if suspect else None
+        if own is None:
+            return found
+        control = self._judge_on(self._plain, own, self._reference.subject).judgements
+        shared = {q for q in suspect if q in control and control[q].status is Status.WRONG}
+        if shared:
+            judged.remarks.append(
+                f"The reference itself mishandles grad_req {listing(sorted({q.request for q in shared}))} for "
+                f"{listing(sorted({q.name for q in shared}))}, so that was not compared."
+            )
+        return found._replace(judgements={q: each for q, each in found.judgements.items() if q not in shared})
+
     def _account_for(self, outcome: Outcome[Trained], judged: Judged) -> None:
         """A failure is the candidate's fault only if the reference gets further by the same route."""
         assert outcome.failure
-        own_graph = self._candidate.subject is not self._reference.subject
-        control = self.backward(self._plain if own_graph else self._candidate.unpartitioned())
+        control = self.backward(self._control)
         reached = [len(each.value.gradients) if each.value else 0 for each in (outcome, control)]
         if not control.failure or reached[1] > reached[0]:
             judged.findings.append(failure_finding(self._reference.graph, outcome.failure))
