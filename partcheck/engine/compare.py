@@ -12,7 +12,6 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.finding import Finding
 from partcheck.engine import pairing
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.converter import convert
@@ -21,7 +20,7 @@ from partcheck.engine.expected import compare_expected
 from partcheck.engine.options import CompareOptions
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import BuildRecord, Report
-from partcheck.engine.shipped import add_departures, explained, setups
+from partcheck.engine.shipped import add_departures, commanded, explained, setups
 from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
@@ -92,10 +91,10 @@ def compare_sides(
         other = pairing.candidate_subject(side, model, subject)
     except JobError as error:
         assert error.failure
-        report.findings = _commanded([failure_finding(subject.graph, error.failure)], report)
+        report.findings = commanded([failure_finding(subject.graph, error.failure)], report)
         return report
 
-    report.findings = _commanded(list(pairing.check_pair(subject, other)), report)
+    report.findings = commanded(list(pairing.check_pair(subject, other)), report)
     if not report.findings:
         trials = [
             Trial(replace(Candidate.standing_in_for(subject, other, setup, outputs_decide), label=label))
@@ -119,7 +118,3 @@ def _weigh_shipped_reference(reference: Reference, trials: list[Trial], report: 
     prefix = "Here it is the reference that departs from the graph, by fusing as its build ships. "
     departures = [msgspec.structs.replace(each, message=prefix + each.message) for each in shipped.findings]
     add_departures(report, reference, departures, shipped.outputs, trials)
-
-
-def _commanded(findings: list[Finding], report: Report) -> list[Finding]:
-    return [msgspec.structs.replace(finding, route="bind", command=report.command) for finding in findings]

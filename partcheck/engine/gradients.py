@@ -132,9 +132,9 @@ class Training:
 
     def _judged_from_the_other_side(self, found: TrainingJudged, theirs: Trained) -> TrainingJudged:
         """Only a side whose ReLUs are nodes can flip them. If that is the candidate, it does the judging."""
-        own = self.backward(self._plain).value
+        own = None if self._candidate.setup.backend else self.backward(self._plain).value
         subject = self._candidate.subject
-        if own is None or self._candidate.setup.backend:
+        if own is None:
             return found
         swapped = self._judge_on(self._candidate, own, self._reference.subject)
         statuses = {judgement.status for judgement in swapped.judgements.values()}
@@ -174,8 +174,7 @@ class Training:
     def _tensors(self) -> dict[Tensor, Blob]:
         """The candidate's tensors in a training pass, which show which of very many ReLUs it flipped."""
         training = Scenario("train", [self._pass._replace(step=self._pass.step._replace(training=True))])
-        unfused = replace(self._candidate, setup=Setup(self._candidate.setup.route))
-        passes = unfused.run(training, self._spool, tapped=True).value or []
+        passes = self._candidate.unpartitioned().run(training, self._spool, tapped=True).value or []
         return {tensor: taps[0].blob for each in passes for tensor, taps in each.taps.items() if taps[0].blob}
 
     def _missing(self, theirs: Trained) -> list[Finding]:

@@ -58,8 +58,7 @@ class Reference:
         if key not in self._replays:
             is_default = any(each is default for default in self.default_scenario.passes)
             sketches = is_default and self._liveness is None and each.label not in self._sketches
-            complete = len(self.digests.get(each.label, ())) >= len(read_tensors(self.graph)) - len(self.subject.uses)
-            digests = exact and self._thorough and not complete
+            digests = exact and self._thorough and not self._has_all_digests(each)
             replayed = self._run(each, observed, self._implied if sketches else None, digests)
             if replayed.digests:
                 self.digests[each.label] = self.digests.get(each.label, {}) | replayed.digests
@@ -103,6 +102,9 @@ class Reference:
         unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
         job = Replay(each.target, each.step, observed, options.tolerance, options.seed, unsketched, digests)
         return subject.side.runtime.require(job, *subject.cannot_run, f"reference, {each.label}", subject.is_large)
+
+    def _has_all_digests(self, each: Pass) -> bool:
+        return len(self.digests.get(each.label, ())) >= len(read_tensors(self.graph)) - len(self.subject.uses)
 
     def _is_known(self, each: Pass, observed: Observed) -> bool:
         digests = self.digests.get(each.label, {})

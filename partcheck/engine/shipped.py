@@ -36,13 +36,18 @@ def setups(subject: Subject, options: Options, report: Report) -> list[tuple[str
     return backend_setups(subject.side, lists, options)
 
 
+def commanded(findings: list[Finding], report: Report) -> list[Finding]:
+    """For findings that belong to no trial, which the whole command repeats."""
+    return [msgspec.structs.replace(finding, route="bind", command=report.command) for finding in findings]
+
+
 def add_departures(
     report: Report, reference: Reference, departures: list[Finding], ours: Outputs, trials: list[Trial]
 ) -> None:
     """Adds the reference's own departures from the graph, unless the candidate's are the same and cancel them."""
     theirs = [finding for finding in report.findings if (finding.kind, finding.scenario) == ("values", DEFAULT)]
     if not (departures and theirs and all(_agree(ours, trial.outputs) for trial in trials if trial.scenarios)):
-        report.findings += [msgspec.structs.replace(each, route="bind", command=report.command) for each in departures]
+        report.findings += commanded(departures, report)
         return
     report.findings = [finding for finding in report.findings if finding not in theirs]
     report.remarks.append(f"The two sides agree, but both depart from the unfused graph: {theirs[0].message}")
