@@ -12,7 +12,7 @@ from partcheck.model.counterparts import counterparts
 from partcheck.model.graph import Tensor
 from partcheck.protocol.facts import Observed
 from partcheck.protocol.jobs import Forward, Setup, Step
-from partcheck.runtime.supervisor import Outcome
+from partcheck.runtime.process import Outcome
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from partcheck.model.roles import Role
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Quantity, Trained, TrainingJudged
 from partcheck.protocol.jobs import Backward, JudgeTraining, Setup, Target
-from partcheck.runtime.supervisor import Outcome
+from partcheck.runtime.process import Outcome
 
 GRADIENTS = "gradients"
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 import threading
+import weakref
 from collections.abc import Collection, Hashable
 
 from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
@@ -22,7 +24,7 @@ class Reference:
 
     def __init__(self, subject: Subject, thorough: bool = False) -> None:
         """A `thorough` one takes the digest of every tensor, which pays off over many op lists."""
-        self.subject, self.graph, self._thorough = subject, subject.graph, thorough
+        self.subject, self.graph, self.serves_many_lists = subject, subject.graph, thorough
         self._preparing = threading.RLock()
         self._scenarios: dict[str, Scenario | None] = {}
         trace = subject.memory.trace() if subject.memory else Trace()
@@ -32,6 +34,8 @@ class Reference:
         self._liveness, self._has_news = trace.liveness, False
         self._implied = implied_liveness(self.graph, subject.target.signature.tensors, subject.data)
         self._replays: dict[Hashable, Replayed] = {}
+        self._memos = subject.side.runtime.session.new_path()
+        weakref.finalize(self, shutil.rmtree, self._memos, ignore_errors=True)
 
     def scenario(self, name: str) -> Scenario | None:
         with self._preparing:
@@ -58,8 +62,9 @@ class Reference:
         if key not in self._replays:
             is_default = any(each is default for default in self.default_scenario.passes)
             sketches = is_default and self._liveness is None and each.label not in self._sketches
-            digests = exact and self._thorough and not self._has_all_digests(each)
-            replayed = self._run(each, observed, self._implied if sketches else None, digests)
+            digests = exact and self.serves_many_lists and not self._has_all_digests(each)
+            memo = None if observed.taps or observed.overwritten else str(self._memos / each.label)
+            replayed = self._run(each, observed, self._implied if sketches else None, digests, memo)
             if replayed.digests:
                 self.digests[each.label] = self.digests.get(each.label, {}) | replayed.digests
                 self._has_news = True
@@ -96,11 +101,16 @@ class Reference:
         return self._run(each._replace(step=each.step._replace(feeds=feeds)), observed)
 
     def _run(
-        self, each: Pass, observed: Observed, sketch_all_but: Collection[int] | None = None, digests: bool = False
+        self,
+        each: Pass,
+        observed: Observed,
+        sketch_all_but: Collection[int] | None = None,
+        digests: bool = False,
+        memo: str | None = None,
     ) -> Replayed:
         subject, options = self.subject, self.subject.side.options
         unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
-        job = Replay(each.target, each.step, observed, options.tolerance, options.seed, unsketched, digests)
+        job = Replay(each.target, each.step, observed, options.tolerance, options.seed, unsketched, digests, memo)
         return subject.side.runtime.require(job, *subject.cannot_run, f"reference, {each.label}", subject.is_large)
 
     def _has_all_digests(self, each: Pass) -> bool:

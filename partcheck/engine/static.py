@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from partcheck.checks.failures import failure_finding
 from partcheck.checks.finding import Finding
@@ -14,7 +14,7 @@ from partcheck.model.partition import Partition
 from partcheck.protocol.facts import Bound
 from partcheck.protocol.jobs import REGROUPING, Bind
 from partcheck.runtime.failure import Failure
-from partcheck.runtime.supervisor import Outcome
+from partcheck.runtime.process import Outcome
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ class Examined:
     unusable: Failure | None = None
 
 
-def examine(candidate: Candidate) -> Examined:
+def examine(candidate: Candidate, in_series: bool = False) -> Examined:
+    """`in_series` lets it follow other op lists in their process, which halves the cost."""
     subject, setup = candidate.subject, candidate.setup
-    outcome = _bind(candidate)
+    outcome = _bind(candidate, in_series=in_series)
     bound, allowed = outcome.value or Bound(), subject.side.options.allow_interface_change
     findings = list(check_interface(subject.graph, subject.aux, bound, allowed))
     if not findings:  # With other inputs, inference has nothing to agree with.
@@ -50,6 +51,8 @@ def examine(candidate: Candidate) -> Examined:
     return Examined(bound.partition, [failure_finding(subject.graph, outcome.failure)])
 
 
-def _bind(candidate: Candidate, allocate: bool = True) -> Outcome[Bound]:
+def _bind(candidate: Candidate, allocate: bool = True, in_series: bool = False) -> Outcome[Bound]:
     subject, setup = candidate.subject, candidate.setup
-    return subject.side.runtime.attempt(Bind(subject.target, setup, allocate), candidate.name)
+    # What one route leaves behind in MXNet can hide a fault of another, so only the op list may differ in a series.
+    series = (subject, replace(setup, ops=None)) if in_series else None
+    return subject.side.runtime.attempt(Bind(subject.target, setup, allocate), candidate.name, series=series)

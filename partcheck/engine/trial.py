@@ -62,8 +62,8 @@ class Trial:
     def moved_inputs(self) -> list[str]:
         return moved_inputs(self.candidate.subject.graph, self.partition.input_order) if self.partition else []
 
-    def check_statically(self) -> None:
-        examined = examine(self.candidate)
+    def check_statically(self, in_series: bool = False) -> None:
+        examined = examine(self.candidate, in_series)
         self.partition, self.unusable = examined.partition, examined.unusable
         self.findings += examined.findings
 

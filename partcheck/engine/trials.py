@@ -27,7 +27,7 @@ def run_trials(
 ) -> Report:
     """`words` start the command that repeats a finding."""
     subject = reference.subject
-    subject.side.runtime.session.map(Trial.check_statically, trials)
+    subject.side.runtime.session.map(lambda trial: trial.check_statically(reference.serves_many_lists), trials)
     sound = [trial for trial in trials if trial.can_run]
     for name in _scenario_names(options) if sound else ():
         _run_scenario(reference, name, sound, options, report)

@@ -22,7 +22,7 @@ from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.runtime.failure import Failure
-from partcheck.runtime.supervisor import Outcome
+from partcheck.runtime.process import Outcome
 
 _KEPT_OUTPUT_BYTES = 1 << 22
 

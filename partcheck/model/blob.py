@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,12 @@ _INLINE_BYTES = 1 << 10
 _MAPPED_BYTES = 1 << 20
 
 
+@lru_cache(maxsize=None)
+def _dtype_name(dtype: Any) -> str:
+    """numpy works it out in Python each time."""
+    return str(np.dtype(dtype).name)
+
+
 class Spec(NamedTuple):
     """A tensor's shape and dtype."""
 
@@ -23,7 +30,7 @@ class Spec(NamedTuple):
 
     @classmethod
     def of(cls, array: Array) -> Spec:
-        return cls(tuple(int(length) for length in array.shape), np.dtype(array.dtype).name)
+        return cls(tuple(map(int, array.shape)), _dtype_name(array.dtype))
 
     @property
     def size(self) -> int:

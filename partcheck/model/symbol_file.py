@@ -79,21 +79,21 @@ def _graph(document: Any, depth: int) -> Graph:
 
 
 def _node(entry: Any, place: int, count: int, depth: int) -> Node:
-    if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("op", "name")):
+    op, name = (entry.get("op"), entry.get("name")) if isinstance(entry, dict) else (None, None)
+    if not isinstance(op, str) or not isinstance(name, str):
         raise _MalformedError(f'node {place} lacks its "op" or its "name"')
-    what = f"node {entry['name']}"
     inputs, subgraphs = entry.get("inputs", []), entry.get("subgraphs", [])
-    groups = [entry.get(key, {}) for key in _ATTRIBUTE_KEYS]
-    if not isinstance(inputs, list) or not isinstance(subgraphs, list) or not all(isinstance(g, dict) for g in groups):
-        raise _MalformedError(f"{what} has inputs, attributes or subgraphs of the wrong type")
-    attrs = {key: str(value) for group in groups for key, value in sorted(group.items())}
-    "".join([entry["op"], entry["name"], *attrs, *attrs.values()]).encode()  # JSON lets lone surrogates through.
-    edges = tuple(_edge(edge, count, f"an input of {what}") for edge in inputs)
-    return Node(entry["op"], entry["name"], edges, attrs, tuple(_graph(inner, depth + 1) for inner in subgraphs))
+    groups = [entry[key] for key in _ATTRIBUTE_KEYS if key in entry]
+    if type(inputs) is not list or type(subgraphs) is not list or not set(map(type, groups)) <= {dict}:
+        raise _MalformedError(f"node {name} has inputs, attributes or subgraphs of the wrong type")
+    attrs = {key: str(group[key]) for group in groups for key in sorted(group)}
+    "".join([op, name, *attrs, *attrs.values()]).encode()  # JSON lets lone surrogates through.
+    edges = tuple([_edge(edge, count, f"an input of node {name}") for edge in inputs])
+    return Node(op, name, edges, attrs, tuple([_graph(inner, depth + 1) for inner in subgraphs]) if subgraphs else ())
 
 
 def _edge(edge: Any, count: int, what: str) -> Tensor:
-    if not isinstance(edge, list) or len(edge) not in (2, 3) or not all(type(number) is int for number in edge):
+    if type(edge) is not list or len(edge) not in (2, 3) or set(map(type, edge)) != {int}:
         raise _MalformedError(f"{what} is not an edge of two or three integers")
     if not (0 <= edge[0] < count and 0 <= edge[1] < MAX_OUTPUTS):
         raise _MalformedError(f"{what} points nowhere: to output {edge[1]} of node {edge[0]}, among {count} nodes")

@@ -44,6 +44,10 @@ class Exited(NamedTuple):
     status: int
 
 
+def dumps(value: object) -> bytes:
+    return pickle.dumps(value, _PICKLE_PROTOCOL)
+
+
 class Channel:
     """Pickles, cut into packets. A process that dies in mid-message cannot garble its supervisor's last word."""
 
@@ -54,7 +58,7 @@ class Channel:
         self.connection = connection
 
     def send(self, message: object) -> None:
-        data = pickle.dumps(message, _PICKLE_PROTOCOL)
+        data = dumps(message)
         parts = [data[start : start + self._PACKET] for start in range(0, len(data), self._PACKET)]
         marks = [self._FIRST, *[self._MIDDLE] * (len(parts) - 2), self._LAST] if len(parts) > 1 else [self._ONLY]
         for mark, part in zip(marks, parts):

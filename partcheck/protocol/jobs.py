@@ -1,12 +1,15 @@
-"""The jobs that a worker does. Each runs in a new process, so that nothing lingers from one to the next."""
+"""The jobs that a worker does. Each runs in a new process, so that nothing lingers, but for a sweep's binds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Dict, Generic, List, Mapping, NamedTuple, TypeVar
+import pickle
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, TypeVar
 
 from partcheck.model.blob import Blob
 from partcheck.model.graph import Graph, Tensor
+from partcheck.protocol.channel import dumps
 from partcheck.protocol.facts import (
     Bound,
     Build,
@@ -42,7 +45,7 @@ class Setup:
     fusion: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     """A graph, with all that is needed to bind it."""
 
@@ -51,6 +54,17 @@ class Target:
     data: tuple[str, ...]
     off_switch: str | None
     device: str = "cpu"
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Target], tuple[bytes]]:
+        # It goes with every job. So it is pickled once, and a process that gets it again gets the same object.
+        if "_pickled" not in self.__dict__:
+            self.__dict__["_pickled"] = dumps([getattr(self, each.name) for each in fields(self)])
+        return _unpickled_target, (self.__dict__["_pickled"],)
+
+
+@lru_cache(maxsize=1)
+def _unpickled_target(pickled: bytes) -> Target:
+    return Target(*pickle.loads(pickled))
 
 
 class Step(NamedTuple):
@@ -136,6 +150,8 @@ class Replay(Job[Replayed]):
     sketch_all_but: frozenset[int] | None = None
     #: Take the digests of all tensors, and not only of those that the candidate has.
     all_digests: bool = False
+    #: Where only outputs were observed: a folder in which replays of this step share their reruns.
+    memo: str | None = None
 
 
 @dataclass(frozen=True)

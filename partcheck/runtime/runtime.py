@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TypeVar
@@ -12,8 +12,8 @@ from partcheck.model import files
 from partcheck.protocol.jobs import Job, RunScript
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure
+from partcheck.runtime.process import Outcome
 from partcheck.runtime.session import Session, environment, usable_cores
-from partcheck.runtime.supervisor import Outcome
 
 Result = TypeVar("Result")
 _STATIC_LIMIT_S, _PASS_LIMIT_S = 120, 900
@@ -46,8 +46,13 @@ class Runtime:
         threads = environment(spec).get("OMP_NUM_THREADS") or str(max(1, usable_cores() // 2))
         self._forks_faithfully = threads == "1" and device == "cpu"
 
-    def attempt(self, job: Job[Result], activity: str = "", large: bool = False) -> Outcome[Result]:
-        """Runs a job that may fail, as a candidate's may. `large` jobs run one at a time."""
+    def attempt(
+        self, job: Job[Result], activity: str = "", large: bool = False, series: Hashable = None
+    ) -> Outcome[Result]:
+        """Runs a job that may fail, as a candidate's may.
+
+        `large` jobs run one at a time. Jobs of one `series` may follow each other in one process.
+        """
 
         def on_stage(stage: str) -> None:
             if activity:
@@ -57,7 +62,7 @@ class Runtime:
         usual = _PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S
         limit = usual if isinstance(job, RunScript) else self._timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
-            return self._supervisor.run(job, self.libraries, spawn, limit, on_stage)
+            return self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series)
 
     def require(self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False) -> Result:
         """Runs a job without which nothing can be said, as the reference's are."""

@@ -25,11 +25,12 @@ class Interpreter:
         self._off_switch = target.off_switch
         mx.autograd.set_training(training)
 
-    def walk(self, places: Sequence[int], fetch: Fetch, compute: Compute, keep: Tensor | None = None) -> NDArray:
+    def walk(
+        self, places: Sequence[int], fetch: Fetch, compute: Compute, keep: Sequence[Tensor] = ()
+    ) -> dict[Tensor, NDArray]:
         """Has `compute` do each place in turn, frees each tensor after its last use, and returns `keep`."""
         uses = Counter(source for place in places for source in self.graph.nodes[place].inputs)
-        if keep is not None:
-            uses[keep] += 1
+        uses.update(keep)
         values: dict[Tensor, NDArray] = {}
         for place in places:
             sources = self.graph.nodes[place].inputs
@@ -42,7 +43,7 @@ class Interpreter:
             outputs = compute(place, inputs)
             values.update({Tensor(place, k): output for k, output in enumerate(outputs) if uses[Tensor(place, k)]})
             del inputs, outputs
-        return values.get(keep) if keep is not None else None
+        return {tensor: values[tensor] if tensor in values else fetch(tensor) for tensor in keep}
 
     def run(self, place: int, inputs: list[NDArray], filler: float | None = None) -> list[NDArray]:
         """One node. With `filler`, its outputs hold that value beforehand, which shows what it leaves unwritten."""

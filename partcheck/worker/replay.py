@@ -18,7 +18,8 @@ from partcheck.protocol.jobs import Replay
 from partcheck.worker import api, progress
 from partcheck.worker.api import NDArray
 from partcheck.worker.interpreter import Interpreter
-from partcheck.worker.segment import LONG_SEGMENT, Segment
+from partcheck.worker.reruns import LONG_RERUN, Reruns
+from partcheck.worker.segment import Segment
 
 
 def replay(job: Replay) -> Replayed:
@@ -44,8 +45,15 @@ class _Replayer:
         self._result = Replayed()
         #: Whether every value so far is the reference's own.
         self._is_pure = True
+        #: With nothing to carry on from, reruns do not depend on the candidate, and one serves every output.
+        self._whole = self._reruns(sorted(set(self._graph.heads)), job.memo) if job.memo else None
 
     def run(self) -> Replayed:
+        if self._whole and self._job.sketch_all_but is None and not self._job.all_digests:
+            for head, reference in self._whole.plain().items():
+                self._result.digests[head] = digest(reference)
+                self._compare_outputs(head, reference, {})
+            return self._result
         for head in self._outputs:
             if self._graph.nodes[head.node].is_variable:
                 self._visit(head, self._fetch(head))
@@ -81,10 +89,7 @@ class _Replayer:
 
         judged = {seen.digest: self._compare(tensor, None, seen, reference) for seen in taps}
         result.comparisons += filter(None, judged.values())
-        for position in self._outputs.get(tensor, []):
-            seen = job.observed.outputs[position]
-            comparison = judged.get(seen.digest) or self._compare(tensor, position, seen, reference)
-            result.comparisons += [comparison._replace(output=position)] if comparison else []
+        self._compare_outputs(tensor, reference, judged)
         if not taps:
             return array
 
@@ -99,16 +104,28 @@ class _Replayer:
         self._is_pure = False
         return self._fetch(tensor)
 
+    def _compare_outputs(self, tensor: Tensor, reference: Array, judged: dict[str, Comparison | None]) -> None:
+        """`judged` holds what is known already, by digest."""
+        for position in self._outputs.get(tensor, []):
+            seen = self._job.observed.outputs[position]
+            comparison = judged.get(seen.digest) or self._compare(tensor, position, seen, reference)
+            self._result.comparisons += [comparison._replace(output=position)] if comparison else []
+
     def _compare(self, tensor: Tensor, position: int | None, seen: Seen, reference: Array) -> Comparison | None:
         if seen.blob is None or _is_identical(seen.blob.load(), reference):
             return Comparison(tensor, position, Judgement(Status.IDENTICAL))
-        segment = Segment(self._interpreter, tensor, self._carried, self._fetch, self._job.tolerance)
-        if len(self._blamed.intersection(segment.places)) >= LONG_SEGMENT:
+        own = self._reruns([tensor])
+        if len(self._blamed.intersection(own.places)) >= LONG_RERUN:
             return None  # Judging it would take many passes, and could only blame the same nodes again.
+        reruns = self._whole if self._whole and len(own.places) >= LONG_RERUN else own
+        segment = Segment(self._interpreter, tensor, own.places, reruns, self._job.tolerance)
         judgement = segment.judge(seen.blob.load(), reference)
         blamed = () if judgement.status is Status.ROUNDING else self._graph.producers([tensor], self._agreed)
         self._blamed.update(blamed if judgement.status is Status.WRONG else ())
         return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable))
+
+    def _reruns(self, tensors: list[Tensor], memo: str | None = None) -> Reruns:
+        return Reruns(self._interpreter, tensors, self._carried, self._fetch, self._job.tolerance, memo)
 
     def _compare_overwritten(self, source: Tensor, array: NDArray, reader: int) -> None:
         """Some operators write to their inputs by design. The candidate may, where the reference does too."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections import Counter
+from functools import lru_cache
 from typing import Any, Callable, Mapping
 
 import mxnet as mx
@@ -16,6 +18,11 @@ from partcheck.worker.api import NDArray, Symbol
 from partcheck.worker.runners import ExecutorRunner, GluonRunner, Runner
 
 
+@lru_cache(maxsize=1)
+def _loaded(target: Target) -> Symbol:
+    return api.to_symbol(target.graph)
+
+
 class Route:
     """Partitions and binds one graph. Inputs that `feeds` lacks hold zeros."""
 
@@ -26,7 +33,7 @@ class Route:
         self._requests = requests or {}
         self._target, self._setup, self._feeds = target, setup, feeds
         self._context = api.context(target.device)
-        self._original = api.to_symbol(target.graph)
+        self._original = copy.copy(_loaded(target))  # A backend may change the nodes that it is given.
         #: Called with the partitioned symbol before it is bound, on the routes that show it to the user.
         self.on_partitioned: Callable[[Symbol], None] = lambda symbol: None
 

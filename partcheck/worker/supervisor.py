@@ -1,4 +1,4 @@
-"""Imports MXNet once, then starts a new process for each job and reports how it ended.
+"""Imports MXNet once, then starts a new process at each request and reports how it ended.
 
 The supervisor leads a process group. When its standard input closes, the host is gone, and it ends the group.
 """
@@ -17,18 +17,21 @@ import socket
 import sys
 import threading
 import traceback
+from typing import Iterator
 
 from partcheck.protocol.channel import SPAWN, Channel, Done, Exited, Raised, Request, Started
 
 
 def main(arguments: list[str]) -> None:
     if arguments[0] == "job":
-        _do_job(Channel(socket.socket(fileno=int(arguments[1]))))
+        _do_jobs(Channel(socket.socket(fileno=int(arguments[1]))))
     control, scratch = socket.socket(fileno=int(arguments[1])), arguments[2]
     threading.Thread(target=_follow_host, args=(scratch,), daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.disable()  # The import makes many objects and little garbage.
     importlib.import_module("partcheck.worker.dispatch")
     gc.freeze()  # Or each job's collector would copy every page of the imported modules.
+    gc.enable()
     while True:
         how, ancillary, _, _ = control.recvmsg(1, socket.CMSG_LEN(4))
         if not how:
@@ -57,19 +60,25 @@ def _start_job(channel: Channel, how: bytes) -> None:
     if how == SPAWN:
         channel.connection.set_inheritable(True)
         os.execv(sys.executable, [sys.executable, sys.argv[0], "job", str(channel.connection.fileno())])
-    _do_job(channel)
+    _do_jobs(channel)
 
 
-def _do_job(channel: Channel) -> None:
+def _do_jobs(channel: Channel) -> None:
     try:
         channel.send(Started(os.getpid()))
-        request: Request = channel.receive()
-        log = os.open(request.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        channel.send(Done(importlib.import_module("partcheck.worker.dispatch").run(request, channel)))
+        for request in _requests(channel):
+            with open(request.log, "ab") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            channel.send(Done(importlib.import_module("partcheck.worker.dispatch").run(request, channel)))
     except Exception as error:
         traceback.print_exc()
         channel.send(Raised(f"{type(error).__name__}: {error}"))
     finally:
         os._exit(0)  # MXNet's own shutdown can hang or crash, and there is nothing left to save.
+
+
+def _requests(channel: Channel) -> Iterator[Request]:
+    with contextlib.suppress(EOFError):
+        while True:
+            yield channel.receive()

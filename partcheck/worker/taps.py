@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Callable
 
 from partcheck.model import operators
@@ -32,13 +33,13 @@ def tap_names(original: Graph, executed: Symbol) -> dict[str, list[Tensor | None
 
 
 class Taps:
-    """The callback for one pass."""
+    """The callback for one pass. A thread keeps each tensor while MXNet computes the next."""
 
     def __init__(self, names: dict[str, list[Tensor | None]], keep: Keep) -> None:
         self._names, self._keep = names, keep
-        self._reader = api.Reader()
+        self._reader, self._thread = api.Reader(), ThreadPoolExecutor(1)
         self._calls: Counter[str] = Counter()
-        self._seen: list[tuple[str, Tensor, Seen]] = []
+        self._seen: list[tuple[str, Tensor, Future[Seen]]] = []
         self._error: Exception | None = None
 
     def __call__(self, name: str, array: NDArray) -> None:
@@ -47,15 +48,20 @@ class Taps:
         origin = expected[number] if number < len(expected) else None
         if origin is not None and self._error is None:
             try:
-                self._seen.append((name, origin, self._keep(origin, self._reader.read(array))))
+                array.wait_to_read()
+                if self._seen:
+                    self._seen[-1][2].result()  # The reader has one buffer.
+                self._seen.append((name, origin, self._thread.submit(self._keep, origin, self._reader.read(array))))
             except Exception as error:  # ctypes would print it and carry on.
                 self._error = error
 
     def collected(self) -> dict[Tensor, list[Seen]]:
+        self._thread.shutdown()
         if self._error is not None:
             raise self._error
         taps: dict[Tensor, list[Seen]] = {}
-        for name, origin, seen in self._seen:
+        for name, origin, kept in self._seen:
+            seen = kept.result()
             # Where namesakes were merged or skipped, there is no telling which of them called.
             if self._calls[name] == len(self._names[name]) and seen not in taps.get(origin, []):
                 taps.setdefault(origin, []).append(seen)
