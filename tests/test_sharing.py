@@ -1,0 +1,84 @@
+"""Work that many op lists share saves time, and never changes a verdict."""
+
+import nets
+import numpy as np
+import psutil
+import pytest
+
+from partcheck.engine.options import Options
+from partcheck.engine.reference import Reference
+from partcheck.engine.side import Side
+from partcheck.engine.subject import Subject
+from partcheck.engine.verify import verify_lists
+from partcheck.model.blob import Blob, digest
+from partcheck.model.builder import Builder
+from partcheck.model.checkpoint import Model
+from partcheck.numerics.judgement import Status
+from partcheck.protocol.facts import Observed, Seen
+from partcheck.runtime.session import Session
+from partcheck.search.list_families import sweep_lists
+
+
+def reference_of(session, graph, options, many_lists=False):
+    return Reference(Subject(Side(session, options), Model("model", graph)), thorough=many_lists)
+
+
+@pytest.mark.parametrize(
+    ("release", "graph", "shape"),
+    [
+        ("1.4.1", nets.reordered(), nets.reordered_shapes(second=(3, 5))),
+        ("1.9.1", nets.crossed(), {"x": (2, 3), "y": (2, 3)}),
+        ("2.0.0b1", nets.crossed(), {"x": (2, 3), "y": (2, 3)}),
+    ],
+)
+def test_binds_that_share_a_process_find_what_binds_of_their_own_do(session, release, graph, shape):
+    options = Options(backend="default", mxnet=release, shape=shape, static=True)
+    lists = {str(ops): ops for ops in sweep_lists(graph, (), 15, seed=0)}
+    alone, shared = (
+        verify_lists(reference_of(session, graph, options, many), lists, options)[0] for many in (False, True)
+    )
+    assert {"different", "equivalent"} <= {run.outcome for run in alone.runs}
+    assert shared == alone
+
+
+def test_the_death_of_a_process_that_binds_share_is_no_fault_of_the_next_list():
+    options = Options(backend="default", route=("bind",), static=True)
+    before = set(psutil.Process().children())
+    with Session(jobs=1) as session:
+        reference = reference_of(session, nets.chain("sin", "cos"), options, many_lists=True)
+        [supervisor] = set(psutil.Process().children()) - before
+
+        def process_after(op):
+            assert verify_lists(reference, {"": (op,)}, options)[0].verdict == "equivalent"
+            return nets.wait_for(lambda: len(children := supervisor.children()) == 1 and children[0])
+
+        first = process_after("sin")
+        assert process_after("cos") == first
+        first.kill()
+        assert process_after("sin") != first
+
+
+def test_a_second_wrong_output_is_judged_without_rerunning_the_model():
+    b = Builder()
+    middle = b.data("data", (4, 8))
+    for layer in range(70):
+        middle = b.op("sin", f"wave{layer}", middle)
+    told = []
+    with Session(tell=told.append) as session:
+        reference = reference_of(session, b.graph(b.op("exp", "grown", middle), middle), Options())
+        reference.liveness()
+        first = reference.default_scenario.passes[0]
+        waves = first.step.feeds["data"].load()
+        for _ in range(70):
+            waves = np.sin(waves)
+
+        def judged(*outputs):
+            told.clear()
+            observed = Observed([Seen(digest(output), Blob.of(output)) for output in outputs])
+            comparisons = reference.replay(first, observed).comparisons
+            wrong = [each.output for each in comparisons if each.judgement.status is Status.WRONG]
+            return wrong, any("rerun" in text for text in told)
+
+        assert judged(np.exp(waves), waves * 1.01) == ([1], True)
+        assert judged(np.exp(waves) * 1.01, waves) == ([0], False)
+        assert judged(np.exp(waves), waves * (1 + 1.5e-5)) == ([], False)
