@@ -199,3 +199,18 @@ def test_a_picture_is_resized_to_the_model(fused, tmp_path):
     Image.fromarray(np.random.RandomState(0).randint(0, 255, (40, 50, 3), "uint8")).save(tmp_path / "my photo.png")
     report = fused(nets.convnet(), shape={"data": (1, 3, 16, 16)}, input={"data": tmp_path / "my photo.png"})
     assert (report.verdict, report.coverage) == ("equivalent", 1)
+
+
+def with_scalars(power):
+    b = Builder()
+    mean = b.op(
+        "_npi_mean", "mean", b.op("_npi_power_scalar", "raised", b.op("_npi_exp", "grown", b.var("data")), scalar=power)
+    )
+    return b.graph(mean, b.op("_npi_true_divide", "share", b.var("other"), mean))
+
+
+@pytest.mark.parametrize("release", [None, "2.0.0b1"])
+def test_a_graph_of_numpy_operators_may_have_scalars(check, contrast, save, release):
+    options = {"mxnet": release, "shape": {"data": (3, 4), "other": (5,)}}
+    assert check(with_scalars(2), route="optimize_for", **options).verdict == "equivalent"
+    assert blamed(contrast(save(with_scalars(2)), save(with_scalars(3)), **options)) == [{"raised"}]

@@ -78,6 +78,11 @@ class Graph:
     def op_types(self) -> list[str]:
         return sorted({node.op for _, node in self.operators()})
 
+    @property
+    def is_numpy_style(self) -> bool:
+        """Its operators need numpy's shape rules, under which () is a scalar and 0 is a length, not "unknown"."""
+        return any(node.op.startswith(("_np_", "_npi_", "_npx_")) for node in self.nodes)
+
     def names(self, places: Iterable[int]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.nodes[place].name for place in sorted(places)))
 

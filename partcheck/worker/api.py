@@ -26,10 +26,20 @@ HAS_LEGACY_EXECUTOR = hasattr(mx.sym.Symbol, "simple_bind")
 extensions: list[str] = []
 
 if not HAS_LEGACY_EXECUTOR:
-    mx.npx.reset_np()  # 2.0 starts in numpy mode, where a dimension of 0 is no longer "unknown".
+    mx.npx.reset_np()  # 2.0 starts in numpy mode.
+
+
+def adopt_shape_rules(graph: Graph) -> None:
+    if graph.is_numpy_style and has("MXSetIsNumpyShape"):
+        mx.set_np_shape(True)
+
+
+def has_numpy_shapes() -> bool:
+    return has("MXSetIsNumpyShape") and bool(mx.is_np_shape())
 
 
 def to_symbol(graph: Graph) -> Symbol:
+    adopt_shape_rules(graph)
     return from_json(symbol_json(graph))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import mxnet as mx
 import numpy as np
@@ -106,8 +106,14 @@ def _types_if_any(symbol: Symbol, given: Mapping[str, str]) -> dict[str, str]:
 
 def _shapes(symbol: Symbol, given: Shapes) -> tuple[dict[str, tuple[int, ...]], list[tuple[int, ...]]]:
     arguments, outputs, aux = symbol.infer_shape_partial(**given)
-    inputs = [tuple(map(int, shape or ())) for shape in arguments + aux]
-    return _by_name(symbol, inputs), [tuple(map(int, shape or ())) for shape in outputs]
+    return _by_name(symbol, list(map(_plain, arguments + aux))), list(map(_plain, outputs))
+
+
+def _plain(shape: Sequence[int] | None) -> tuple[int, ...]:
+    """With -1 for each unknown length, under either rules."""
+    if shape is not None and api.has_numpy_shapes():
+        return tuple(map(int, shape))
+    return tuple(int(length) or -1 for length in shape or (0,))
 
 
 def _types(symbol: Symbol, given: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
@@ -125,4 +131,4 @@ def _by_name(symbol: Symbol, values: list[Any]) -> dict[str, Any]:
 
 
 def _is_known(shape: tuple[int, ...]) -> bool:
-    return bool(shape) and min(shape) > 0
+    return -1 not in shape

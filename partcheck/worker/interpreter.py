@@ -23,6 +23,7 @@ class Interpreter:
         self.graph, self.specs = target.graph, target.signature.tensors
         self.context, self.training = api.context(target.device), training
         self._off_switch = target.off_switch
+        api.adopt_shape_rules(self.graph)
         mx.autograd.set_training(training)
 
     def walk(
