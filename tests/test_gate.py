@@ -11,15 +11,17 @@ import toy
 import partcheck
 from partcheck.checks.finding import Finding
 from partcheck.checks.values import RACE
+from partcheck.engine.options import Options
 from partcheck.engine.result import Report, Run
 from partcheck.errors import PartcheckError
 from partcheck.gate.baseline import Known, accepted, read_baseline
+from partcheck.gate.checklist import Checklist
 from partcheck.gate.file import read_gate
-from partcheck.gate.luggage import Luggage
 from partcheck.gate.run import _new, _run_entry, run_gate
 from partcheck.model.builder import Builder
 from partcheck.model.symbol_file import write_symbol
 from partcheck.report.junit import junit_text
+from partcheck.search.workplace import Workplace
 
 STORED = Path(__file__).parent / "stored"
 HOSTILE = "</script><b>[red]"
@@ -87,10 +89,23 @@ def test_a_packed_check_needs_none_of_its_files(session, tmp_path, monkeypatch):
     (tmp_path / "g.toml").write_text(
         '[[check]]\nmodel = "net.json"\nbackend = "MKLDNN"\nroute = "bind"\nshape.data = [2, 8, 8, 8]'
     )
-    luggage = Luggage(read_gate(tmp_path / "g.toml").checks)
-    packed, local = luggage.packed(), _run_entry(session, luggage, (0, Known(), False))
+    checklist = Checklist(read_gate(tmp_path / "g.toml").checks)
+    packed, local = checklist.packed(), _run_entry(session, checklist, (0, Known(), False))
     (tmp_path / "net.json").unlink()
     assert _run_entry(session, packed, (0, Known(), False)) == local
+
+
+def test_a_packed_search_reads_its_own_copies_and_remembers_where_the_library_was(session, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    contents = {"lib.so": b"\x7fELF", "data.npy": b"data"}
+    for name, content in contents.items():
+        Path(name).write_bytes(content)
+    packed = Workplace(Options(library=("lib.so",), input={"data": "data.npy"})).packed()
+    for name in contents:
+        Path(name).unlink()
+    options = packed.side(session).options
+    assert [Path(name).read_bytes() for name in (*options.library, options.input["data"])] == list(contents.values())
+    assert packed.options.library == (str(tmp_path / "lib.so"),)
 
 
 def finding(cause, *nodes):

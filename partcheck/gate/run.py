@@ -17,8 +17,8 @@ from partcheck.engine.result import Entry, Report, Verdict
 from partcheck.engine.verify import verify
 from partcheck.errors import PartcheckError, listing
 from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
+from partcheck.gate.checklist import Checklist, files_of
 from partcheck.gate.file import Check, read_gate
-from partcheck.gate.luggage import Luggage, files_of
 from partcheck.model import files
 from partcheck.runtime.session import Session
 from partcheck.search.pool import open_pool
@@ -56,23 +56,23 @@ def _run_all(
     session: Session, checks: list[Check], known: list[Known], scheduler: str | None, update: bool
 ) -> list[list[Report]]:
     runs: dict[int, list[Report]] = {}
-    with open_pool(session, Luggage(checks), scheduler) as pool:
+    with open_pool(session, Checklist(checks), scheduler) as pool:
         for number, reports in pool.run(_run_entry, [(number, known[number], update) for number in range(len(checks))]):
             runs[number] = reports
             session.headline = f"{len(runs)} of {len(checks)} entries"
     return [runs[number] for number in range(len(checks))]
 
 
-def _run_entry(session: Session, luggage: Luggage, item: tuple[int, Known, bool]) -> list[Report]:
+def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, bool]) -> list[Report]:
     number, known, update = item
-    check = luggage.check(session, number)
+    check = checklist.check(session, number)
     reports = [_run_once(session, check)]
     while len(reports) < _RUNS:
         unsure = reports[0].findings if update else known.is_intermittent and _new(reports, known)
         if not any(finding.kind in _ERRATIC_KINDS for finding in unsure or ()):
             break
         reports.append(_run_once(session, check))
-    return [luggage.at_home(session, report) for report in reports]
+    return [checklist.luggage.at_home(session, report) for report in reports]
 
 
 def _run_once(session: Session, check: Check) -> Report:

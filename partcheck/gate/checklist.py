@@ -1,0 +1,53 @@
+"""A gate's checks and the files that they read, in a form that can travel to another machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from partcheck.engine.options import CompareOptions
+from partcheck.engine.zoo import ZOO_PREFIX
+from partcheck.gate.file import Check
+from partcheck.model.checkpoint import epochs_beside, symbol_path
+from partcheck.model.suite import SUITE_PREFIX
+from partcheck.runtime.session import Session
+from partcheck.search.workplace import Luggage, option_files
+
+
+def files_of(check: Check) -> Iterator[Path]:
+    """Raises if one is missing."""
+    options, candidate = check.options, check.candidate
+    if isinstance(options, CompareOptions) and options.convert:  # The converter has yet to write these.
+        options, candidate = msgspec.structs.replace(options, candidate_params=None), None
+    for name in filter(_is_path, filter(None, [check.model, candidate])):
+        symbol = symbol_path(name)
+        yield from [symbol, *epochs_beside(symbol)[-1:]]
+    yield from option_files(options)
+
+
+@dataclass(frozen=True)
+class Checklist:
+    checks: list[Check]
+    luggage: Luggage = field(default_factory=Luggage)
+
+    def packed(self) -> Checklist:
+        return replace(self, luggage=Luggage.of(path for check in self.checks for path in files_of(check)))
+
+    def check(self, session: Session, number: int) -> Check:
+        """The check, reading the unpacked files if it has travelled."""
+
+        def moved(name: str) -> str:
+            return self.luggage.path(session, name) if _is_path(name) else name
+
+        check = self.checks[number]
+        options = self.luggage.options(session, check.options)
+        return replace(
+            check, model=moved(check.model), candidate=check.candidate and moved(check.candidate), options=options
+        )
+
+
+def _is_path(name: str) -> bool:
+    return not name.startswith((ZOO_PREFIX, SUITE_PREFIX))
