@@ -19,7 +19,7 @@ def verify(model: str, **arguments: Any) -> None:
 
     MODEL is a symbol file, a checkpoint prefix, or gluoncv:NAME.
     """
-    command = Command(arguments)
+    command = Command(arguments, draws_graph=True)
     with command.session(head_start=True) as session:
         from partcheck.engine.options import Options, parse_options
         from partcheck.engine.verify import verify
@@ -43,7 +43,7 @@ def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
 
     Each side runs as its build ships. --backend NONE turns fusion off for both; any other applies to the candidate.
     """
-    command = Command(arguments)
+    command = Command(arguments, draws_graph=True)
     with command.session() as session:
         from partcheck.engine.compare import compare
         from partcheck.engine.options import CompareOptions, parse_options
@@ -83,7 +83,7 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
 
     The newer release is the default build, or the one that --mxnet or --python names.
     """
-    command = Command(arguments)
+    command = Command(arguments, draws_graph=True)
     with command.session(head_start=True) as session:
         from partcheck.engine.migrate import migrate
         from partcheck.engine.options import CompareOptions, parse_options

@@ -30,7 +30,6 @@ _ERRATIC_KINDS = ("values", "gradients", "crash", "hang", "error")
 
 
 def run_gate(session: Session, path: Path, shard: str | None, scheduler: str | None, update: bool) -> Report:
-    session.keeps_evidence = False
     gate = read_gate(path)
     checks = _share(gate.checks, shard)
     with _inside(path.parent):

@@ -72,7 +72,6 @@ class Reduced(msgspec.Struct):
 
 
 def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
-    session.keeps_evidence = False
     check = options.of_one_check()
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
     files.require_writable(folder / "fault")

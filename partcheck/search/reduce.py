@@ -30,7 +30,6 @@ _FIRST_LOOKS = 3
 
 
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
-    session.keeps_evidence = False
     check = options.of_one_check()
     side, listed = Side(session, check), listed_ops(check)
     model = open_model(session, name, check.params)
