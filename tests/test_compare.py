@@ -206,3 +206,12 @@ def test_a_backend_that_changes_nothing_is_no_pass_in_compare_either(contrast, s
 def test_gradients_are_checked_though_both_sides_fuse_wrongly(contrast):
     report = contrast("suite:inner-output", "suite:inner-output", grad=True)
     assert (report.verdict, report.runs[0].scenarios) == ("equivalent", ["data", "gradients"])
+
+
+def test_a_graph_of_the_suite_takes_the_weights_that_are_given(contrast, save, tmp_path):
+    for factor in (1, 2):
+        save(scaled(1), dense_weight=np.eye(8, dtype="float32") * factor, dense_bias=np.zeros(8, "float32"))
+    weights = {"reference_params": tmp_path / "model0-0000.params", "candidate_params": tmp_path / "model1-0000.params"}
+    assert blamed(contrast("suite:shared-tensor", backend="NONE", **weights)) == [("dense",)]
+    with pytest.raises(PartcheckError, match="lacks conv_weight"):
+        contrast("suite:inner-output", **weights)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from partcheck.errors import PartcheckError, suggest
 from partcheck.model import files
+from partcheck.model.blob import Blob
 from partcheck.model.checkpoint import SYMBOL_SUFFIX, Model, load_model, read_params
 from partcheck.model.suite import SUITE_PREFIX, sample
 from partcheck.model.symbol_file import read_symbol
@@ -23,15 +23,22 @@ _CONSTANTS_SUFFIX = ".constants"
 
 
 def open_model(session: Session, name: str, params: str | None = None) -> Model:
-    if name.startswith(SUITE_PREFIX):
-        return Model(name, sample(name).graph)
-    if not name.startswith(ZOO_PREFIX):
+    if is_path(name):
         return load_model(name, Path(params) if params else None)
-    prefix = _exported(session, name.removeprefix(ZOO_PREFIX).lower())
-    model = Model(name, read_symbol(Path(prefix + SYMBOL_SUFFIX)), read_params(Path(prefix + _CONSTANTS_SUFFIX)))
+    constants: dict[str, Blob] = {}
+    if name.startswith(SUITE_PREFIX):
+        graph = sample(name).graph
+    else:
+        prefix = _exported(session, name.removeprefix(ZOO_PREFIX).lower())
+        graph, constants = read_symbol(Path(prefix + SYMBOL_SUFFIX)), read_params(Path(prefix + _CONSTANTS_SUFFIX))
     return (
-        replace(model, weights={**model.weights, **read_params(Path(params))}, params_file=params) if params else model
+        Model(name, graph, constants | read_params(Path(params)), params) if params else Model(name, graph, constants)
     )
+
+
+def is_path(name: str) -> bool:
+    """Whether a MODEL argument names the user's files."""
+    return not name.startswith((ZOO_PREFIX, SUITE_PREFIX))
 
 
 def zoo_names(session: Session) -> list[str]:

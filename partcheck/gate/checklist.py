@@ -9,10 +9,9 @@ from pathlib import Path
 import msgspec
 
 from partcheck.engine.options import CompareOptions
-from partcheck.engine.zoo import ZOO_PREFIX
+from partcheck.engine.zoo import is_path
 from partcheck.gate.file import Check
 from partcheck.model.checkpoint import epochs_beside, symbol_path
-from partcheck.model.suite import SUITE_PREFIX
 from partcheck.runtime.session import Session
 from partcheck.search.workplace import Luggage, option_files
 
@@ -22,7 +21,7 @@ def files_of(check: Check) -> Iterator[Path]:
     options, candidate = check.options, check.candidate
     if isinstance(options, CompareOptions) and options.convert:  # The converter has yet to write these.
         options, candidate = msgspec.structs.replace(options, candidate_params=None), None
-    for name in filter(_is_path, filter(None, [check.model, candidate])):
+    for name in filter(is_path, filter(None, [check.model, candidate])):
         symbol = symbol_path(name)
         yield from [symbol, *epochs_beside(symbol)[-1:]]
     yield from option_files(options)
@@ -40,14 +39,10 @@ class Checklist:
         """The check, reading the unpacked files if it has travelled."""
 
         def moved(name: str) -> str:
-            return self.luggage.path(session, name) if _is_path(name) else name
+            return self.luggage.path(session, name) if is_path(name) else name
 
         check = self.checks[number]
         options = self.luggage.options(session, check.options)
         return replace(
             check, model=moved(check.model), candidate=check.candidate and moved(check.candidate), options=options
         )
-
-
-def _is_path(name: str) -> bool:
-    return not name.startswith((ZOO_PREFIX, SUITE_PREFIX))
