@@ -70,6 +70,16 @@ def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(c
     assert (cli("gate", "--update-baseline").returncode, cli("gate", "--shard", "1/3").returncode) == (0, 0)
 
 
+def test_a_known_fault_in_values_says_that_the_gradients_went_unchecked(gate):
+    text = '[[check]]\nmodel = "suite:inner-output"\nbackend = "MKLDNN"\nroute = "bind"\ngrad = true\n'
+    assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the gradients unchecked by bind."]
+
+
+def test_a_known_fault_that_stops_a_compare_says_that_the_values_went_unchecked(gate):
+    text = '[[check]]\nmodel = "suite:addend-input"\ncandidate = "suite:new-weights"\n'
+    assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the values unchecked by any route."]
+
+
 def test_an_inconclusive_entry_is_never_a_pass(gate, save):
     text = f'[[check]]\nmodel = "{save(nets.chain("sin"))}"\nbackend = ["default", "MKLDNN"]\nroute = "bind"\n'
     assert (gate(text, update=True).exit_code, outcomes(gate())) == (3, ["equivalent", "inconclusive"])

@@ -12,8 +12,10 @@ import msgspec
 
 from partcheck.checks.finding import Finding
 from partcheck.engine.compare import compare
-from partcheck.engine.options import CompareOptions
-from partcheck.engine.result import Entry, Report, Verdict
+from partcheck.engine.gradients import GRADIENTS
+from partcheck.engine.options import CompareOptions, Options
+from partcheck.engine.result import Entry, Report, Run, Verdict
+from partcheck.engine.scenarios import DEFAULT
 from partcheck.engine.verify import verify
 from partcheck.errors import PartcheckError, listing
 from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
@@ -67,8 +69,8 @@ def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, b
     check = checklist.check(session, number)
     reports = [_run_once(session, check)]
     while len(reports) < _RUNS:
-        unsure = reports[0].findings if update else known.is_intermittent and _new(reports, known)
-        if not any(finding.kind in _ERRATIC_KINDS for finding in unsure or ()):
+        unsure = reports[0].findings if update else _new(reports, known) if known.is_intermittent else []
+        if not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
         reports.append(_run_once(session, check))
     return [checklist.luggage.at_home(session, report) for report in reports]
@@ -126,10 +128,19 @@ def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
         entry.outcome = "inconclusive"
     else:
         entry.outcome = "known" if entry.known else "equivalent"
-        if stopped := [run.route for run in report.runs if run.outcome == "different" and not run.scenarios]:
-            entry.notes.append(f"Its known fault leaves the values unchecked by {listing(dict.fromkeys(stopped))}.")
+        entry.notes += _unchecked(check.options, report.runs) if entry.known else []
         entry.fixed = [f.cause for f in known.faults if not f.intermittent and not any(map(f.covers, report.findings))]
     return entry
+
+
+def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
+    """A fault stops its route's later checks, and does so even when the baseline lets it pass."""
+    for what, scenario, asked in (("values", DEFAULT, not options.static), ("gradients", GRADIENTS, options.grad)):
+        stopped = dict.fromkeys(
+            run.route for run in runs if run.outcome == "different" and scenario not in run.scenarios
+        )
+        if asked and (stopped or not runs):
+            yield f"Its known fault leaves the {what} unchecked by {listing(stopped) or 'any route'}."
 
 
 def _report(path: Path, checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
