@@ -93,6 +93,10 @@ def test_a_check_with_a_second_side_is_a_compare(gate, save):
     assert outcomes(gate(text + "expect-fail = true\n")) == ["equivalent", "different"]
 
 
+def test_a_compare_is_not_asked_for_a_scenario_that_only_a_backend_can_do(gate):
+    assert outcomes(gate('[[check]]\nmodel = "suite:reload"\nreference-mxnet = "1.4.1"\n')) == ["equivalent"]
+
+
 def test_a_packed_check_needs_none_of_its_files(session, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_symbol(tmp_path / "net.json", nets.convnet(axis=2))
@@ -163,6 +167,7 @@ def test_a_gate_file_reads_the_same_however_it_is_saved(tmp_path):
             '[[check]]\nmodel = "suite:faults"\nbakend = "default"',
             "check 1: there is no key 'bakend'. Did you mean backend",
         ),
+        ('[defaults]\nbakend = "default"\n[[check]]\nmodel = "m"', "defaults: there is no key 'bakend'"),
         ('[[checks]]\nmodel = "m"', "Did you mean check"),
         ("[[check]\n", "not valid TOML"),
         ("format = 2", "upgrade"),

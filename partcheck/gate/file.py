@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from itertools import product
@@ -56,11 +57,19 @@ def read_gate(path: Path) -> Gate:
         raise PartcheckError(f"{path}: no such file. `partcheck gate --init` writes a starter.")
     text = files.read_text(path)
     try:
-        return _gate(msgspec.toml.decode(text))
+        with errors_in(path):
+            return _gate(msgspec.toml.decode(text))
     except (msgspec.DecodeError, RecursionError) as error:
         raise PartcheckError(f"{path}: not valid TOML ({error}). Mend that line.") from None
+
+
+@contextmanager
+def errors_in(place: Path | str) -> Iterator[None]:
+    """Puts the place before the message of any error."""
+    try:
+        yield
     except PartcheckError as error:
-        raise PartcheckError(f"{path}: {error}") from None
+        raise PartcheckError(f"{place}: {error}") from None
 
 
 def _gate(document: dict[str, Any]) -> Gate:
@@ -71,15 +80,15 @@ def _gate(document: dict[str, Any]) -> Gate:
     tables, defaults = document.get("check", []), document.get("defaults", {})
     if not tables or not isinstance(tables, list) or not all(isinstance(each, dict) for each in (defaults, *tables)):
         raise PartcheckError("it needs at least one [[check]] table. `partcheck gate --init` writes an example.")
+    with errors_in("defaults"):
+        defaults = _known_keys(defaults)
     checks: list[Check] = []
     for number, table in enumerate(tables, start=1):
-        try:
-            for check in _multiplied(_with_defaults(_known_keys(table), _known_keys(defaults))):
+        with errors_in(f"check {number}"):
+            for check in _multiplied(_with_defaults(_known_keys(table), defaults)):
                 checks.append(check)
                 if len(checks) > MAX_ENTRIES:
                     raise PartcheckError(f"the gate has more than {MAX_ENTRIES:,} entries. Split it.")
-        except PartcheckError as error:
-            raise PartcheckError(f"check {number}: {error}") from None
     for name, count in Counter(check.name for check in checks).items():
         if count > 1:
             raise PartcheckError(f'two entries are called {name!r}. Give one of their checks a name = "…".')
@@ -137,7 +146,8 @@ def _for_sample(model: str, options: Options) -> Options:
         return options
     _, ops, scenario = sample(model)
     takes_ops = options.backend in REGROUPING and not (options.ops or options.ops_file)
-    can_reload = not options.route or bool({"symbol", "optimize_for"} & set(options.route))
+    partitions = options.backend not in (None, "NONE")  # Otherwise the one route is a plain bind.
+    can_reload = partitions and (not options.route or bool({"symbol", "optimize_for"} & set(options.route)))
     if options.static or options.scenario or ("reload" in scenario and not can_reload):
         scenario = options.scenario
     return msgspec.structs.replace(options, ops=ops if takes_ops else options.ops, scenario=scenario)

@@ -20,7 +20,7 @@ from partcheck.engine.verify import verify
 from partcheck.errors import PartcheckError, listing
 from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
 from partcheck.gate.checklist import Checklist, files_of
-from partcheck.gate.file import Check, read_gate
+from partcheck.gate.file import Check, errors_in, read_gate
 from partcheck.model import files
 from partcheck.runtime.session import Session
 from partcheck.search.pool import open_pool
@@ -182,10 +182,8 @@ def _leftovers(baseline: Baseline, checks: Sequence[Check], update: bool) -> lis
 def _require_ready(path: Path, checks: Sequence[Check], remote: bool) -> None:
     """A missing file fails the gate now, and not after an hour of other entries."""
     for check in checks:
-        try:
+        with errors_in(path):
             list(files_of(check))
-        except PartcheckError as error:
-            raise PartcheckError(f"{path}: {error}") from None
         if remote and getattr(check.options, "convert", None):
             raise PartcheckError(f"{path}: {check.name} runs a converter, which needs this machine. Drop --scheduler.")
 
