@@ -13,6 +13,7 @@ from partcheck.engine.record import record
 from partcheck.engine.zoo import open_model
 from partcheck.errors import PartcheckError
 from partcheck.model import surgery
+from partcheck.model.blob import digest
 from partcheck.model.builder import Builder
 from partcheck.model.recording import read_expected
 from partcheck.model.symbol_file import write_symbol
@@ -127,6 +128,15 @@ def test_a_recording_locates_a_change_after_the_old_build_is_gone(contrast, sess
     path.write_bytes(path.read_bytes()[:-4000] + b"x" * 8 + path.read_bytes()[-3992:])
     with pytest.raises(PartcheckError, match=r"old\.recording"):
         contrast(model, expected=path)
+
+
+def test_each_tensor_of_a_recording_is_hashed_once(contrast, session, save, tmp_path, monkeypatch):
+    model, path, hashed = save(nets.padded_pool()), tmp_path / "old.recording", []
+    record(session, model, path, Options(mxnet="1.0.0", shape=nets.PICTURE))
+    for module in ("model.recording", "engine.expected"):
+        monkeypatch.setattr(f"partcheck.{module}.digest", lambda array: hashed.append(digest(array)) or hashed[-1])
+    assert contrast(model, expected=path).verdict == "different"
+    assert len(hashed) == len(set(hashed)) > 0
 
 
 def test_a_recording_of_format_1_still_opens(contrast, save, tmp_path):

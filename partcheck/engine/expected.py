@@ -5,6 +5,7 @@ The old build is gone, so the roles turn round. The new build replays the graph 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -107,12 +108,12 @@ def _saved_subject(side: Side, model: Model, path: Path) -> Subject:
 
 def _replay_saved(reference: Reference, outputs: list[Blob], recording: Recording | None) -> list[Comparison]:
     subject, first = reference.subject, reference.default_scenario.passes[0]
-    seen = [_seen(blob) for blob in outputs]
+    seen = [_seen(blob, recording) for blob in outputs]
     taps: dict[Tensor, list[Seen]] = {}
     if recording:
         specs = {tensor: blob.spec for tensor, blob in recording.tensors.items()}
         pairs = counterparts(recording.graph, specs, subject.graph, subject.target.signature.tensors)
-        taps = {ours: [_seen(recording.tensors[theirs])] for theirs, ours in pairs.items()}
+        taps = {ours: [_seen(recording.tensors[theirs], recording)] for theirs, ours in pairs.items()}
     comparisons = reference.replay(first, Observed(seen, taps)).comparisons
     if recording and values.having(Status.WRONG, comparisons) and not _is_same_model(subject, recording):
         alone = reference.replay(first, Observed(seen)).comparisons
@@ -124,13 +125,14 @@ def _is_same_model(subject: Subject, recording: Recording) -> bool:
     def outline(graph: Graph) -> list[object]:
         return [(node.name, node.inputs, node.is_variable or node.op_attrs) for node in graph.nodes]
 
-    weights = {name: digest(blob.load()) for name, blob in recording.weights.items()}
-    same_weights = weights == {name: digest(blob.load()) for name, blob in subject.weights.items()}
-    return same_weights and outline(subject.graph) == outline(recording.graph)
+    def digests(weights: Mapping[str, Blob]) -> dict[str, str]:
+        return {name: recording.digest(blob) for name, blob in weights.items()}
+
+    return outline(subject.graph) == outline(recording.graph) and digests(subject.weights) == digests(recording.weights)
 
 
-def _seen(blob: Blob) -> Seen:
-    return Seen(digest(blob.load()), blob)
+def _seen(blob: Blob, recording: Recording | None) -> Seen:
+    return Seen(recording.digest(blob) if recording else digest(blob.load()), blob)
 
 
 def _turned_round(comparison: Comparison) -> Comparison:

@@ -6,7 +6,7 @@ The file is an ordinary NDArray file. One entry holds a JSON manifest, which nam
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Mapping
 
@@ -30,6 +30,11 @@ class Recording:
     weights: Mapping[str, Blob]
     outputs: list[Blob]
     tensors: Mapping[Tensor, Blob]
+    #: The digests that reading the file has verified.
+    digests: Mapping[Blob, str] = field(default_factory=dict)
+
+    def digest(self, blob: Blob) -> str:
+        return self.digests.get(blob) or digest(blob.load())
 
 
 def write_recording(path: Path, recording: Recording) -> None:
@@ -58,10 +63,15 @@ def read_expected(path: Path) -> Recording | dict[str, Blob]:
     if _MANIFEST not in entries:
         return entries
 
+    digests: dict[Blob, str] = {}
+
     def entry(key: str) -> Blob:
-        if digest(entries[key].load()) != key:
+        blob = entries[key]
+        if blob not in digests:
+            digests[blob] = digest(blob.load())
+        if digests[blob] != key:
             raise ValueError("a tensor does not match its digest")
-        return entries[key]
+        return blob
 
     try:
         manifest = json.loads(entries[_MANIFEST].load().tobytes())
@@ -74,6 +84,7 @@ def read_expected(path: Path) -> Recording | dict[str, Blob]:
             {name: entry(key) for name, key in manifest["weights"].items()},
             [entry(key) for key in manifest["outputs"]],
             {Tensor(node, output): entry(key) for node, output, key in manifest["tensors"]},
+            digests,
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise PartcheckError(f"{path}: the recording is damaged ({error}). Copy or record it again.") from None
