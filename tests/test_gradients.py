@@ -50,6 +50,22 @@ def test_a_flipped_kink_is_shown_to_explain_the_difference(contrast, save, tmp_p
     assert "relu[2, 5] (input 1.0e-08)" in report.remarks[-1]
 
 
+def test_a_flip_that_does_not_help_is_undone_and_each_starts_from_the_same_states(contrast, save, tmp_path):
+    def net(shift):
+        b = Builder()
+        data = b.var("data")
+        steady = b.op("relu", "steady", b.op("_mul_scalar", "damped", data, scalar=0.5))
+        shifted = b.op("relu", "shifted", b.op("_plus_scalar", "moved", b.op("square", "squared", data), scalar=shift))
+        return b.graph(steady, shifted, b.op("BatchNorm", "norm", data))
+
+    data = np.random.RandomState(0).randn(4, 8).astype("float32")
+    data[0, 1], data[2, 5] = 1e-12, 1e-3
+    np.save(tmp_path / "data.npy", data)
+    report = contrast(save(net(-5e-7)), save(net(-15e-7)), input={"data": tmp_path / "data.npy"}, grad=True)
+    assert report.verdict == "equivalent"
+    assert "1 ReLU" in report.remarks[-1] and "shifted[2, 5]" in report.remarks[-1]
+
+
 def test_gradients_in_each_others_buffers_are_traced_to_input_order(check):
     options = {"ops": nets.REORDERING_OPS, "shape": nets.reordered_shapes(), "grad": True}
     report = check(nets.reordered(), mxnet="1.4.1", route="bind-arrays", **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from partcheck.model import operators
+from partcheck.model import operators, surgery
 from partcheck.model.graph import VARIABLE, Graph, Node, Tensor
 
 # Their derivatives jump too, at places that the graph does not show.
@@ -34,13 +34,11 @@ def find_gates(graph: Graph) -> list[Gate]:
 
 def gated(graph: Graph, gates: list[Gate]) -> Graph:
     """Each ReLU becomes a product with its gate. With every gate as the ReLU would have it, nothing changes."""
-    nodes = list(graph.nodes)
-    for gate in gates:
-        nodes.append(Node(VARIABLE, gate.variable))
-        nodes[gate.output.node] = Node(
-            "elemwise_mul", nodes[gate.output.node].name, (gate.source, Tensor(len(nodes) - 1))
-        )
-    return Graph.build(nodes, graph.heads, graph.saved_by)
+    products = {
+        gate.output.node: Node("elemwise_mul", graph.nodes[gate.output.node].name, (gate.source, Tensor(place)))
+        for place, gate in enumerate(gates, len(graph.nodes))
+    }
+    return surgery.with_nodes(graph, products, [Node(VARIABLE, gate.variable) for gate in gates])
 
 
 def has_hidden_kinks(graph: Graph) -> bool:

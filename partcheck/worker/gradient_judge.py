@@ -42,10 +42,14 @@ class _Trainer:
         self._job, self.feeds = job, dict(feeds)
         self._runner = Route(target, Setup("bind-arrays"), feeds, dict.fromkeys(job.differentiate, "write")).open()
         self._aux = set(self._runner.symbol.list_auxiliary_states())
+        self._held = dict(feeds)
 
     def results(self, changed: Mapping[str, Blob] | None = None) -> Results:
         progress.stage("backward")
-        self._runner.assign({**self.feeds, **(changed or {})})
+        wanted = {**self.feeds, **(changed or {})}
+        # Each step updates the auxiliary states. Every other input still holds what it was given.
+        self._runner.assign({n: blob for n, blob in wanted.items() if n in self._aux or blob is not self._held[n]})
+        self._held = wanted
         outputs = self._runner.train([blob.load() for blob in self._job.output_gradients])
         mx.nd.waitall()  # BatchNorm updates its statistics in the backward pass, without telling the engine.
         found = {Quantity("output", str(position)): output for position, output in enumerate(outputs)}
@@ -98,10 +102,12 @@ class _Judge:
             gate = self._gates[number]
             flipped = trainer.feeds[gate.variable].load().copy()
             flipped.flat[index] = 1 + gate.low - flipped.flat[index]
-            tried = trainer.results({gate.variable: Blob.of(flipped)})
+            flip = {gate.variable: Blob.of(flipped)}
+            tried = trainer.results(flip)
             furthest = max(furthest, self._apart(tried, best))
             if self._apart(tried, self._theirs) < self._apart(best, self._theirs):
-                best, trainer.feeds[gate.variable] = tried, Blob.of(flipped)
+                best = tried
+                trainer.feeds.update(flip)
                 label = self._job.target.graph.label(gate.output)
                 position = [int(at) for at in np.unravel_index(index, flipped.shape)]
                 flips.append(f"{label}{position} (input {sources[number].flat[index]:.1e})")
@@ -145,9 +151,10 @@ class _Judge:
         found = []
         for number, (gate, source) in enumerate(zip(self._gates, sources)):
             nearness = np.abs(source.ravel()) / measure_gap(source, source).scale
-            hint = self._job.their_tensors.get(gate.output)
+            known = self._job.their_tensors.get(gate.output)
+            hint = known.load() if known else None
             for index in np.flatnonzero(nearness <= self._precision.plain):
-                crossed = hint is not None and (hint.load().flat[index] > 0) != (source.flat[index] > 0)
+                crossed = hint is not None and (hint.flat[index] > 0) != (source.flat[index] > 0)
                 if crossed or source.flat[index]:
                     found.append((float(nearness[index]) - crossed, number, int(index)))
         return sorted(found)
