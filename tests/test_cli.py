@@ -73,3 +73,12 @@ def test_a_symbol_file_reads_the_same_however_it_is_saved(tmp_path):
 def test_a_report_never_replaces_a_device(cli):
     done = cli("verify", nets.FASTER_RCNN, "--backend", "default", "--json", os.devnull)
     assert done.returncode == 2 and "not a regular file" in done.stderr
+
+
+def test_a_report_never_replaces_an_input(cli, save, tmp_path):
+    model = save(nets.chain("sin"))
+    assert cli("gate", "--init").returncode == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for done in (cli("gate", "--json", "partcheck.toml"), cli("verify", model, "--html", model)):
+        assert done.returncode == 2 and "is an input" in done.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -36,7 +36,7 @@ class Command:
         self._jobs = arguments.pop("jobs", None)
         self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env"))
         for path in set(self._paths.values()) - {"-"}:
-            files.require_writable(Path(path))
+            files.require_writable(Path(path), keep=_files_named())
 
     @contextmanager
     def session(self, head_start: bool = False) -> Iterator[Session]:
@@ -72,3 +72,10 @@ class Command:
                 click.echo(text.encode(), nl=False)
             else:
                 files.write_text(Path(path), text)
+
+
+def _files_named() -> Iterator[Path]:
+    """The files that the command's other arguments name: as they are, or after NAME=."""
+    given = [value for key, value in click.get_current_context().params.items() if value and key not in _WRITERS]
+    for word in (str(each) for value in given for each in (value if isinstance(value, tuple) else [value])):
+        yield from map(Path, filter(os.path.isfile, (word, word.partition("=")[2])))
