@@ -57,6 +57,7 @@ def test_the_last_of_several_epochs_is_taken_and_named(cli, save, tmp_path):
     for epoch in ("0009", "0012"):
         shutil.copy(tmp_path / "model0-0000.params", tmp_path / f"model0-{epoch}.params")
     assert "took the last, model0-0012.params" in cli("inspect", model).stdout
+    assert "took the last, model0-0012.params" in cli("record", model, "-o", "saved").stdout
 
 
 def test_a_symbol_file_reads_the_same_however_it_is_saved(tmp_path):

@@ -1,9 +1,11 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
 
 import nets
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,3 +99,11 @@ def test_an_interrupted_reduction_leaves_the_best_so_far(cli, tmp_path):
     process.wait()
     report = json.loads(cli("verify", symbol, "--ops-file", "ops.txt", *options, "--json", "-").stdout)
     assert report["findings"][0]["kind"] == "shape"
+
+
+def test_a_reduction_says_which_epoch_it_took(session, save, tmp_path):
+    model = save(nets.crossed(), unused=np.ones(1, "float32"))
+    shutil.copy(tmp_path / "model0-0000.params", tmp_path / "model0-0001.params")
+    options = SearchOptions(ops=("cos", "elemwise_mul"), route=("symbol",), shape={"x": (2, 2), "y": (2, 2)})
+    report = reduce(session, model, tmp_path / "case", options)
+    assert report.search and "took the last, model0-0001.params" in report.remarks[0]

@@ -63,11 +63,11 @@ def record(model: str, output: Path, **arguments: Any) -> None:
     with command.session(head_start=True) as session:
         from partcheck.engine.options import Options, parse_options
         from partcheck.engine.record import record
+        from partcheck.report.terminal import note_lines
 
-        made = record(session, model, output, parse_options(Options, arguments))
-    command.finish(
-        made, [f"wrote {output}: MXNet {made.mxnet}, {len(made.tensors)} tensors, with the data and weights"]
-    )
+        made, remarks = record(session, model, output, parse_options(Options, arguments))
+    wrote = f"wrote {output}: MXNet {made.mxnet}, {len(made.tensors)} tensors, with the data and weights"
+    command.finish(made, [wrote, *note_lines(remarks)])
 
 
 @click.command()

@@ -96,9 +96,11 @@ def compare_sides(
 
     report.findings = commanded(list(pairing.check_pair(subject, other)), report)
     if not report.findings:
+        labelled, remarks = setups(other, options)
+        report.remarks += remarks
         trials = [
             Trial(replace(Candidate.standing_in_for(subject, other, setup, outputs_decide), label=label))
-            for label, setup in setups(other, options, report)
+            for label, setup in labelled
         ]
         run_trials(reference, trials, options, report, words)
         if options.backend is None and subject.side.build.fuses_by_default and not options.static:

@@ -58,7 +58,9 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
         msgspec.structs.replace(report.builds[0], side="candidate"),
     ]
     itself = {tensor: tensor for tensor in subject.target.signature.tensors}
-    trials = [Trial(Candidate(subject, s, label, counterparts=itself)) for label, s in setups(subject, options, report)]
+    labelled, remarks = setups(subject, options)
+    report.remarks += remarks
+    trials = [Trial(Candidate(subject, setup, label, counterparts=itself)) for label, setup in labelled]
     run_trials(reference, trials, options, report, words)
 
     comparisons = _replay_saved(reference, outputs, saved if isinstance(saved, Recording) else None)

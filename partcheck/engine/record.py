@@ -11,7 +11,6 @@ from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.engine.shipped import setups
 from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
-from partcheck.engine.trials import new_report
 from partcheck.engine.zoo import open_model
 from partcheck.errors import PartcheckError
 from partcheck.model import files
@@ -20,11 +19,13 @@ from partcheck.model.recording import Recording, write_recording
 from partcheck.runtime.session import Session
 
 
-def record(session: Session, name: str, output: Path, options: Options) -> Recording:
+def record(session: Session, name: str, output: Path, options: Options) -> tuple[Recording, list[str]]:
+    """Returns what was written, and remarks."""
     side, model = Side(session, options), open_model(session, name, options.params)
     files.require_writable(output, keep=[*source_files(model), *map(Path, options.input.values())])
     subject = Subject(side, model)
-    candidate = Candidate(subject, setups(subject, options, new_report(subject, options))[0][1])
+    labelled, remarks = setups(subject, options)
+    candidate = Candidate(subject, labelled[0][1])
     scenario = Scenario(DEFAULT, Reference(subject).default_scenario.passes[:1])
     runs = session.map(lambda tapped: candidate.run(scenario, str(session.new_path()), tapped), [False, True])
     if failure := runs[0].failure or runs[1].failure:
@@ -39,4 +40,4 @@ def record(session: Session, name: str, output: Path, options: Options) -> Recor
         {tensor: taps[0].blob for tensor, taps in tapped.taps.items() if taps[0].blob},
     )
     write_recording(output, recording)
-    return recording
+    return recording, [*model.remarks, *remarks]

@@ -25,15 +25,17 @@ from partcheck.protocol.jobs import Setup
 Outputs = Sequence[Sequence[Blob]]
 
 
-def setups(subject: Subject, options: Options, report: Report) -> list[tuple[str, Setup]]:
-    """With a backend, as `verify` would. Otherwise a plain bind, which fuses if the build does and NONE is not said."""
+def setups(subject: Subject, options: Options) -> tuple[list[tuple[str, Setup]], list[str]]:
+    """The setups to try, with their labels, and remarks on them.
+
+    With a backend, as `verify` would. Otherwise a plain bind, which fuses if the build does and NONE is not said.
+    """
     if options.backend in (None, "NONE"):
         if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
-        return [("", Setup(fusion=options.backend is None))]
+        return [("", Setup(fusion=options.backend is None))], []
     lists, remarks = op_lists(subject, listed_ops(options))
-    report.remarks += remarks
-    return backend_setups(subject.side, lists, options)
+    return backend_setups(subject.side, lists, options), remarks
 
 
 def commanded(findings: list[Finding], report: Report) -> list[Finding]:

@@ -8,7 +8,7 @@ from click import style
 
 from partcheck.engine.result import Entry, Report
 from partcheck.errors import listing
-from partcheck.report.terminal import closing_lines, conclusion, finding_lines, grouped, title
+from partcheck.report.terminal import closing_lines, finding_lines, grouped, title
 from partcheck.report.text import printable, table
 
 
@@ -18,7 +18,7 @@ def gate_lines(report: Report) -> Iterator[str]:
     for group in grouped(report.findings):
         yield ""
         yield from finding_lines(group, "")
-    yield from closing_lines(report.doubts, report.remarks, report.verdict, conclusion(report))
+    yield from closing_lines(report)
 
 
 def entry_rows(entries: Sequence[Entry]) -> list[tuple[object, ...]]:

@@ -8,7 +8,7 @@ from click import style
 
 from partcheck.engine.inspection import Inspection, PartitionRecord
 from partcheck.errors import counted, listing
-from partcheck.report.terminal import data_rows
+from partcheck.report.terminal import data_rows, note_lines
 from partcheck.report.text import paragraph, printable, table
 
 _MOST_REGIONS = 10
@@ -28,8 +28,7 @@ def inspection_lines(found: Inspection) -> Iterator[str]:
     for partition in found.partitions:
         yield ""
         yield from _partition_lines(found, partition)
-    for remark in found.remarks:
-        yield from paragraph(remark, "note  ", "      ")
+    yield from note_lines(found.remarks)
 
 
 def _partition_lines(found: Inspection, partition: PartitionRecord) -> Iterator[str]:

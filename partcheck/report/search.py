@@ -8,7 +8,7 @@ from click import style
 
 from partcheck.engine.result import Report
 from partcheck.errors import counted
-from partcheck.report.terminal import closing_lines, conclusion, finding_lines, title
+from partcheck.report.terminal import closing_lines, finding_lines, title
 from partcheck.report.text import paragraph, printable, table
 
 
@@ -29,4 +29,4 @@ def search_lines(report: Report) -> Iterator[str]:
         else:
             ops = ", ".join(cause.finding.ops or ())
             yield from paragraph(f"Its smallest op list: {ops}")
-    yield from closing_lines(report.doubts, report.remarks, report.verdict, conclusion(report))
+    yield from closing_lines(report)

@@ -14,6 +14,7 @@ from partcheck.report.text import paragraph, printable, table
 
 _COLOURS = {"equivalent": "green", "different": "red", "inconclusive": "yellow", "error": "red"}
 _MOST_ROWS, _MOST_FINDINGS = 12, 20
+_NOTE_INDENT = 7
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -28,17 +29,21 @@ def report_lines(report: Report) -> Iterator[str]:
         yield from finding_lines(group, report.builds[-1].version)
     if len(groups) > _MOST_FINDINGS:
         yield f"\n… and {counted(len(groups) - _MOST_FINDINGS, 'more fault')}, which --json lists."
-    yield from closing_lines(report.doubts, report.remarks, report.verdict, conclusion(report))
+    yield from closing_lines(report)
 
 
-def closing_lines(doubts: Sequence[str], remarks: Sequence[str], verdict: str, why: str) -> Iterator[str]:
-    if doubts or remarks:
+def closing_lines(report: Report) -> Iterator[str]:
+    if report.doubts or report.remarks:
         yield ""
-    for label, notes in (("note   ", remarks), ("doubt  ", doubts)):
-        for note in notes:
-            yield from paragraph(note, label, " " * len(label))
+    yield from note_lines(report.remarks)
+    yield from note_lines(report.doubts, "doubt")
     yield ""
-    yield f"{style(verdict.upper(), fg=_COLOURS[verdict], bold=True)}  {printable(why)}"
+    yield f"{style(report.verdict.upper(), fg=_COLOURS[report.verdict], bold=True)}  {printable(conclusion(report))}"
+
+
+def note_lines(notes: Iterable[str], label: str = "note") -> Iterator[str]:
+    for note in notes:
+        yield from paragraph(note, label.ljust(_NOTE_INDENT), " " * _NOTE_INDENT)
 
 
 def finding_lines(group: Sequence[Finding], version: str) -> Iterator[str]:
@@ -66,18 +71,15 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """One fault that several routes show is told once."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault((finding.entry, finding.kind, finding.cause, finding.names, finding.places), []).append(
-            finding
-        )
+        fault = (finding.entry, finding.kind, finding.cause, finding.names, finding.places)
+        groups.setdefault(fault, []).append(finding)
     return list(groups.values())
 
 
 def conclusion(report: Report) -> str:
     if report.entries:
-        return (
-            ", ".join(f"{count} {outcome}" for outcome, count in Counter(e.outcome for e in report.entries).items())
-            + "."
-        )
+        outcomes = Counter(entry.outcome for entry in report.entries)
+        return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()) + "."
     if report.search and report.search.outcomes and report.verdict != "inconclusive":
         found = counted(len(report.findings), "cause") if report.findings else "No fault"
         return f"{found} in {counted(report.search.tried, report.search.unit)}."

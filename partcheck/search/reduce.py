@@ -53,7 +53,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
     cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
     report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
-    report.remarks = [_summary(first, best, reducer), _confirmation(side, folder)]
+    report.remarks = [*model.remarks, _summary(first, best, reducer), _confirmation(side, folder)]
     return report
 
 
