@@ -164,3 +164,11 @@ def test_readers_follow_a_rewritten_node():
 def test_a_word_is_not_a_version():
     with pytest.raises(PartcheckError, match="not a version"):
         changes(EXAMPLES["first-ratio"][0], "latest", "1.9.1")
+
+
+def test_a_node_whose_input_has_no_fixed_shape_is_left_as_it_is():
+    b = Builder()
+    data, mask = b.var("data"), b.var("mask")
+    graph = b.graph(b.op("sort", "sorted", b.op("_contrib_boolean_mask", "kept", data, mask)))
+    specs = {data: Spec((4, 3), "float32"), mask: Spec((4,), "float32")}
+    assert migrate_graph(graph, specs, "1.9.1", "2.0.0b1").graph == graph

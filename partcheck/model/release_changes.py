@@ -271,6 +271,8 @@ CHANGES = (
 def explain(graph: Graph, place: int, specs: Mapping[Tensor, Spec], old: str, new: str) -> list[Change]:
     """The changes that affect a node between two versions, given in either order."""
     node = graph.nodes[place]
+    if not all(source in specs for source in node.inputs):  # A shape that depends on values leaves nothing to go by.
+        return []
     between = [change for change in CHANGES if node.op in change.ops and change.is_old(old) != change.is_old(new)]
     return [change for change in between if change.applies(_site(graph, place, specs))]
 
