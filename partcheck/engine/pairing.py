@@ -74,7 +74,7 @@ def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:
     """Beside a fused RNN, what the other model lacks is taken for first states, as long as they share some data."""
     recurrent = "RNN" in (*ours.graph.op_types(), *theirs.graph.op_types()) and set(ours.data) & set(theirs.data)
     allowed = ours.side.options.allow_interface_change
-    main = [name for name in ours.data if ours.uses[name].role in (Role.DATA, Role.INDEX)]
+    main = [name for name in ours.data if ours.uses[name].role.is_main_data]
     return (
         () if recurrent else tuple(name for name in main if name not in theirs.uses and not is_allowed(name, allowed))
     )

@@ -20,14 +20,13 @@ from partcheck.model.text import attribute_numbers
 _PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
 # What models that were trained on ImageNet expect.
 _PIXEL_MEAN, _PIXEL_DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-_MAIN_ROLES = (Role.DATA, Role.INDEX)
 
 
 def data_names(model: Model, uses: Mapping[str, Use], named: Collection[str]) -> tuple[str, ...]:
     """Raises if a params file lacks a weight: synthesising that one would check another model."""
     missing = [name for name in uses if name not in named and name not in model.weights]
     lacking = [name for name in missing if uses[name].role.is_parameter]
-    unclear = [name for name in missing if uses[name].role in _MAIN_ROLES]
+    unclear = [name for name in missing if uses[name].role.is_main_data]
     if model.params_file and (named or len(unclear) > 1):
         lacking += unclear
     if model.params_file and lacking:
@@ -46,7 +45,7 @@ def shape_attempts(
 ) -> Iterator[dict[str, tuple[int, ...]]]:
     """Shapes to try for data that has none, the likeliest first."""
     yield {}
-    main = [name for name in unknown if uses[name].role in _MAIN_ROLES] or unknown
+    main = [name for name in unknown if uses[name].role.is_main_data] or unknown
     if not main:
         return
     shapes = {name: list(_likely_shapes(graph, name, weights)) for name in main}

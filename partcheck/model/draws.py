@@ -13,6 +13,8 @@ from partcheck.model.roles import Role
 
 _PICTURE_BLOCKS = (1, 4, 16, 64)
 _ANCHOR_STRIDE = 16
+# The mean and deviation of the roles that are drawn from a fixed normal distribution.
+_NORMAL = {Role.BIAS: (0, 0.1), Role.BETA: (0.5, 0.3), Role.MEAN: (0, 0.1), Role.TABLE: (0, 1)}
 
 
 def generator(seed: int, name: str, purpose: int = 0) -> Any:
@@ -70,9 +72,6 @@ def vary_data(given: Array, random: Any) -> Array:
 
 def is_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) >= 16
-
-
-_NORMAL = {Role.BIAS: (0, 0.1), Role.BETA: (0.5, 0.3), Role.MEAN: (0, 0.1), Role.TABLE: (0, 1)}
 
 
 def _normal(random: Any, shape: tuple[int, ...], mean: float, deviation: float) -> Array:

@@ -30,6 +30,11 @@ class Role(Enum):
     def is_parameter(self) -> bool:
         return self not in (Role.DATA, Role.STATE, Role.LABEL, Role.INDEX, Role.LENGTH)
 
+    @property
+    def is_main_data(self) -> bool:
+        """What the model is for, unlike the labels, lengths and first states that go with it."""
+        return self in (Role.DATA, Role.INDEX)
+
 
 class Use(NamedTuple):
     role: Role

@@ -127,16 +127,19 @@ def _reload(b: Builder) -> Sample:
 SAMPLES: dict[str, Callable[[Builder], Sample]] = {
     SUITE_PREFIX + make.__name__.strip("_").replace("_", "-"): make
     for make in (
-        *(
-            _input_order,
-            _addend_first,
-            _addend_input,
-            _crossed_regions,
-            _constant_region,
-            _inner_output,
-            _shared_tensor,
-        ),
-        *(_unusual_attributes, _repeated_names, _identity_chain, _training, _new_weights, _reload),
+        _input_order,
+        _addend_first,
+        _addend_input,
+        _crossed_regions,
+        _constant_region,
+        _inner_output,
+        _shared_tensor,
+        _unusual_attributes,
+        _repeated_names,
+        _identity_chain,
+        _training,
+        _new_weights,
+        _reload,
     )
 }
 #: Names that stand for several models in a gate file.

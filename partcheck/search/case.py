@@ -21,6 +21,8 @@ from partcheck.model.graph import Graph
 from partcheck.model.text import attribute_numbers
 
 MODEL_FILE = "model-symbol.json"
+#: The attributes that hold lengths of axes.
+SIZE_KEYS = ("__shape__", "num_filter", "num_hidden", "num_group")
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,6 @@ class Case:
     def size(self) -> tuple[int, ...]:
         """The one order that defines "smaller"."""
         nodes = self.graph.nodes
-        lengths = [
-            length for node in nodes for key in SIZE_KEYS for length in attribute_numbers(node.attrs.get(key, ""))
-        ]
         return (
             len(list(self.graph.operators())),
             len(self.graph.heads),
@@ -45,8 +44,13 @@ class Case:
             len(self.ops or ()),
             len(self.weights) + len(self.data),
             sum(len(node.attrs) for node in nodes),
-            sum(lengths),
+            sum(self.lengths()),
         )
+
+    def lengths(self) -> list[int]:
+        """Of axes, wherever an attribute states one."""
+        stated = (node.attrs.get(key, "") for node in self.graph.nodes for key in SIZE_KEYS)
+        return [length for text in stated for length in attribute_numbers(text)]
 
     def with_graph(self, graph: Graph) -> Case:
         """Forgets the ops, weights and data that the new graph has no use for."""
@@ -57,10 +61,6 @@ class Case:
             {name: blob for name, blob in self.weights.items() if name in names},
             {name: blob for name, blob in self.data.items() if name in names},
         )
-
-
-#: The attributes that hold lengths of axes.
-SIZE_KEYS = ("__shape__", "num_filter", "num_hidden", "num_group")
 
 
 class Checked(NamedTuple):

@@ -123,11 +123,9 @@ def drop_attributes(case: Case, _: Specs) -> Iterator[Case]:
 
 def shrink_shapes(case: Case, _: Specs) -> Iterator[Case]:
     """A length shrinks wherever it occurs, which keeps most graphs valid."""
-    nodes = case.graph.nodes
-    lengths = {length for node in nodes for key in SIZE_KEYS for length in attribute_numbers(node.attrs.get(key, ""))}
-    for length in sorted(lengths, reverse=True):
+    for length in sorted(set(case.lengths()), reverse=True):
         for smaller in sorted({small for small in (2, 3, 4, length // 2) if 1 < small < length}):
-            changed = {place: _resized(node, length, smaller) for place, node in enumerate(nodes)}
+            changed = {place: _resized(node, length, smaller) for place, node in enumerate(case.graph.nodes)}
             yield Case(surgery.with_nodes(case.graph, changed), case.ops)
 
 
