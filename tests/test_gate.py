@@ -76,7 +76,7 @@ def test_a_known_fault_in_values_says_that_the_gradients_went_unchecked(gate):
 
 
 def test_a_known_fault_that_stops_a_compare_says_that_the_values_went_unchecked(gate):
-    text = '[[check]]\nmodel = "suite:addend-input"\ncandidate = "suite:new-weights"\n'
+    text = '[[check]]\nmodel = "suite:addend-input"\ncandidate = "suite:inner-output"\n'
     assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the values unchecked by any route."]
 
 
