@@ -64,7 +64,9 @@ def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_t
 def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(cli, tmp_path):
     assert (cli("gate", "--init").returncode, cli("gate", "--init").returncode) == (0, 2)
     starter = tmp_path / "partcheck.toml"
-    starter.write_text(starter.read_text().replace('# route = ["bind", "optimize_for"]', 'route = "symbol"'))
+    # The threaded engine races with the setting of new weights, in too few runs for one baseline to be sure to see it.
+    steady = 'route = "symbol"\nenv.MXNET_ENGINE_TYPE = "NaiveEngine"'
+    starter.write_text(starter.read_text().replace('# route = ["bind", "optimize_for"]', steady))
     first = json.loads(cli("gate", "--json", "-").stdout)
     assert {"a cycle between regions", "a region without inputs"} <= {finding["cause"] for finding in first["findings"]}
     assert (cli("gate", "--update-baseline").returncode, cli("gate", "--shard", "1/3").returncode) == (0, 0)
