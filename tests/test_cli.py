@@ -57,6 +57,7 @@ def test_the_last_of_several_epochs_is_taken_and_named(cli, save, tmp_path):
     for epoch in ("0009", "0012"):
         shutil.copy(tmp_path / "model0-0000.params", tmp_path / f"model0-{epoch}.params")
     assert "took the last, model0-0012.params" in cli("inspect", model).stdout
+    assert "took the last, model0-0012.params" in cli("record", model, "-o", "saved").stdout
 
 
 def test_a_symbol_file_reads_the_same_however_it_is_saved(tmp_path):
@@ -73,3 +74,12 @@ def test_a_symbol_file_reads_the_same_however_it_is_saved(tmp_path):
 def test_a_report_never_replaces_a_device(cli):
     done = cli("verify", nets.FASTER_RCNN, "--backend", "default", "--json", os.devnull)
     assert done.returncode == 2 and "not a regular file" in done.stderr
+
+
+def test_a_report_never_replaces_an_input(cli, save, tmp_path):
+    model = save(nets.chain("sin"))
+    assert cli("gate", "--init").returncode == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for done in (cli("gate", "--json", "partcheck.toml"), cli("verify", model, "--html", model)):
+        assert done.returncode == 2 and "is an input" in done.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

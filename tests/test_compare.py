@@ -13,6 +13,7 @@ from partcheck.engine.record import record
 from partcheck.engine.zoo import open_model
 from partcheck.errors import PartcheckError
 from partcheck.model import surgery
+from partcheck.model.blob import digest
 from partcheck.model.builder import Builder
 from partcheck.model.recording import read_expected
 from partcheck.model.symbol_file import write_symbol
@@ -129,6 +130,15 @@ def test_a_recording_locates_a_change_after_the_old_build_is_gone(contrast, sess
         contrast(model, expected=path)
 
 
+def test_each_tensor_of_a_recording_is_hashed_once(contrast, session, save, tmp_path, monkeypatch):
+    model, path, hashed = save(nets.padded_pool()), tmp_path / "old.recording", []
+    record(session, model, path, Options(mxnet="1.0.0", shape=nets.PICTURE))
+    for module in ("model.recording", "engine.expected"):
+        monkeypatch.setattr(f"partcheck.{module}.digest", lambda array: hashed.append(digest(array)) or hashed[-1])
+    assert contrast(model, expected=path).verdict == "different"
+    assert len(hashed) == len(set(hashed)) > 0
+
+
 def test_a_recording_of_format_1_still_opens(contrast, save, tmp_path):
     (tmp_path / "old").write_bytes(bytes.fromhex((STORED / "recording-1.hex").read_text()))
     assert read_expected(tmp_path / "old").mxnet == "1.0.0"
@@ -206,3 +216,12 @@ def test_a_backend_that_changes_nothing_is_no_pass_in_compare_either(contrast, s
 def test_gradients_are_checked_though_both_sides_fuse_wrongly(contrast):
     report = contrast("suite:inner-output", "suite:inner-output", grad=True)
     assert (report.verdict, report.runs[0].scenarios) == ("equivalent", ["data", "gradients"])
+
+
+def test_a_graph_of_the_suite_takes_the_weights_that_are_given(contrast, save, tmp_path):
+    for factor in (1, 2):
+        save(scaled(1), dense_weight=np.eye(8, dtype="float32") * factor, dense_bias=np.zeros(8, "float32"))
+    weights = {"reference_params": tmp_path / "model0-0000.params", "candidate_params": tmp_path / "model1-0000.params"}
+    assert blamed(contrast("suite:shared-tensor", backend="NONE", **weights)) == [("dense",)]
+    with pytest.raises(PartcheckError, match="lacks conv_weight"):
+        contrast("suite:inner-output", **weights)

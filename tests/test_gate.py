@@ -11,15 +11,17 @@ import toy
 import partcheck
 from partcheck.checks.finding import Finding
 from partcheck.checks.values import RACE
+from partcheck.engine.options import Options
 from partcheck.engine.result import Report, Run
 from partcheck.errors import PartcheckError
 from partcheck.gate.baseline import Known, accepted, read_baseline
+from partcheck.gate.checklist import Checklist
 from partcheck.gate.file import read_gate
-from partcheck.gate.luggage import Luggage
 from partcheck.gate.run import _new, _run_entry, run_gate
 from partcheck.model.builder import Builder
 from partcheck.model.symbol_file import write_symbol
 from partcheck.report.junit import junit_text
+from partcheck.search.workplace import Workplace
 
 STORED = Path(__file__).parent / "stored"
 HOSTILE = "</script><b>[red]"
@@ -62,10 +64,22 @@ def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_t
 def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(cli, tmp_path):
     assert (cli("gate", "--init").returncode, cli("gate", "--init").returncode) == (0, 2)
     starter = tmp_path / "partcheck.toml"
-    starter.write_text(starter.read_text().replace('# route = ["bind", "optimize_for"]', 'route = "symbol"'))
+    # The threaded engine races with the setting of new weights, in too few runs for one baseline to be sure to see it.
+    steady = 'route = "symbol"\nenv.MXNET_ENGINE_TYPE = "NaiveEngine"'
+    starter.write_text(starter.read_text().replace('# route = ["bind", "optimize_for"]', steady))
     first = json.loads(cli("gate", "--json", "-").stdout)
     assert {"a cycle between regions", "a region without inputs"} <= {finding["cause"] for finding in first["findings"]}
     assert (cli("gate", "--update-baseline").returncode, cli("gate", "--shard", "1/3").returncode) == (0, 0)
+
+
+def test_a_known_fault_in_values_says_that_the_gradients_went_unchecked(gate):
+    text = '[[check]]\nmodel = "suite:inner-output"\nbackend = "MKLDNN"\nroute = "bind"\ngrad = true\n'
+    assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the gradients unchecked by bind."]
+
+
+def test_a_known_fault_that_stops_a_compare_says_that_the_values_went_unchecked(gate):
+    text = '[[check]]\nmodel = "suite:addend-input"\ncandidate = "suite:inner-output"\n'
+    assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the values unchecked by any route."]
 
 
 def test_an_inconclusive_entry_is_never_a_pass(gate, save):
@@ -81,16 +95,33 @@ def test_a_check_with_a_second_side_is_a_compare(gate, save):
     assert outcomes(gate(text + "expect-fail = true\n")) == ["equivalent", "different"]
 
 
+def test_a_compare_is_not_asked_for_a_scenario_that_only_a_backend_can_do(gate):
+    assert outcomes(gate('[[check]]\nmodel = "suite:reload"\nreference-mxnet = "1.4.1"\n')) == ["equivalent"]
+
+
 def test_a_packed_check_needs_none_of_its_files(session, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_symbol(tmp_path / "net.json", nets.convnet(axis=2))
     (tmp_path / "g.toml").write_text(
         '[[check]]\nmodel = "net.json"\nbackend = "MKLDNN"\nroute = "bind"\nshape.data = [2, 8, 8, 8]'
     )
-    luggage = Luggage(read_gate(tmp_path / "g.toml").checks)
-    packed, local = luggage.packed(), _run_entry(session, luggage, (0, Known(), False))
+    checklist = Checklist(read_gate(tmp_path / "g.toml").checks)
+    packed, local = checklist.packed(), _run_entry(session, checklist, (0, Known(), False))
     (tmp_path / "net.json").unlink()
     assert _run_entry(session, packed, (0, Known(), False)) == local
+
+
+def test_a_packed_search_reads_its_own_copies_and_remembers_where_the_library_was(session, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    contents = {"lib.so": b"\x7fELF", "data.npy": b"data"}
+    for name, content in contents.items():
+        Path(name).write_bytes(content)
+    packed = Workplace(Options(library=("lib.so",), input={"data": "data.npy"})).packed()
+    for name in contents:
+        Path(name).unlink()
+    options = packed.side(session).options
+    assert [Path(name).read_bytes() for name in (*options.library, options.input["data"])] == list(contents.values())
+    assert packed.options.library == (str(tmp_path / "lib.so"),)
 
 
 def finding(cause, *nodes):
@@ -138,6 +169,7 @@ def test_a_gate_file_reads_the_same_however_it_is_saved(tmp_path):
             '[[check]]\nmodel = "suite:faults"\nbakend = "default"',
             "check 1: there is no key 'bakend'. Did you mean backend",
         ),
+        ('[defaults]\nbakend = "default"\n[[check]]\nmodel = "m"', "defaults: there is no key 'bakend'"),
         ('[[checks]]\nmodel = "m"', "Did you mean check"),
         ("[[check]\n", "not valid TOML"),
         ("format = 2", "upgrade"),

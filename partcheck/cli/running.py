@@ -29,12 +29,14 @@ _WRITERS = {
 class Command:
     """Takes the options for reports and --jobs out of `arguments`."""
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
+    def __init__(self, arguments: dict[str, Any], draws_graph: bool = False) -> None:
+        """With `draws_graph`, --html shows one model's graph, which the engine must then keep."""
         self._paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
+        self._keeps_evidence = draws_graph and "html" in self._paths
         self._jobs = arguments.pop("jobs", None)
         self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env"))
         for path in set(self._paths.values()) - {"-"}:
-            files.require_writable(Path(path))
+            files.require_writable(Path(path), keep=_files_named())
 
     @contextmanager
     def session(self, head_start: bool = False) -> Iterator[Session]:
@@ -45,7 +47,7 @@ class Command:
 
         try:
             with Progress() as progress, Session(self._jobs, progress.tell) as session:
-                session.keeps_evidence = "html" in self._paths
+                session.keeps_evidence = self._keeps_evidence
                 if head_start and self._uses_default_build and is_installed("mxnet"):
                     session.supervisor(BuildSpec())
                 yield session
@@ -70,3 +72,10 @@ class Command:
                 click.echo(text.encode(), nl=False)
             else:
                 files.write_text(Path(path), text)
+
+
+def _files_named() -> Iterator[Path]:
+    """The files that the command's other arguments name: as they are, or after NAME=."""
+    given = [value for key, value in click.get_current_context().params.items() if value and key not in _WRITERS]
+    for word in (str(each) for value in given for each in (value if isinstance(value, tuple) else [value])):
+        yield from map(Path, filter(os.path.isfile, (word, word.partition("=")[2])))

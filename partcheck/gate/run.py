@@ -12,13 +12,15 @@ import msgspec
 
 from partcheck.checks.finding import Finding
 from partcheck.engine.compare import compare
-from partcheck.engine.options import CompareOptions
-from partcheck.engine.result import Entry, Report, Verdict
+from partcheck.engine.gradients import GRADIENTS
+from partcheck.engine.options import CompareOptions, Options
+from partcheck.engine.result import Entry, Report, Run, Verdict
+from partcheck.engine.scenarios import DEFAULT
 from partcheck.engine.verify import verify
 from partcheck.errors import PartcheckError, listing
 from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
-from partcheck.gate.file import Check, read_gate
-from partcheck.gate.luggage import Luggage, files_of
+from partcheck.gate.checklist import Checklist, files_of
+from partcheck.gate.file import Check, errors_in, read_gate
 from partcheck.model import files
 from partcheck.runtime.session import Session
 from partcheck.search.pool import open_pool
@@ -30,7 +32,6 @@ _ERRATIC_KINDS = ("values", "gradients", "crash", "hang", "error")
 
 
 def run_gate(session: Session, path: Path, shard: str | None, scheduler: str | None, update: bool) -> Report:
-    session.keeps_evidence = False
     gate = read_gate(path)
     checks = _share(gate.checks, shard)
     with _inside(path.parent):
@@ -56,23 +57,23 @@ def _run_all(
     session: Session, checks: list[Check], known: list[Known], scheduler: str | None, update: bool
 ) -> list[list[Report]]:
     runs: dict[int, list[Report]] = {}
-    with open_pool(session, Luggage(checks), scheduler) as pool:
+    with open_pool(session, Checklist(checks), scheduler) as pool:
         for number, reports in pool.run(_run_entry, [(number, known[number], update) for number in range(len(checks))]):
             runs[number] = reports
             session.headline = f"{len(runs)} of {len(checks)} entries"
     return [runs[number] for number in range(len(checks))]
 
 
-def _run_entry(session: Session, luggage: Luggage, item: tuple[int, Known, bool]) -> list[Report]:
+def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, bool]) -> list[Report]:
     number, known, update = item
-    check = luggage.check(session, number)
+    check = checklist.check(session, number)
     reports = [_run_once(session, check)]
     while len(reports) < _RUNS:
-        unsure = reports[0].findings if update else known.is_intermittent and _new(reports, known)
-        if not any(finding.kind in _ERRATIC_KINDS for finding in unsure or ()):
+        unsure = reports[0].findings if update else _new(reports, known) if known.is_intermittent else []
+        if not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
         reports.append(_run_once(session, check))
-    return [luggage.at_home(session, report) for report in reports]
+    return [checklist.luggage.at_home(session, report) for report in reports]
 
 
 def _run_once(session: Session, check: Check) -> Report:
@@ -127,10 +128,19 @@ def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
         entry.outcome = "inconclusive"
     else:
         entry.outcome = "known" if entry.known else "equivalent"
-        if stopped := [run.route for run in report.runs if run.outcome == "different" and not run.scenarios]:
-            entry.notes.append(f"Its known fault leaves the values unchecked by {listing(dict.fromkeys(stopped))}.")
+        entry.notes += _unchecked(check.options, report.runs) if entry.known else []
         entry.fixed = [f.cause for f in known.faults if not f.intermittent and not any(map(f.covers, report.findings))]
     return entry
+
+
+def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
+    """A fault stops its route's later checks, and does so even when the baseline lets it pass."""
+    for what, scenario, asked in (("values", DEFAULT, not options.static), ("gradients", GRADIENTS, options.grad)):
+        stopped = dict.fromkeys(
+            run.route for run in runs if run.outcome == "different" and scenario not in run.scenarios
+        )
+        if asked and (stopped or not runs):
+            yield f"Its known fault leaves the {what} unchecked by {listing(stopped) or 'any route'}."
 
 
 def _report(path: Path, checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
@@ -172,10 +182,8 @@ def _leftovers(baseline: Baseline, checks: Sequence[Check], update: bool) -> lis
 def _require_ready(path: Path, checks: Sequence[Check], remote: bool) -> None:
     """A missing file fails the gate now, and not after an hour of other entries."""
     for check in checks:
-        try:
+        with errors_in(path):
             list(files_of(check))
-        except PartcheckError as error:
-            raise PartcheckError(f"{path}: {error}") from None
         if remote and getattr(check.options, "convert", None):
             raise PartcheckError(f"{path}: {check.name} runs a converter, which needs this machine. Drop --scheduler.")
 

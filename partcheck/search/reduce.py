@@ -30,7 +30,6 @@ _FIRST_LOOKS = 3
 
 
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
-    session.keeps_evidence = False
     check = options.of_one_check()
     side, listed = Side(session, check), listed_ops(check)
     model = open_model(session, name, check.params)
@@ -54,7 +53,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
     cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
     report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
-    report.remarks = [_summary(first, best, reducer), _confirmation(side, folder)]
+    report.remarks = [*model.remarks, _summary(first, best, reducer), _confirmation(side, folder)]
     return report
 
 
