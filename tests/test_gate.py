@@ -64,7 +64,7 @@ def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_t
 def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(cli, tmp_path):
     assert (cli("gate", "--init").returncode, cli("gate", "--init").returncode) == (0, 2)
     starter = tmp_path / "partcheck.toml"
-    # The threaded engine races with the setting of new weights, in too few runs for one baseline to be sure to see it.
+    # By one route alone, the threaded engine races too seldom for one baseline to be sure to see it.
     steady = 'route = "symbol"\nenv.MXNET_ENGINE_TYPE = "NaiveEngine"'
     starter.write_text(starter.read_text().replace('# route = ["bind", "optimize_for"]', steady))
     first = json.loads(cli("gate", "--json", "-").stdout)

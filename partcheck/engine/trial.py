@@ -23,6 +23,8 @@ from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison
 from partcheck.runtime.failure import Failure
 
+_MEASURED = (Status.ROUNDING, Status.WRONG)
+
 
 @dataclass
 class Trial:
@@ -43,6 +45,10 @@ class Trial:
     def can_run(self) -> bool:
         differs = self.is_another_side or bool(self.partition and self.partition.changed)
         return differs and not self.findings and not self.unusable
+
+    @property
+    def has_wrong_passes(self) -> bool:
+        return any(finding.scenario == DEFAULT for finding in self.findings)
 
     @property
     def is_another_side(self) -> bool:
@@ -130,6 +136,3 @@ class Trial:
         elif not self.can_run and not self.scenarios:
             run.outcome = "unchanged"
         return run
-
-
-_MEASURED = (Status.ROUNDING, Status.WRONG)

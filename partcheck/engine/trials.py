@@ -69,12 +69,16 @@ def _run_scenario(reference: Reference, name: str, sound: list[Trial], options: 
                 trial.check_gradients(reference)
             elif scenario:
                 trial.check_values(reference, scenario)
-    if name != DEFAULT and not any(name in trial.scenarios or trial.findings for trial in sound):
+    if name != DEFAULT and not any(_has_done(trial, name) for trial in sound):
         why = "none of the routes can do it" if scenario else "the model gives it nothing to vary"
         asked = name in (*options.scenario, GRADIENTS)
         (report.doubts if asked else report.remarks).append(f"Scenario {name} did not run: {why}.")
     if name == DEFAULT and not any(trial.scenarios and not trial.is_vacuous for trial in sound):
         report.doubts.append("No values could be compared, for the reasons in the remarks.")
+
+
+def _has_done(trial: Trial, scenario: str) -> bool:
+    return scenario in trial.scenarios or (scenario == GRADIENTS and trial.has_wrong_passes)
 
 
 def _chosen(reference: Reference, scenario: str, sound: list[Trial], options: Options) -> list[Trial]:
@@ -87,7 +91,7 @@ def _chosen(reference: Reference, scenario: str, sound: list[Trial], options: Op
 def _can_do(trial: Trial, scenario: str) -> bool:
     route = trial.candidate.setup.route
     if scenario == GRADIENTS:  # They would only repeat a wrong forward pass, unless that came of fusion.
-        return not trial.findings or trial.candidate.setup.fusion
+        return not trial.has_wrong_passes or trial.candidate.setup.fusion
     if scenario == "new-weights":
         return not trial.candidate.weights
     if scenario == "reload":

@@ -116,7 +116,8 @@ def _training(b: Builder) -> Sample:
 
 def _new_weights(b: Builder) -> Sample:
     normed = b.op("BatchNorm", "norm", _conv(b, "conv", b.data("data", _PICTURE)), fix_gamma=False)
-    return Sample(b.graph(_dense(b, "dense", normed)), scenario=("new-weights",))
+    # Under `default`, 1.9.1 races here with any op list. With this one it does so often enough for a baseline to see.
+    return Sample(b.graph(_dense(b, "dense", normed)), ("FullyConnected",), ("new-weights",))
 
 
 def _reload(b: Builder) -> Sample:

@@ -100,6 +100,7 @@ def _script(checked: Checked, finding: Finding, options: Options, tries: int, pa
         shapes={name: signature.inputs[name].shape for name in (*subject.data, *signature.given_shapes)},
         dtypes=signature.given_dtypes,
         data=list(subject.data),
+        numpy_style=subject.graph.is_numpy_style,
         passes=passes,
         training=training,
         gradients=finding.scenario == GRADIENTS,

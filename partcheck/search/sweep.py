@@ -51,7 +51,6 @@ class Tried(msgspec.Struct):
 
 
 def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Report:
-    session.keeps_evidence = False
     check = options.of_one_check()
     if not options.scheduler:
         Workplace(check).side(session)  # MXNet's import goes on while the files are read.

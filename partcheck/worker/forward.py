@@ -27,6 +27,7 @@ def forward(job: Forward) -> list[Observed]:
         keeper = _Keeper(Spool(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
         taps = None if names is None else Taps(names, keeper.keep)
         if taps:
+            mx.nd.waitall()  # The tapped run is the one without races, also with the setting of its inputs.
             runner.tap(taps)
         mx.random.seed(job.seed + number)
         outputs = runner.forward(step.training)
