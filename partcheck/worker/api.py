@@ -29,6 +29,12 @@ if not HAS_LEGACY_EXECUTOR:
     mx.npx.reset_np()  # 2.0 starts in numpy mode.
 
 
+def start_openmp() -> None:
+    """Intel's OpenMP sets a variable as it starts. From an engine thread, that can crash a bind that is reading one."""
+    if has("omp_get_max_threads"):
+        _LIB.omp_get_max_threads()
+
+
 def adopt_shape_rules(graph: Graph) -> None:
     if graph.is_numpy_style and has("MXSetIsNumpyShape"):
         mx.set_np_shape(True)
@@ -115,6 +121,7 @@ def bind(symbol: Symbol, where: Context, **arguments: Any) -> Any:
 
 def set_bind_backend(value: str | None) -> None:
     """MXNet reads the variable anew at each bind."""
+    mx.nd.waitall()  # An operator that is reading the environment crashes if that changes.
     if value is None:
         os.environ.pop(BACKEND_VARIABLE, None)
     else:

@@ -45,6 +45,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
 
 def run(request: Request, channel: Channel) -> Any:
     progress.connect(channel)
+    api.start_openmp()
     for library in request.libraries:
         progress.stage("library")
         api.load_library(library)
