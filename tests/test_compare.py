@@ -225,3 +225,47 @@ def test_a_graph_of_the_suite_takes_the_weights_that_are_given(contrast, save, t
     assert blamed(contrast("suite:shared-tensor", backend="NONE", **weights)) == [("dense",)]
     with pytest.raises(PartcheckError, match="lacks conv_weight"):
         contrast("suite:inner-output", **weights)
+
+
+def test_an_input_that_is_lost_beside_an_rnn_is_not_taken_for_its_state(contrast, save):
+    def model(with_speaker):
+        b = Builder()
+        inputs = b.data("data", (5, 2, 4)), b.var("packed"), b.var("state")
+        x = b.op("RNN", "rnn", *inputs, mode="gru", state_size=4, num_layers=1)
+        return save(b.graph(b.op("elemwise_add", "sum", x, b.data("speaker", (5, 2, 4))) if with_speaker else x))
+
+    assert [(f.kind, f.names) for f in contrast(model(True), model(False)).findings] == [("interface", ("speaker",))]
+
+
+def test_saved_outputs_are_matched_by_mxnets_own_names(contrast, save, tmp_path):
+    b = Builder()
+    halves = b.op("SliceChannel", "halves", b.var("data"), num_outputs=2)
+    model, data = (
+        save(b.graph(halves, halves._replace(output=1))),
+        np.random.RandomState(0).rand(3, 4).astype("float32"),
+    )
+    np.save(tmp_path / "data.npy", data)
+    np.savez(tmp_path / "outputs.npz", halves_output1=data[:, 2:], halves_output0=data[:, :2])
+    assert contrast(model, expected=tmp_path / "outputs.npz", input={"data": tmp_path / "data.npy"}).exit_code == 0
+
+
+def test_saved_outputs_need_the_label_only_if_they_depend_on_it(contrast, save, tmp_path):
+    def against_saved(op):
+        b = Builder()
+        model = save(b.graph(b.op(op, "loss", b.var("data"), b.data("label", (3,)))))
+        return contrast(model, expected=tmp_path / "outputs.npy", input={"data": tmp_path / "data.npy"})
+
+    data = np.random.RandomState(0).rand(3, 4).astype("float32")
+    np.save(tmp_path / "data.npy", data)
+    np.save(tmp_path / "outputs.npy", np.exp(data) / np.exp(data).sum(axis=1, keepdims=True))
+    assert against_saved("SoftmaxOutput").verdict == "equivalent"
+    with pytest.raises(PartcheckError, match="--input label=FILE"):
+        against_saved("softmax_cross_entropy")
+
+
+def test_a_node_that_is_read_only_for_its_shape_is_not_blamed(contrast, save):
+    b = Builder()
+    anchors = b.op("_contrib_MultiBoxPrior", "anchors", b.op("sin", "wave", b.var("data")), ratios=(2, 1))
+    model = save(b.graph(anchors, b.op("cos", "other", b.op("exp", "grown", b.var("more")))))
+    shapes = {**nets.PICTURE, "more": (3, 4)}
+    assert blamed(contrast(model, reference_mxnet="1.4.1", shape=shapes)) == [("anchors",)]

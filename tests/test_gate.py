@@ -232,3 +232,8 @@ def test_a_backend_that_takes_nothing_of_a_suite_is_no_pass(gate):
     text = '[[check]]\nmodel = "suite:faults"\nbackend = "default"\nroute = "bind"\nstatic = true\n'
     text += 'ops = [["sin"], ["erf"]]'
     assert ["ops=erf" in doubt for doubt in gate(text).doubts] == [True]
+
+
+def test_a_known_fault_does_not_hide_that_a_scenario_could_not_run(gate):
+    text = '[[check]]\nmodel = "suite:inner-output"\nbackend = "MKLDNN"\nroute = "bind"\nscenario = "reload"\n'
+    assert gate(text, update=True).exit_code == 3

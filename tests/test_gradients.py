@@ -120,3 +120,20 @@ def test_an_operator_that_ignores_grad_req_add_is_a_fault_only_if_the_reference_
     assert "mishandles grad_req add" in report.remarks[0]
     report = contrast(save(nets.convnet()), candidate_mxnet="1.5.1", shape=nets.PICTURE, grad=True)
     assert [finding.cause for finding in report.findings] == ["gradients are all zeros with grad_req add"]
+
+
+def test_gradients_that_find_no_namesake_are_not_passed_in_silence(contrast, save):
+    def model(name):
+        b = Builder()
+        graph = b.graph(b.op("FullyConnected", name, b.data("data", (2, 3)), num_hidden=4, no_bias=True))
+        return save(graph, **{f"{name}_weight": np.arange(12, dtype="float32").reshape(4, 3)})
+
+    pair = model("old"), model("new")
+    report = contrast(*pair, grad=True)
+    assert (report.verdict, "old_weight were not compared" in report.doubts[0]) == ("inconclusive", True)
+    assert contrast(*pair, grad=True, allow_interface_change="old_*").verdict == "equivalent"
+
+
+def test_a_fault_in_another_scenario_does_not_stop_the_gradients(check):
+    report = check(nets.chain("sin", "exp"), scenario="reload", route="symbol", grad=True)
+    assert ([f.scenario for f in report.findings], report.runs[0].scenarios[-1]) == (["reload"], "gradients")

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as st_numpy
 
-from partcheck.numerics.distribution import DRAWS, judge_by_distribution
-from partcheck.numerics.gap import distance, measure_gap
+from partcheck.numerics.distribution import judge_by_distribution
+from partcheck.numerics.gap import distance, find_giants, measure_gap
 from partcheck.numerics.judgement import Status
 from partcheck.numerics.precision import PRECISIONS
 from partcheck.numerics.rounding import is_plain_rounding, judge_by_noise, nudged
@@ -92,14 +92,40 @@ def test_tied_rows_may_swap_but_a_wrong_order_is_a_fault():
     assert judge(ranked(rows)[::-1], ranked, rows, ranked=True) is Status.WRONG
 
 
-@pytest.mark.parametrize(("keep", "status"), [(0.5, Status.RANDOM), (0.7, Status.WRONG), (1.0, Status.WRONG)])
-def test_dropout_is_judged_by_its_distribution(keep, status):
+@pytest.mark.parametrize(
+    ("keep", "sums", "status"),
+    [
+        (0.5, False, Status.RANDOM),
+        (0.7, False, Status.WRONG),
+        (1.0, False, Status.WRONG),
+        (0.5, True, Status.RANDOM),
+        (1.0, True, Status.WRONG),
+    ],
+)
+def test_dropout_is_judged_by_its_distribution(keep, sums, status):
     random = np.random.RandomState(2)
 
     def dropped(share):
-        return (VALUES * (random.uniform(size=VALUES.shape) < share) / share).ravel()
+        kept = VALUES * (random.uniform(size=VALUES.shape) < share) / share
+        return (kept.sum(axis=(2, 3)) if sums else kept).ravel()
 
-    assert judge_by_distribution(dropped(keep), [dropped(0.5) for _ in range(DRAWS)], SINGLE.plain).status is status
+    assert judge_by_distribution(dropped(keep), lambda: dropped(0.5), dropped(1), SINGLE.plain).status is status
+
+
+def test_a_draw_that_looks_calm_by_chance_is_no_fault():
+    random, calm = np.random.RandomState(0), np.ones(3)
+
+    def signs():
+        return random.randint(0, 2, 3).astype("float64")
+
+    assert judge_by_distribution(calm, signs, calm, SINGLE.plain).status is Status.RANDOM
+
+
+def test_giants_are_values_far_above_all_others():
+    mask = VALUES > 1
+    assert np.array_equal(find_giants(np.where(mask, -1e9, VALUES), 1e9), mask)
+    assert find_giants(VALUES, abs(VALUES).max()) is None
+    assert find_giants(np.where(mask, 1e9, 0), 1e9) is None
 
 
 def test_a_sketch_sees_one_changed_element_but_not_rounding_or_nan():

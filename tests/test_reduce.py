@@ -107,3 +107,10 @@ def test_a_reduction_says_which_epoch_it_took(session, save, tmp_path):
     options = SearchOptions(ops=("cos", "elemwise_mul"), route=("symbol",), shape={"x": (2, 2), "y": (2, 2)})
     report = reduce(session, model, tmp_path / "case", options)
     assert report.search and "took the last, model0-0001.params" in report.remarks[0]
+
+
+def test_a_wrong_output_shape_is_reproduced(reduced):
+    b = Builder()
+    normed = b.op("BatchNorm", "norm", nets.conv(b, "conv", b.var("data")), output_mean_var=True)
+    graph = b.graph(normed, normed._replace(output=1))
+    assert reduced(graph, backend="MKLDNN", shape=nets.PICTURE, route="bind") == ["Convolution", "BatchNorm"]

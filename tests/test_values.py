@@ -13,6 +13,7 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
 from partcheck.engine.values import judge_values
+from partcheck.errors import PartcheckError
 from partcheck.model.blob import Blob
 from partcheck.model.builder import Builder
 from partcheck.model.checkpoint import Model
@@ -214,3 +215,47 @@ def test_a_graph_of_numpy_operators_may_have_scalars(check, contrast, save, rele
     options = {"mxnet": release, "shape": {"data": (3, 4), "other": (5,)}}
     assert check(with_scalars(2), route="optimize_for", **options).verdict == "equivalent"
     assert blamed(contrast(save(with_scalars(2)), save(with_scalars(3)), **options)) == [{"raised"}]
+
+
+def masked(size, **norm):
+    """The fused region ends in a sum with a mask."""
+    b = Builder()
+    normed = b.op("BatchNorm", "norm", nets.conv(b, "conv", b.var("data")), fix_gamma=False, **norm)
+    stripes = b.op("_mod_scalar", "stripes", b.op("_arange", "ramp", start=0, stop=1024), scalar=2)
+    mask = b.op("_mul_scalar", "mask", b.op("Reshape", "shaped", stripes, shape=nets.PICTURE["data"]), scalar=size)
+    return b.graph(b.op("softmax", "chances", b.op("elemwise_add", "masked", normed, mask)))
+
+
+@pytest.mark.parametrize("size", [-1e9, -1e30])
+def test_a_huge_mask_neither_hides_a_fault_nor_looks_dead(fused, size):
+    report = fused(masked(size))
+    assert (report.verdict, report.coverage) == ("equivalent", 1)
+    assert blamed(fused(masked(size, axis=2))) == [{"conv", "norm", "masked"}]
+
+
+def test_a_removed_dropout_shows_behind_a_small_layer(check):
+    b = Builder()
+    dropped = b.op("Dropout", "drop", b.op("sin", "wave", b.data("data", (4, 16))))
+    graph = b.graph(b.op("FullyConnected", "dense", dropped, num_hidden=5))
+    assert blamed(check(graph, "MKLDNN", scenario="train", route="bind")) == [{"drop", "dense"}]
+    assert check(graph, scenario="train", route="bind").verdict == "equivalent"
+
+
+def test_constant_data_does_not_make_a_model_look_dead(fused, tmp_path):
+    np.save(tmp_path / "ones.npy", np.ones(nets.PICTURE["data"], "float32"))
+    assert fused(nets.convnet(), input={"data": tmp_path / "ones.npy"}).verdict == "equivalent"
+
+
+def test_data_is_reshaped_only_if_that_cannot_scramble_it(fused, tmp_path):
+    values, given = np.random.RandomState(0).rand(2, 8, 4, 16), {"input": {"data": tmp_path / "data.npy"}}
+    np.save(tmp_path / "data.npy", values.reshape(2, -1))
+    assert fused(nets.convnet(), **given).verdict == "equivalent"
+    np.save(tmp_path / "data.npy", values)
+    with pytest.raises(PartcheckError, match=r"has the shape \(2, 8, 4, 16\)"):
+        fused(nets.convnet(), **given)
+
+
+def test_a_declared_shape_that_cannot_work_is_not_replaced_by_a_guess(check):
+    b = Builder()
+    with pytest.raises(PartcheckError, match="kernel size"):
+        check(b.graph(nets.conv(b, "conv", b.data("data", (1, 3, 2, 2)), pad=(0, 0))))

@@ -24,6 +24,7 @@ from partcheck.engine.trial import Trial
 from partcheck.engine.trials import new_report, run_trials
 from partcheck.engine.zoo import open_model
 from partcheck.errors import PartcheckError, counted, listing
+from partcheck.model import operators
 from partcheck.model.blob import Blob, digest
 from partcheck.model.checkpoint import Model
 from partcheck.model.counterparts import counterparts, in_output_order, translated
@@ -43,7 +44,8 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
     if isinstance(saved, Recording):
         subject, outputs = _recorded_subject(side, model, saved, path), saved.outputs
     else:
-        subject, outputs = _saved_subject(side, model, path), in_output_order(model.graph, saved)
+        subject = _saved_subject(side, model, path)
+        outputs = in_output_order(subject.graph, subject.output_names, saved)
     if len(outputs) != len(subject.graph.heads):
         raise PartcheckError(
             f"{path} holds {counted(len(outputs), 'array')}, and {name} has {len(subject.graph.heads)} outputs. "
@@ -96,9 +98,7 @@ def _recorded_subject(side: Side, model: Model, recording: Recording, path: Path
 
 def _saved_subject(side: Side, model: Model, path: Path) -> Subject:
     subject = Subject(side, model, zeroed=model.graph.input_names())
-    unknown = [
-        n for n in subject.data if n not in side.options.input and subject.uses[n].role not in (Role.LABEL, Role.STATE)
-    ]
+    unknown = [name for name in subject.data if name not in side.options.input and not _may_be_zeros(subject, name)]
     if unknown:
         raise PartcheckError(
             f"{path} holds outputs alone. Give the data that they came from: --input {unknown[0]}=FILE."
@@ -106,6 +106,13 @@ def _saved_subject(side: Side, model: Model, path: Path) -> Subject:
     if not model.params_file and len(subject.uses) > len(subject.data):
         raise PartcheckError(f"{path} holds outputs alone. Give the weights that they came from: --params FILE.")
     return subject
+
+
+def _may_be_zeros(subject: Subject, name: str) -> bool:
+    """First states usually are, and a label that only the backward pass reads makes no difference."""
+    graph = subject.graph
+    reached = graph.downstream((p for p, node in graph.variables() if node.name == name), operators.forward_inputs)
+    return subject.uses[name].role is Role.STATE or not any(head.node in reached for head in graph.heads)
 
 
 def _replay_saved(reference: Reference, outputs: list[Blob], recording: Recording | None) -> list[Comparison]:

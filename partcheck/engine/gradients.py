@@ -63,6 +63,7 @@ class Training:
             return judged
         judged.findings += [*check_training(graph, found.judgements), *self._missing(outcome.value)]
         judged.doubts += training_doubts(found.judgements)
+        judged.doubts += self._unmatched(found)
         if not found.alive:
             judged.doubts.append("Every gradient of the reference is zero, which proves nothing.")
         if found.flips and not judged.findings:
@@ -177,6 +178,21 @@ class Training:
         passes = self._candidate.unpartitioned().run(training, self._spool, tapped=True).value or []
         return {tensor: taps[0].blob for each in passes for tensor, taps in each.taps.items() if taps[0].blob}
 
+    def _unmatched(self, found: TrainingJudged) -> list[str]:
+        ours, theirs = self._reference.subject, self._candidate.subject
+        compared = {quantity.name for quantity in found.judgements if quantity.kind == "gradient"}
+        unmatched = [
+            name
+            for name in _differentiable(ours)
+            if name not in compared and name not in ours.data
+            if theirs is not ours and not is_allowed(name, theirs.side.options.allow_interface_change)
+        ]
+        doubt = (
+            f"The gradients of {listing(unmatched)} were not compared: the candidate has no weight of that name and "
+            "shape. Give both models the same names, or excuse these with --allow-interface-change."
+        )
+        return [doubt] if unmatched else []
+
     def _missing(self, theirs: Trained) -> list[Finding]:
         subject = self._candidate.subject
         allowed = subject.side.options.allow_interface_change
@@ -216,7 +232,7 @@ def _output_gradients(subject: Subject) -> list[Blob]:
     if not options.output_grad:
         random = draws.generator(options.seed, "output gradients")
         return [subject.keep(random.standard_normal(spec.shape).astype(spec.dtype)) for spec in specs]
-    given = in_output_order(graph, read_arrays(Path(options.output_grad)))
+    given = in_output_order(graph, subject.output_names, read_arrays(Path(options.output_grad)))
     if [blob.spec.shape for blob in given] != [spec.shape for spec in specs]:
         raise PartcheckError(
             f"{options.output_grad} holds the shapes {[blob.spec.shape for blob in given]}. "

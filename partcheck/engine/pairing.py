@@ -14,10 +14,13 @@ from partcheck.engine.options import Options
 from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
 from partcheck.errors import listing
+from partcheck.model import operators
 from partcheck.model.checkpoint import Model
 from partcheck.model.counterparts import counterparts, translated
 from partcheck.model.graph import Tensor
 from partcheck.model.roles import Role, variable_uses
+
+_STATE_READERS = ("FullyConnected", "elemwise_mul", "broadcast_mul")
 
 
 def options_for(options: Options, model: Model, other: Model) -> Options:
@@ -71,13 +74,26 @@ def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
 
 
 def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:
-    """Beside a fused RNN, what the other model lacks is taken for first states, as long as they share some data."""
-    recurrent = "RNN" in (*ours.graph.op_types(), *theirs.graph.op_types()) and set(ours.data) & set(theirs.data)
     allowed = ours.side.options.allow_interface_change
     main = [name for name in ours.data if ours.uses[name].role.is_main_data]
-    return (
-        () if recurrent else tuple(name for name in main if name not in theirs.uses and not is_allowed(name, allowed))
-    )
+    unshared = [name for name in main if name not in theirs.uses and not is_allowed(name, allowed)]
+    shares_data = set(ours.data) & set(theirs.data)
+    return tuple(name for name in unshared if not (shares_data and _is_first_state(name, ours, theirs)))
+
+
+def _is_first_state(name: str, ours: Subject, theirs: Subject) -> bool:
+    """Of a fused RNN, or of cells that the other model fuses: a gate or a hidden layer reads it, and it is as wide."""
+    graph = ours.graph
+    variables = (place for place, node in graph.variables() if node.name == name)
+    moved = graph.downstream(variables, lambda node: node.inputs if operators.is_exact(node) else ())
+    readers = graph.readers()
+    slots = {(graph.nodes[reader].op, slot) for place in moved for reader, slot in readers[place]}
+    if slots & {("RNN", 2), ("RNN", 3)}:
+        return True
+    own, fused = ([node for _, node in each.graph.operators() if node.op == "RNN"] for each in (ours, theirs))
+    widths = {node.attrs.get(key) for node in fused for key in ("state_size", "projection_size")}
+    is_as_wide = str(ours.target.signature.inputs[name].shape[-1]) in widths
+    return len(fused) > len(own) and is_as_wide and any(op in _STATE_READERS for op, _ in slots)
 
 
 def _first_reshaped(reference: Subject, candidate: Subject) -> tuple[int, ...]:

@@ -56,7 +56,7 @@ class Subject:
             f"{model.label}: MXNet {side.build.version} cannot load it",
             "Use a build that knows its operators and attributes.",
         )
-        self.graph, self.aux = loaded.graph, loaded.aux
+        self.graph, self.aux, self.output_names = loaded.graph, loaded.aux, loaded.outputs
         self.uses = variable_uses(self.graph)
         self.data = data.data_names(model, self.uses, {*options.shape, *self._files})
         self._given = {
@@ -92,7 +92,13 @@ class Subject:
     @cached_property
     def passes(self) -> list[dict[str, Blob]]:
         """The data of the two default passes."""
-        return [self.draw_data(self.target.signature, number) for number in range(2)]
+        signature = self.target.signature
+        first, second = (self.draw_data(signature, number) for number in range(2))
+        if all(np.array_equal(first[name].load(), second[name].load()) for name in self.data):
+            # Data such as all ones cannot be varied, and without a change nothing would look alive.
+            constant = [name for name in self._files if name in self.data and self.uses[name].role.is_main_data]
+            second |= {name: self.keep(self._synthetic(name, signature, 1)) for name in constant}
+        return [first, second]
 
     @property
     def cannot_run(self) -> tuple[str, str]:
@@ -162,14 +168,18 @@ class Subject:
         return blob if blob.spec == spec else self.keep(blob.load().astype(spec.dtype).reshape(spec.shape))
 
     def _data(self, name: str, signature: Signature, number: int) -> Array:
-        spec, use = signature.inputs[name], self.uses[name]
-        random = draws.generator(self._seed, name, purpose=2 + number)
+        spec = signature.inputs[name]
         if name in self._files:
             blob, path = self._files[name], Path(self.side.options.input.get(name, ""))
             given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
-            return draws.vary_data(given, random) if number else given
-        if name in self.zeroed:
-            return np.zeros(*spec)
+            return draws.vary_data(given, self._random(name, number)) if number else given
+        return np.zeros(*spec) if name in self.zeroed else self._synthetic(name, signature, number)
+
+    def _random(self, name: str, number: int) -> np.random.Generator:
+        return draws.generator(self._seed, name, purpose=2 + number)
+
+    def _synthetic(self, name: str, signature: Signature, number: int) -> Array:
+        spec, use, random = signature.inputs[name], self.uses[name], self._random(name, number)
         if use.role.is_parameter:
             return draws.draw_weight(
                 use.role, spec, None if use.reader is None else self.graph.nodes[use.reader], random
@@ -187,7 +197,7 @@ def _checked_inputs(side: Side, model: Model) -> dict[str, Blob | None]:
         require_room(Spec(shape, options.dtype.get(name, "float32")).nbytes, f"--shape {name}={shape}")
     arrays = {name: data.read_input(name, Path(path)) for name, path in options.input.items()}
     for name, blob in arrays.items():
-        if blob and name in options.shape and blob.spec.size != Spec(options.shape[name], "").size:
+        if blob and name in options.shape and not data.can_reshape(blob.spec.shape, options.shape[name]):
             raise PartcheckError(f"{options.input[name]} has the shape {blob.spec.shape}. Drop --shape {name}.")
     return arrays
 

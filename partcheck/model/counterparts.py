@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from partcheck.model.blob import Blob, Spec
 from partcheck.model.graph import Graph, Tensor
@@ -34,13 +34,15 @@ def translated(values: Mapping[str, Blob], source: Graph, target: Graph) -> dict
     return {**{n: blob for n, blob in values.items() if n in wanted}, **{n: Blob.of(a) for n, a in converted.items()}}
 
 
-def in_output_order(graph: Graph, saved: Mapping[str, Blob]) -> list[Blob]:
-    """One array for each output: by key if the keys are the outputs' names, and otherwise as they were saved."""
-    names = [graph.nodes[head.node].name for head in graph.heads]
-    for keys in (names, [f"{name}_output" for name in names]):
-        if sorted(keys) == sorted(saved):
-            return [saved[key] for key in keys]
-    return list(saved.values())
+def in_output_order(graph: Graph, output_names: Sequence[str], saved: Mapping[str, Blob]) -> list[Blob]:
+    """An array whose key names an output, or its node, goes there. The others fill the gaps as they were saved."""
+    left, placed = dict(saved), {}
+    for keys in (output_names, [graph.nodes[head.node].name for head in graph.heads]):
+        for position, key in enumerate(keys):
+            if key in left and position not in placed and len(saved) == len(keys):
+                placed[position] = left.pop(key)
+    others = iter(left.values())
+    return [placed.get(position) or next(others) for position in range(len(saved))]
 
 
 def _by_name(graph: Graph) -> dict[str, list[int]]:

@@ -45,7 +45,9 @@ def shape_attempts(
 ) -> Iterator[dict[str, tuple[int, ...]]]:
     """Shapes to try for data that has none, the likeliest first."""
     yield {}
+    complete = {node.name for _, node in graph.variables() if min(_declared_shape(node), default=0) > 0}
     main = [name for name in unknown if uses[name].role.is_main_data] or unknown
+    main = [name for name in main if name not in complete]
     if not main:
         return
     shapes = {name: list(_likely_shapes(graph, name, weights)) for name in main}
@@ -57,9 +59,13 @@ def shape_attempts(
             yield dict.fromkeys(main, shape)
 
 
+def _declared_shape(variable: Node) -> tuple[int, ...]:
+    return tuple(attribute_numbers(variable.attrs.get("__shape__", "")))
+
+
 def _likely_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iterator[tuple[int, ...]]:
     places = [place for place, node in graph.variables() if node.name == name]
-    declared = attribute_numbers(graph.nodes[places[0]].attrs.get("__shape__", ""))
+    declared = _declared_shape(graph.nodes[places[0]])
     if declared:
         for side in _PICTURE_SIDES:
             yield tuple(n if n > 0 else side if axis > 1 else (1, 3)[axis] for axis, n in enumerate(declared))
@@ -79,8 +85,7 @@ def _likely_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iter
 def _input_width(graph: Graph, layer: Node, weights: Mapping[str, Blob]) -> int:
     """The channels that a layer's weight asks for, or 0 if it does not say."""
     weight = graph.nodes[layer.inputs[1].node]
-    declared = attribute_numbers(weight.attrs.get("__shape__", ""))
-    shape = weights[weight.name].spec.shape if weight.name in weights else declared
+    shape = weights[weight.name].spec.shape if weight.name in weights else _declared_shape(weight)
     if len(shape) < 2:
         return 0
     return max(0, shape[0] if layer.op == "Deconvolution" else shape[1] * int(layer.attrs.get("num_group", 1)))
@@ -109,6 +114,12 @@ def read_input(name: str, path: Path) -> Blob | None:
             f"{path} holds {listing(arrays) or 'no arrays'}, and none is called {name}. Save that one alone."
         )
     return arrays.get(name) or next(iter(arrays.values()))
+
+
+def can_reshape(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether one only merges axes of the other. Any other reshape would scramble the data."""
+    ours, theirs = (set(np.cumprod([1, *each])) for each in (shape, other))
+    return max(ours) == max(theirs) and (ours <= theirs or theirs <= ours)
 
 
 def read_picture(path: Path, spec: Spec) -> Array:

@@ -98,7 +98,12 @@ class Graph:
                 found[source.node].append((place, slot))
         return found
 
-    def producers(self, tensors: Iterable[Tensor], known: Container[Tensor] = ()) -> list[int]:
+    def producers(
+        self,
+        tensors: Iterable[Tensor],
+        known: Container[Tensor] = (),
+        inputs_of: Callable[[Node], Iterable[Tensor]] = lambda node: node.inputs,
+    ) -> list[int]:
         """The operators that must run, in order, to compute `tensors` from variables and `known` tensors."""
         needed: set[int] = set()
         pending = [tensor.node for tensor in tensors]
@@ -106,7 +111,7 @@ class Graph:
             place = pending.pop()
             if place not in needed and not self.nodes[place].is_variable:
                 needed.add(place)
-                pending.extend(source.node for source in self.nodes[place].inputs if source not in known)
+                pending.extend(source.node for source in inputs_of(self.nodes[place]) if source not in known)
         return sorted(needed)
 
     def downstream(self, sources: Iterable[int], inputs_of: Callable[[Node], Iterable[Tensor]]) -> set[int]:

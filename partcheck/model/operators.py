@@ -8,6 +8,10 @@ from partcheck.model.graph import Graph, Node, Tensor
 
 LINEAR = frozenset(["Convolution", "Convolution_v1", "Deconvolution", "FullyConnected"])
 BATCH_NORMS = frozenset(["BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"])
+#: They take a label, which only their backward pass reads.
+LOSS_OUTPUTS = frozenset(
+    f"{kind}Output" for kind in ["Softmax", "SVM", "LinearRegression", "LogisticRegression", "MAERegression"]
+)
 #: What an accelerator typically takes.
 DENSE = LINEAR | {"BatchNorm", "Activation", "Pooling", "elemwise_add"}
 #: Their `subgraphs` are bodies to run, not regions that a backend made.
@@ -43,6 +47,11 @@ def value_inputs(node: Node) -> list[Tensor]:
     """The inputs whose values the node reads."""
     shape_slot = 0 if node.op.startswith("_random_") and node.op.endswith("_like") else _SHAPE_SLOTS.get(node.op)
     return [source for slot, source in enumerate(node.inputs) if slot != shape_slot]
+
+
+def forward_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose values a forward pass reads."""
+    return list(node.inputs[:1]) if node.op in LOSS_OUTPUTS else value_inputs(node)
 
 
 def read_tensors(graph: Graph) -> set[Tensor]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
 from partcheck.model.blob import Array
-from partcheck.numerics.gap import as_float
+from partcheck.numerics.gap import as_float, measure_gap
 from partcheck.numerics.judgement import Judgement, Status
 
-DRAWS = 16
+_DRAWS = 16
+# A draw of a tiny tensor can look calm by chance. That the candidate's does, and none of these, is under 1 in 1,000.
+_CONFIRMING_DRAWS, _MANY_ELEMENTS = 400, 1 << 12
 # Student's t with 15 degrees of freedom passes this once in a million times.
 _DEVIATIONS = 8
 # Each statistic is a share of elements, and a few elements more or less never count.
@@ -31,8 +33,23 @@ def thinned(array: Array) -> Array:
     return as_float(array).reshape(-1)[:: array.size // _MOST_ELEMENTS * 2 + 1].copy()
 
 
-def judge_by_distribution(candidate: Array, draws: Sequence[Array], plain: float) -> Judgement:
-    """Takes thinned tensors. Each statistic of the candidate must lie within the scatter of the draws' own."""
+def judge_by_distribution(candidate: Array, draw: Callable[[], Array], calm: Array, plain: float) -> Judgement:
+    """Takes thinned tensors. `calm` is the reference with its randomness off."""
+
+    def is_calm(values: Array) -> bool:
+        return measure_gap(values, calm).error <= plain
+
+    judgement = _judge_statistics(candidate, [draw() for _ in range(_DRAWS)], plain)
+    # Statistics say little about a small tensor, and least about one whose randomness is gone.
+    draws = (draw() for _ in range(_CONFIRMING_DRAWS if candidate.size < _MANY_ELEMENTS else _DRAWS))
+    if judgement.status is Status.RANDOM and is_calm(candidate) and not any(map(is_calm, draws)):
+        note = "it is what the reference gives with its randomness turned off, and no draw of the reference is"
+        return Judgement(Status.WRONG, measure_gap(candidate, draw()).error, plain, note=note)
+    return judgement
+
+
+def _judge_statistics(candidate: Array, draws: Sequence[Array], plain: float) -> Judgement:
+    """Each statistic of the candidate must lie within the scatter of the draws' own."""
     stack = np.stack(draws)
     finite = stack[np.isfinite(stack)]
     slack = plain * float(np.abs(finite).max(initial=0))

@@ -9,6 +9,8 @@ from partcheck.numerics.gap import as_float, measure_gap
 from partcheck.numerics.precision import PRECISIONS
 
 _POINTS = 251
+# A constant of this size is a mask or a filler, and says nothing about the scale of the values beside it.
+_MASK = 1e4
 
 
 def sketch(array: Array) -> bytes:
@@ -29,4 +31,7 @@ def has_changed(before: bytes, after: bytes) -> bool:
     first, second = (np.frombuffer(data).reshape(2, -1) for data in (before, after))
     if not np.isfinite(first).any() and not np.isfinite(second).any():
         return False
+    with np.errstate(invalid="ignore"):
+        masked = (first == second) & (np.abs(first) >= _MASK)
+    first, second = np.where(masked, 0, first), np.where(masked, 0, second)
     return any(measure_gap(ours, theirs).error > PRECISIONS["float32"].plain for ours, theirs in zip(first, second))

@@ -38,6 +38,8 @@ class Loaded:
     #: With aliases resolved and legacy forms upgraded.
     graph: Graph
     aux: tuple[str, ...]
+    #: As `list_outputs` gives them.
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ Shapes = Mapping[str, "tuple[int, ...]"]
 def load(job: Load) -> Loaded:
     progress.stage("load")
     symbol = api.to_symbol(job.graph)
-    return Loaded(api.to_graph(symbol), tuple(symbol.list_auxiliary_states()))
+    return Loaded(api.to_graph(symbol), tuple(symbol.list_auxiliary_states()), tuple(symbol.list_outputs()))
 
 
 def infer(job: Infer) -> Signature:

@@ -120,9 +120,19 @@ class _Replayer:
         reruns = self._whole if self._whole and len(own.places) >= LONG_RERUN else own
         segment = Segment(self._interpreter, tensor, own.places, reruns, self._job.tolerance)
         judgement = segment.judge(seen.blob.load(), reference)
-        blamed = () if judgement.status is Status.ROUNDING else self._graph.producers([tensor], self._agreed)
+        blamed = (
+            ()
+            if judgement.status is Status.ROUNDING
+            else self._suspects(tensor, seen.blob.spec.shape == reference.shape)
+        )
         self._blamed.update(blamed if judgement.status is Status.WRONG else ())
         return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable))
+
+    def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
+        """A node whose result is read only for its shape cannot be to blame for values."""
+        if has_its_shape:
+            return self._graph.producers([tensor], self._agreed, operators.value_inputs)
+        return self._graph.producers([tensor], self._agreed)
 
     def _reruns(self, tensors: list[Tensor], memo: str | None = None) -> Reruns:
         return Reruns(self._interpreter, tensors, self._carried, self._fetch, self._job.tolerance, memo)

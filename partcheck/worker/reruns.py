@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from itertools import count
 from pathlib import Path
@@ -60,6 +61,18 @@ class Reruns:
     def drawn(self) -> Values:
         """Computed anew at each call, so that random operators draw again."""
         return self._walk(self._interpreter.run)
+
+    def calm(self) -> Values:
+        """With dropout, and whatever else is random only in training, turned off."""
+
+        def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
+            node = self._graph.nodes[place]
+            if node.op == "Dropout":
+                return inputs[:1]
+            with mx.autograd.predict_mode() if operators.is_random(node, training=True) else contextlib.nullcontext():
+                return self._interpreter.run(place, inputs)
+
+        return self._walk(compute)
 
     def nudged(self, size: float, seed: int) -> Values:
         seeds = count(seed * 100_003)
