@@ -20,7 +20,7 @@ from partcheck.search.list_families import sweep_lists
 
 
 def reference_of(session, graph, options, many_lists=False):
-    return Reference(Subject(Side(session, options), Model("model", graph)), thorough=many_lists)
+    return Reference(Subject(Side(session, options), Model("model", graph)), serves_many_lists=many_lists)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -40,6 +42,7 @@ def partcheck() -> None:
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # Python would spend a tenth of a second collecting what the exit frees anyway.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -34,22 +34,22 @@ class Command:
         self._paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
         self._keeps_evidence = draws_graph and "html" in self._paths
         self._jobs = arguments.pop("jobs", None)
-        self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env"))
+        self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env", "scheduler"))
         for path in set(self._paths.values()) - {"-"}:
             files.require_writable(Path(path), keep=_files_named())
 
     @contextmanager
-    def session(self, head_start: bool = False) -> Iterator[Session]:
+    def session(self, head_start: bool = False, single_threaded: bool = False) -> Iterator[Session]:
         """With `head_start`, MXNet's import begins now, and goes on beside the import of the engine."""
         from partcheck.cli.progress import Progress
-        from partcheck.runtime.builds import BuildSpec, is_installed
+        from partcheck.runtime.builds import BuildSpec, is_installed, one_thread
         from partcheck.runtime.session import Session
 
         try:
             with Progress() as progress, Session(self._jobs, progress.tell) as session:
                 session.keeps_evidence = self._keeps_evidence
                 if head_start and self._uses_default_build and is_installed("mxnet"):
-                    session.supervisor(BuildSpec())
+                    session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session
         except BaseException as error:
             from partcheck.engine.result import Report

@@ -43,7 +43,7 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
     The lists are drawn from the graph's ops, or from --ops. An interrupted sweep resumes when it is run again.
     """
     command = Command(arguments)
-    with command.session() as session:
+    with command.session(head_start=True, single_threaded=True) as session:
         from partcheck.engine.options import parse_options
         from partcheck.report.search import search_lines
         from partcheck.search.options import SearchOptions
@@ -62,7 +62,7 @@ def fuzz(output: Path, **arguments: Any) -> None:
     Writes one reduced case into DIR for each distinct fault. An interrupted run resumes when it is run again.
     """
     command = Command(arguments)
-    with command.session() as session:
+    with command.session(head_start=True, single_threaded=True) as session:
         from partcheck.engine.options import parse_options
         from partcheck.report.search import search_lines
         from partcheck.search.fuzz import fuzz

@@ -1,4 +1,4 @@
-"""What is worth keeping about a model from one command to the next: its weights and the reference's results.
+"""What is worth keeping about a model from one command to the next: its shapes, weights and the reference's results.
 
 Nothing about a candidate is ever kept. The key covers the model, its weights and data, the seed and the exact build.
 """
@@ -10,6 +10,7 @@ import hashlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -19,8 +20,10 @@ from partcheck.model import files
 from partcheck.model.array_file import read_arrays, write_arrays
 from partcheck.model.blob import Blob
 from partcheck.model.graph import Tensor
+from partcheck.protocol.facts import Loaded, Signature
 from partcheck.runtime.cache import cache_folder
 
+Kept = TypeVar("Kept")
 _MOST_BYTES = 2 << 30
 # A running command reads its weights from here, so what was used this recently stays, whatever its size.
 _GRACE_S = 6 * 3600
@@ -32,10 +35,18 @@ class Trace(msgspec.Struct):
     liveness: Liveness | None = None
 
 
+class Prepared(msgspec.Struct):
+    loaded: Loaded
+    signature: Signature
+
+
 class Memory:
     def __init__(self, *identity: object) -> None:
         stem = cache_folder("results") / hashlib.sha256(ascii(identity).encode()).hexdigest()
-        self._weights, self._trace = stem.with_suffix(".params"), stem.with_suffix(".json")
+        self._weights, self._trace, self._prepared = map(stem.with_suffix, (".params", ".trace", ".prepared"))
+
+    def prepared(self) -> Prepared | None:
+        return _read(self._prepared, Prepared)
 
     def weights(self) -> dict[str, Blob] | None:
         with contextlib.suppress(PartcheckError, OSError):
@@ -45,9 +56,10 @@ class Memory:
         return None
 
     def trace(self) -> Trace:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self._trace.read_bytes(), type=Trace)
-        return Trace()
+        return _read(self._trace, Trace) or Trace()
+
+    def keep_prepared(self, prepared: Prepared) -> None:
+        _write(self._prepared, prepared)
 
     def keep_weights(self, weights: Mapping[str, Blob]) -> None:
         with contextlib.suppress(PartcheckError):  # A full disk costs time later, and nothing now.
@@ -55,9 +67,19 @@ class Memory:
         _evict(self._weights.parent)
 
     def keep_trace(self, trace: Trace) -> None:
-        with contextlib.suppress(PartcheckError), files.replacing(self._trace) as draft:
-            draft.write_bytes(msgspec.json.encode(trace))
-        _evict(self._trace.parent)
+        _write(self._trace, trace)
+
+
+def _read(path: Path, kind: type[Kept]) -> Kept | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(path.read_bytes(), type=kind)
+    return None
+
+
+def _write(path: Path, value: msgspec.Struct) -> None:
+    with contextlib.suppress(PartcheckError), files.replacing(path) as draft:
+        draft.write_bytes(msgspec.msgpack.encode(value))
+    _evict(path.parent)
 
 
 def _evict(folder: Path) -> None:

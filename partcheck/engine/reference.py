@@ -22,9 +22,9 @@ from partcheck.protocol.jobs import Replay
 class Reference:
     """One serves any number of candidates, from any thread."""
 
-    def __init__(self, subject: Subject, thorough: bool = False) -> None:
-        """A `thorough` one takes the digest of every tensor, which pays off over many op lists."""
-        self.subject, self.graph, self.serves_many_lists = subject, subject.graph, thorough
+    def __init__(self, subject: Subject, serves_many_lists: bool = False) -> None:
+        """Over many op lists it pays to take the digest of every tensor, and to let binds share a process."""
+        self.subject, self.graph, self.serves_many_lists = subject, subject.graph, serves_many_lists
         self._preparing = threading.RLock()
         self._scenarios: dict[str, Scenario | None] = {}
         trace = subject.memory.trace() if subject.memory else Trace()
@@ -33,9 +33,15 @@ class Reference:
         self._sketches: dict[str, dict[Tensor, bytes]] = {}
         self._liveness, self._has_news = trace.liveness, False
         self._implied = implied_liveness(self.graph, subject.target.signature.tensors, subject.data)
+        self._tensor_count = len(read_tensors(self.graph)) - len(subject.uses)
         self._replays: dict[Hashable, Replayed] = {}
         self._memos = subject.side.runtime.session.new_path()
         weakref.finalize(self, shutil.rmtree, self._memos, ignore_errors=True)
+
+    def draw_data(self) -> None:
+        """Ahead of the first scenario, which otherwise does it."""
+        with self._preparing:
+            self.subject.passes  # noqa: B018
 
     def scenario(self, name: str) -> Scenario | None:
         with self._preparing:
@@ -114,7 +120,7 @@ class Reference:
         return subject.side.runtime.require(job, *subject.cannot_run, f"reference, {each.label}", subject.is_large)
 
     def _has_all_digests(self, each: Pass) -> bool:
-        return len(self.digests.get(each.label, ())) >= len(read_tensors(self.graph)) - len(self.subject.uses)
+        return len(self.digests.get(each.label, ())) >= self._tensor_count
 
     def _is_known(self, each: Pass, observed: Observed) -> bool:
         digests = self.digests.get(each.label, {})

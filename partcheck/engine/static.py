@@ -40,7 +40,7 @@ def examine(candidate: Candidate, in_series: bool = False) -> Examined:
 
     flaw = explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line)
     if not flaw and setup.backend and outcome.failure.kind != "hang":
-        bound = _bind(candidate, allocate=False).value or bound
+        bound = _bind(candidate, allocate=False, in_series=in_series).value or bound
         flaw = explain_failure(subject.graph, bound, setup.ops or (), outcome.failure.line)
     if flaw:
         return Examined(bound.partition, [flaw])
@@ -54,5 +54,5 @@ def examine(candidate: Candidate, in_series: bool = False) -> Examined:
 def _bind(candidate: Candidate, allocate: bool = True, in_series: bool = False) -> Outcome[Bound]:
     subject, setup = candidate.subject, candidate.setup
     # What one route leaves behind in MXNet can hide a fault of another, so only the op list may differ in a series.
-    series = (subject, replace(setup, ops=None)) if in_series else None
+    series = (subject, repr(replace(setup, ops=None)), allocate) if in_series else None
     return subject.side.runtime.attempt(Bind(subject.target, setup, allocate), candidate.name, series=series)

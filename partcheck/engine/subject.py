@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from partcheck.engine.identity import inputs_identity
-from partcheck.engine.memory import Memory
+from partcheck.engine.memory import Memory, Prepared
 from partcheck.engine.result import DataRecord
 from partcheck.engine.side import Side
 from partcheck.errors import PartcheckError, listing, suggest
@@ -22,7 +22,7 @@ from partcheck.model.checkpoint import Model
 from partcheck.model.graph import Tensor
 from partcheck.model.limits import require_room
 from partcheck.model.roles import variable_uses
-from partcheck.protocol.facts import Signature
+from partcheck.protocol.facts import Loaded, Signature
 from partcheck.protocol.jobs import Infer, Load, Synthesise, Target
 from partcheck.runtime.failure import Failure
 
@@ -40,33 +40,39 @@ class Subject:
         seed: int | None = None,
         given: Mapping[str, Blob] | None = None,
         zeroed: Collection[str] = (),
+        remember: bool = False,
     ) -> None:
-        """`given` is data that does not come from the options. Any of `zeroed` that is synthetic data holds zeros."""
+        """`given` is data that does not come from the options. Any of `zeroed` that is synthetic data holds zeros.
+
+        `remember` turns on the cache. It is for a model and data that come from the user's files and options alone.
+        """
         self.side, self.model, options = side, model, side.options
         self._seed = options.seed if seed is None else seed
         self._spool, self._keeping = Spool(self._new_path()), threading.Lock()
         self._files = {**_checked_inputs(side, model), **(given or {})}
         self.zeroed = zeroed
-        self.memory: Memory | None = None
         #: For each route that has been tried without a backend, how its bind failed, if it did.
         self.plain_failures: dict[str, Failure | None] = {}
 
-        loaded = side.runtime.require(
-            Load(model.graph),
-            f"{model.label}: MXNet {side.build.version} cannot load it",
-            "Use a build that knows its operators and attributes.",
-        )
+        identity = remember and inputs_identity(model, options)  # While MXNet is still being imported.
+        memory = Memory(side.build.fingerprint, identity) if remember else None
+        prepared = memory.prepared() if memory else None
+        loaded = prepared.loaded if prepared else self._load()
         self.graph, self.aux, self.output_names = loaded.graph, loaded.aux, loaded.outputs
         self.uses = variable_uses(self.graph)
         self.data = data.data_names(model, self.uses, {*options.shape, *self._files})
         self._given = {
             name: blob for name, blob in model.weights.items() if name in self.uses and name not in self.data
         }
-        shapes = {name: blob.spec.shape for name, blob in self._files.items() if blob} | options.shape
-        guesses = data.shape_attempts(self.graph, self.uses, [n for n in self.data if n not in shapes], self._given)
-        signature = self._infer([guess | shapes for guess in guesses])
+        signature = prepared.signature if prepared else self._infer()
         self.target = Target(self.graph, signature, self.data, side.build.off_switch, options.device)
-        self.is_large = max(spec.nbytes for spec in signature.tensors.values()) > _LARGE_TENSOR_BYTES
+        largest = max(signature.tensors, key=lambda tensor: signature.tensors[tensor].nbytes)
+        spec = signature.tensors[largest]
+        require_room(spec.nbytes, f"{model.label}: {self.graph.label(largest)}, of shape {spec.shape},")
+        self.is_large = spec.nbytes > _LARGE_TENSOR_BYTES
+        self.memory = memory if memory and self.multiplications >= _WORTH_REMEMBERING else None
+        if self.memory and not prepared:
+            self.memory.keep_prepared(Prepared(loaded, signature))
 
     @cached_property
     def weights(self) -> dict[str, Blob]:
@@ -82,12 +88,6 @@ class Subject:
         if self.memory:
             self.memory.keep_weights(made)
         return given | made
-
-    def remembered(self) -> Subject:
-        """Turns on the cache, for a model that was read from the user's files and takes long enough to gain by it."""
-        if self.multiplications >= _WORTH_REMEMBERING:
-            self.memory = Memory(self.side.build.fingerprint, inputs_identity(self.model, self.side.options))
-        return self
 
     @cached_property
     def passes(self) -> list[dict[str, Blob]]:
@@ -147,17 +147,23 @@ class Subject:
         weakref.finalize(self, path.unlink, missing_ok=True)
         return str(path)
 
-    def _infer(self, attempts: list[dict[str, Shape]]) -> Signature:
+    def _load(self) -> Loaded:
+        return self.side.runtime.require(
+            Load(self.model.graph),
+            f"{self.model.label}: MXNet {self.side.build.version} cannot load it",
+            "Use a build that knows its operators and attributes.",
+        )
+
+    def _infer(self) -> Signature:
+        shapes = {name: blob.spec.shape for name, blob in self._files.items() if blob} | self.side.options.shape
+        guesses = data.shape_attempts(self.graph, self.uses, [n for n in self.data if n not in shapes], self._given)
+        attempts = [guess | shapes for guess in guesses]
         tried = f"the shapes {attempts[0]}" if attempts[0] else "any usual data shape"
-        signature = self.side.runtime.require(
+        return self.side.runtime.require(
             self._inference(attempts, self._given),
             f"{self.model.label} does not take {tried}" + (f" with {self.model.params_file}" if self._given else ""),
             f"Give --shape NAME=… for {listing(self.data) or 'its data'}.",
         )
-        largest = max(signature.tensors, key=lambda tensor: signature.tensors[tensor].nbytes)
-        spec = signature.tensors[largest]
-        require_room(spec.nbytes, f"{self.model.label}: {self.graph.label(largest)}, of shape {spec.shape},")
-        return signature
 
     def _inference(self, attempts: list[dict[str, Shape]], weights: Mapping[str, Blob]) -> Infer:
         shapes = {name: blob.spec.shape or (1,) for name, blob in weights.items()}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 
@@ -27,7 +28,8 @@ def run_trials(
 ) -> Report:
     """`words` start the command that repeats a finding."""
     subject = reference.subject
-    subject.side.runtime.session.map(lambda trial: trial.check_statically(reference.serves_many_lists), trials)
+    tasks: list[Callable[[], None]] = [partial(trial.check_statically, reference.serves_many_lists) for trial in trials]
+    subject.side.runtime.session.map(lambda task: task(), tasks if options.static else [*tasks, reference.draw_data])
     sound = [trial for trial in trials if trial.can_run]
     for name in _scenario_names(options) if sound else ():
         _run_scenario(reference, name, sound, options, report)

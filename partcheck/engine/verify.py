@@ -28,7 +28,7 @@ def verify(session: Session, model: str, options: Options) -> Report:
         raise PartcheckError("Say which backend to verify, as in --backend default or --backend MKLDNN.")
     side = Side(session, options)
     listed = listed_ops(options)
-    subject = Subject(side, open_model(session, model, options.params)).remembered()
+    subject = Subject(side, open_model(session, model, options.params), remember=True)
     lists, remarks = op_lists(subject, listed)
     report = verify_lists(Reference(subject), lists, options)[0]
     report.remarks[:0] = remarks

@@ -73,7 +73,7 @@ class Graph:
 
     def input_names(self) -> list[str]:
         """What `Symbol.list_inputs` returns."""
-        return [node.name for _, node in self.variables()]
+        return [node.name for node in self.nodes if node.op == VARIABLE]
 
     def op_types(self) -> list[str]:
         return sorted({node.op for _, node in self.operators()})

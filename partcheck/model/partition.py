@@ -22,8 +22,6 @@ class Region:
 @dataclass(frozen=True)
 class Partition:
     regions: tuple[Region, ...]
-    #: The original tensor that each of the partitioned graph's tensors stands for.
-    origins: dict[Tensor, Tensor]
     #: Original operators that are gone, and that occur more than once.
     lost: tuple[int, ...]
     doubled: tuple[int, ...]
@@ -36,31 +34,22 @@ class Partition:
         return {place for region in self.regions for place in region.nodes}
 
 
+def tensor_origins(original: Graph, partitioned: Graph) -> dict[Tensor, Tensor]:
+    """The original tensor that each of the partitioned graph's tensors stands for."""
+    return _Matcher(original).match_graph(partitioned)[0]
+
+
 def read_partition(original: Graph, partitioned: Graph) -> Partition:
     matcher = _Matcher(original)
     values = _ValueNumbers({node.name for node in original.nodes})
     numbers = values.of(original)
-    origins: dict[Tensor, Tensor] = {}
-    regions = []
-    read: dict[int, set[int]] = defaultdict(set)
-    for source in (*partitioned.heads, *(source for node in partitioned.nodes for source in node.inputs)):
-        read[source.node].add(source.output)
-    for place, node in enumerate(partitioned.nodes):
-        sources = [origins.get(source) for source in node.inputs]
-        if is_region(node):
-            outputs, members = matcher.match_region(node, sources)
-            origins.update({Tensor(place, k): origin for k, origin in enumerate(outputs) if origin is not None})
-            computed = frozenset(numbers[member] for member in members)
-            regions.append(Region(node.name, node.op, tuple(sorted(members)), computed))
-            continue
-        match = matcher.match(node, sources)
-        if match is not None:
-            origins.update({Tensor(place, k): Tensor(match, k) for k in read[place]})
-
+    regions = [
+        Region(node.name, node.op, tuple(sorted(members)), frozenset(numbers[member] for member in members))
+        for node, members in matcher.match_graph(partitioned)[1]
+    ]
     present = {numbers[place] for place in matcher.uses}
     return Partition(
         tuple(regions),
-        origins,
         lost=tuple(place for place, _ in original.operators() if numbers[place] not in present),
         doubled=tuple(place for place, _ in original.operators() if matcher.uses.get(place, 0) > 1),
         changed=bool(regions) or values.of_heads(original) != values.of_heads(partitioned),
@@ -82,6 +71,24 @@ class _Matcher:
             self._namesakes[node.op, node.name].append(place)
         self._readers = original.readers()
         self.uses: dict[int, int] = {}
+
+    def match_graph(self, partitioned: Graph) -> tuple[dict[Tensor, Tensor], list[tuple[Node, list[int]]]]:
+        """The originals of the graph's tensors, and each region with the originals of its operators."""
+        origins: dict[Tensor, Tensor] = {}
+        regions = []
+        read: dict[int, set[int]] = defaultdict(set)
+        for source in (*partitioned.heads, *(source for node in partitioned.nodes for source in node.inputs)):
+            read[source.node].add(source.output)
+        for place, node in enumerate(partitioned.nodes):
+            sources = [origins.get(source) for source in node.inputs]
+            if is_region(node):
+                outputs, members = self.match_region(node, sources)
+                origins.update({Tensor(place, k): origin for k, origin in enumerate(outputs) if origin is not None})
+                regions.append((node, members))
+            else:
+                match = self.match(node, sources)
+                origins.update({Tensor(place, k): Tensor(match, k) for k in read[place] if match is not None})
+        return origins, regions
 
     def match(self, node: Node, sources: list[Tensor | None]) -> int | None:
         namesakes = self._namesakes.get((node.op, node.name), [])

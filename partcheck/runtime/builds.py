@@ -35,6 +35,11 @@ class BuildSpec:
     zoo: bool = False
 
 
+def one_thread() -> dict[str, str]:
+    """Many small jobs keep the cores busy better than threads do, and such jobs can be forked from a warm worker."""
+    return {} if "OMP_NUM_THREADS" in os.environ else {"OMP_NUM_THREADS": "1"}
+
+
 def find_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
     if spec.python and spec.mxnet:
         raise PartcheckError("--mxnet and --python both choose the build. Give only one.")

@@ -33,16 +33,16 @@ class Outcome(Generic[Result]):
 
 
 class JobProcess:
-    """It ends when a job fails, or when it is closed."""
+    """It ends when it is closed, unless a job ends it first."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._channel = messages.Channel(connection)
         self._pid = 0
-        self._jobs_run = 0
+        self._jobs_run, self._has_answered = 0, False
 
     @property
-    def is_spent(self) -> bool:
-        return self._jobs_run >= _MOST_JOBS
+    def can_go_on(self) -> bool:
+        return self._has_answered and self._jobs_run < _MOST_JOBS
 
     def run(self, request: messages.Request, limit: float, on_stage: Callable[[str], None]) -> Outcome[Any]:
         """Raises EOFError or OSError if the process is not there."""
@@ -52,7 +52,7 @@ class JobProcess:
             if not isinstance(started, messages.Started):
                 raise EOFError
             self._pid = started.pid
-        self._jobs_run += 1
+        self._jobs_run, self._has_answered = self._jobs_run + 1, False
         self._channel.send(request)
         stage, kept = "import", None
         while True:
@@ -62,6 +62,7 @@ class JobProcess:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._pid, signal.SIGKILL)
                 return Outcome(kept, Failure("hang", stage, f"no result within {limit:g} s (see --timeout)"))
+            self._has_answered = isinstance(message, (messages.Done, messages.Raised))
             match message:
                 case messages.Stage(name):
                     stage = name

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from partcheck.errors import PartcheckError
 from partcheck.protocol import channel as messages
 from partcheck.runtime import failure
+from partcheck.runtime.failure import Failure
 from partcheck.runtime.process import IdleProcesses, JobProcess, Outcome, log_tail
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Supervisor:
     def __init__(self, python: Path, env: Mapping[str, str], scratch: Path) -> None:
         self.python, self._scratch = python, scratch
         self._log, self._idle = self._new_log(), IdleProcesses()
+        #: The errors that new processes have raised, each with its series.
+        self._errors: set[tuple[Hashable, Failure]] = set()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         command = [str(python), str(_ENTRY_POINT), "supervise", str(theirs.fileno()), str(scratch)]
         with theirs, self._log.open("wb") as log:
@@ -58,11 +61,15 @@ class Supervisor:
         """`limit` is for each stage, in seconds. Jobs of one `series` may follow each other in one process."""
         try:
             if used := self._idle.take(series):
-                # An earlier job may be to blame for a failure, so only one in a new process counts.
+                # An earlier job may be to blame for a failure, unless a new process has failed just so.
                 with contextlib.suppress(EOFError, OSError):
-                    if not (outcome := self._serve(used, job, (), limit, on_stage, series)).failure:
+                    outcome = self._serve(used, job, (), limit, on_stage, series)
+                    if not outcome.failure or (series, outcome.failure) in self._errors:
                         return outcome
-            return self._serve(self._start(spawn), job, libraries, limit, on_stage, series)
+            outcome = self._serve(self._start(spawn), job, libraries, limit, on_stage, series)
+            if series is not None and outcome.failure and outcome.failure.kind == "error":
+                self._errors.add((series, outcome.failure))
+            return outcome
         except (EOFError, OSError):
             output = log_tail(self._log)
             raise PartcheckError(
@@ -99,7 +106,7 @@ class Supervisor:
                 outcome = process.run(messages.Request(job, libraries, str(log)), limit, on_stage)
             finally:
                 log.unlink(missing_ok=True)
-            if series is not None and not outcome.failure and not process.is_spent:
+            if series is not None and process.can_go_on:
                 ending.pop_all()
                 self._idle.put(series, process)
         return outcome

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from typing import Annotated
 
 import msgspec
 
 from partcheck.engine.options import Options
+from partcheck.runtime.builds import one_thread
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -24,6 +24,4 @@ class SearchOptions(Options, frozen=True, kw_only=True):
 
 
 def single_threaded(options: Options) -> Options:
-    """Many small jobs keep the cores busy better than threads do, and such jobs can be forked from a warm worker."""
-    threads = {} if "OMP_NUM_THREADS" in os.environ else {"OMP_NUM_THREADS": "1"}
-    return msgspec.structs.replace(options, env=threads | options.env)
+    return msgspec.structs.replace(options, env=one_thread() | options.env)

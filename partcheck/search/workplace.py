@@ -96,7 +96,9 @@ class Workplace:
         )
 
     def reference(self, session: Session, model: int) -> Reference:
-        return session.shared((self.key, model), lambda: Reference(self._subject(session, model), thorough=True))
+        return session.shared(
+            (self.key, model), lambda: Reference(self._subject(session, model), serves_many_lists=True)
+        )
 
     def _subject(self, session: Session, model: int) -> Subject:
-        return Subject(self.side(session), self.models[model]).remembered()
+        return Subject(self.side(session), self.models[model], remember=True)

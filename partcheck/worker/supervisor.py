@@ -17,7 +17,6 @@ import socket
 import sys
 import threading
 import traceback
-from typing import Iterator
 
 from partcheck.protocol.channel import SPAWN, Channel, Done, Exited, Raised, Request, Started
 
@@ -66,19 +65,20 @@ def _start_job(channel: Channel, how: bytes) -> None:
 def _do_jobs(channel: Channel) -> None:
     try:
         channel.send(Started(os.getpid()))
-        for request in _requests(channel):
-            with open(request.log, "ab") as log:
-                os.dup2(log.fileno(), 1)
-                os.dup2(log.fileno(), 2)
-            channel.send(Done(importlib.import_module("partcheck.worker.dispatch").run(request, channel)))
-    except Exception as error:
-        traceback.print_exc()
-        channel.send(Raised(f"{type(error).__name__}: {error}"))
+        while True:
+            _do_job(channel)
     finally:
         os._exit(0)  # MXNet's own shutdown can hang or crash, and there is nothing left to save.
 
 
-def _requests(channel: Channel) -> Iterator[Request]:
-    with contextlib.suppress(EOFError):
-        while True:
-            yield channel.receive()
+def _do_job(channel: Channel) -> None:
+    """Raises once the host has closed the channel, since not even the error can be sent."""
+    try:
+        request: Request = channel.receive()
+        with open(request.log, "ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        channel.send(Done(importlib.import_module("partcheck.worker.dispatch").run(request, channel)))
+    except Exception as error:
+        channel.send(Raised(f"{type(error).__name__}: {error}"))
+        traceback.print_exc()

@@ -9,7 +9,7 @@ from typing import Callable
 from partcheck.model import operators
 from partcheck.model.blob import Array
 from partcheck.model.graph import Graph, Tensor
-from partcheck.model.partition import read_partition
+from partcheck.model.partition import tensor_origins
 from partcheck.protocol.facts import Seen
 from partcheck.worker import api
 from partcheck.worker.api import NDArray, Symbol
@@ -20,7 +20,7 @@ Keep = Callable[[Tensor, Array], Seen]
 def tap_names(original: Graph, executed: Symbol) -> dict[str, list[Tensor | None]]:
     """For each name that MXNet will call back with, the original tensor behind each call, or None to skip it."""
     graph, internals = api.to_graph(executed), executed.get_internals()
-    origins = read_partition(original, graph).origins
+    origins = tensor_origins(original, graph)
     worth_reading, worth_comparing = operators.read_tensors(graph), operators.read_tensors(original)
     names: dict[str, list[Tensor | None]] = defaultdict(list)
     for name, tensor in zip(internals.list_outputs(), api.visible_tensors(internals)):
