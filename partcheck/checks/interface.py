@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from partcheck.checks.finding import Finding
-from partcheck.errors import listing
+from partcheck.errors import counted, listing
 from partcheck.model.graph import Graph
 from partcheck.protocol.facts import Bound
 
@@ -23,15 +23,23 @@ def check_interface(graph: Graph, aux: Collection[str], bound: Bound, allowed: S
     }
     for change, changed in changes.items():
         if names := tuple(sorted(name for name in changed if not is_allowed(name, allowed))):
-            message = f"The candidate {change}: {listing(names)}. If that is on purpose, use --allow-interface-change."
-            yield Finding(kind="interface", names=names, message=message, cause=change)
+            yield changed_inputs(change, names)
     if bound.output_count != len(graph.heads):
-        yield Finding(
-            kind="interface",
-            names=tuple(map(graph.label, graph.heads)),
-            message=f"The candidate has {bound.output_count} outputs, and the original {len(graph.heads)}.",
-            cause="another number of outputs",
-        )
+        yield changed_output_count(graph, bound.output_count)
+
+
+def changed_inputs(change: str, names: tuple[str, ...]) -> Finding:
+    message = f"The candidate {change}: {listing(names)}. If that is on purpose, use --allow-interface-change."
+    return Finding(kind="interface", names=names, message=message, cause=change)
+
+
+def changed_output_count(graph: Graph, count: int) -> Finding:
+    return Finding(
+        kind="interface",
+        names=tuple(map(graph.label, graph.heads)),
+        message=f"The candidate has {counted(count, 'output')}, and the reference {len(graph.heads)}.",
+        cause="another number of outputs",
+    )
 
 
 def is_allowed(name: str, patterns: Sequence[str]) -> bool:

@@ -24,14 +24,22 @@ def check_shapes(graph: Graph, signature: Signature, bound: Bound, allowed: Sequ
         for source, specs in (("the bound executor", bound.allocated), ("inference", bound.inferred)):
             finding = specs and (
                 _check_inputs(aspect, source, needs, specs, mixups)
-                or check_outputs(aspect, source, graph, signature, specs.outputs)
+                or _check_outputs(aspect, source, graph, signature, specs.outputs)
             )
             if finding:
                 yield finding
                 break
 
 
-def check_outputs(
+def check_output_forms(
+    source: str, graph: Graph, signature: Signature, outputs: Sequence[Spec], any_dtype: bool
+) -> list[Finding]:
+    """`any_dtype` is for another model that computes in less precision on purpose."""
+    aspects = _ASPECTS[:1] if any_dtype else _ASPECTS
+    return [finding for aspect in aspects if (finding := _check_outputs(aspect, source, graph, signature, outputs))]
+
+
+def _check_outputs(
     aspect: Aspect, source: str, graph: Graph, signature: Signature, outputs: Sequence[Spec]
 ) -> Finding | None:
     rows = [

@@ -19,7 +19,7 @@ from partcheck.engine.evidence import keep_evidence
 from partcheck.engine.expected import compare_expected
 from partcheck.engine.options import CompareOptions
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import BuildRecord, Report
+from partcheck.engine.result import Report
 from partcheck.engine.shipped import add_departures, commanded, explained, setups
 from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
@@ -83,8 +83,7 @@ def compare_sides(
     reference, report = Reference(subject), new_report(subject, options, *words)
     report.model = " against ".join(dict.fromkeys([model.label, subject.model.label]))
     report.remarks += model.remarks
-    builds = {"reference": subject.side.build, "candidate": side.build}
-    report.builds = [BuildRecord(role, build.version, build.library) for role, build in builds.items()]
+    report.builds = [subject.side.record("reference"), side.record("candidate")]
     keep_evidence(report, reference)  # The graph, for a fault that comes before any trial.
     subject.weights  # noqa: B018  A reference that cannot run must fail as the reference.
     try:

@@ -55,10 +55,7 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
     reference, words = Reference(subject), ("compare", name)
     report = new_report(subject, options, *words)
     old = saved.mxnet if isinstance(saved, Recording) else "saved outputs"
-    report.builds = [
-        BuildRecord("reference", old, str(path)),
-        msgspec.structs.replace(report.builds[0], side="candidate"),
-    ]
+    report.builds = [BuildRecord("reference", old, str(path)), side.record("candidate")]
     itself = {tensor: tensor for tensor in subject.target.signature.tensors}
     labelled, remarks = setups(subject, options)
     report.remarks += remarks

@@ -8,12 +8,11 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.checks.finding import Finding
-from partcheck.checks.interface import is_allowed
-from partcheck.checks.shapes import check_outputs
+from partcheck.checks.interface import changed_inputs, changed_output_count, is_allowed
+from partcheck.checks.shapes import check_output_forms
 from partcheck.engine.options import Options
 from partcheck.engine.side import Side
 from partcheck.engine.subject import Subject
-from partcheck.errors import listing
 from partcheck.model import operators
 from partcheck.model.checkpoint import Model
 from partcheck.model.counterparts import counterparts, translated
@@ -55,22 +54,14 @@ def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
     graph, theirs = reference.graph, candidate.target.signature.tensors
     lost, gained = _unshared_data(reference, candidate), _unshared_data(candidate, reference)
     if lost or gained:
-        change = "lost inputs" if lost else "gained inputs"
-        message = (
-            f"The candidate {change}: {listing(lost or gained)}. If that is on purpose, use --allow-interface-change."
-        )
-        yield Finding(kind="interface", names=lost or gained, message=message, cause=change)
+        yield changed_inputs("lost inputs" if lost else "gained inputs", lost or gained)
     elif len(graph.heads) != len(candidate.graph.heads):
-        message = f"The candidate has {len(candidate.graph.heads)} outputs, and the reference {len(graph.heads)}."
-        names = tuple(map(graph.label, graph.heads))
-        yield Finding(kind="interface", names=names, message=message, cause="another number of outputs")
+        yield changed_output_count(graph, len(candidate.graph.heads))
     elif set(candidate.graph.heads) <= theirs.keys():
-        specs = [theirs[head] for head in candidate.graph.heads]
-        for aspect in ("shape", "dtype"):
-            finding = check_outputs(aspect, "inference", graph, reference.target.signature, specs)
-            if finding and not (aspect == "dtype" and candidate.side.options.precision):
-                places = _first_reshaped(reference, candidate) if aspect == "shape" else ()
-                yield msgspec.structs.replace(finding, places=places, nodes=graph.names(places))
+        specs, may_be_coarser = [theirs[head] for head in candidate.graph.heads], bool(candidate.side.options.precision)
+        for finding in check_output_forms("inference", graph, reference.target.signature, specs, may_be_coarser):
+            places = _first_reshaped(reference, candidate) if finding.kind == "shape" else ()
+            yield msgspec.structs.replace(finding, places=places, nodes=graph.names(places))
 
 
 def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from partcheck.engine.options import Options
+from partcheck.engine.result import BuildRecord
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import Probe
@@ -35,6 +36,9 @@ class Side:
                 "such as --mxnet mxnet-cu112==1.9.1."
             )
         return build
+
+    def record(self, role: str = "both") -> BuildRecord:
+        return BuildRecord(role, self.build.version, self.build.library)
 
     def with_options(self, options: Options) -> Side:
         """The same build, with other options for what runs on it."""

@@ -12,7 +12,7 @@ from partcheck.engine.evidence import keep_evidence
 from partcheck.engine.gradients import GRADIENTS
 from partcheck.engine.options import SCENARIOS, Options
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import BuildRecord, Report
+from partcheck.engine.result import Report
 from partcheck.engine.scenarios import DEFAULT
 from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
@@ -42,11 +42,10 @@ def run_trials(
 
 
 def new_report(subject: Subject, options: Options, *command: str) -> Report:
-    build = subject.side.build
     return Report(
         model=subject.model.label,
         backend=options.backend,
-        builds=[BuildRecord("both", build.version, build.library)],
+        builds=[subject.side.record()],
         data=subject.data_records(),
         weights=subject.model.params_file or "synthesised",
         seed=options.seed,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -11,7 +11,7 @@ import msgspec
 from partcheck.checks import values
 from partcheck.checks.failures import failure_finding
 from partcheck.checks.finding import Finding
-from partcheck.checks.shapes import check_outputs, positional_mixups
+from partcheck.checks.shapes import check_output_forms, positional_mixups
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Pass, Scenario
@@ -90,7 +90,7 @@ class _Judge:
         self._controlling = threading.Lock()
 
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> Judged:
-        judged = Judged(list(self._check_form(each, free)))
+        judged = Judged(self._check_form(each, free))
         blobs = [seen.blob for seen in free.outputs if seen.blob]
         # A side that fuses as it ships may have to be held against the other side's outputs later.
         if self._candidate.setup.fusion or sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
@@ -108,13 +108,10 @@ class _Judge:
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
         return judged
 
-    def _check_form(self, each: Pass, free: Observed) -> Iterator[Finding]:
+    def _check_form(self, each: Pass, free: Observed) -> list[Finding]:
         specs = [seen.blob.spec for seen in free.outputs if seen.blob]
-        may_be_coarser = self._candidate.outputs_decide and self._candidate.subject.side.options.precision
-        for aspect in ("shape", "dtype"):
-            finding = check_outputs(aspect, "a forward pass", self._graph, each.target.signature, specs)
-            if finding and not (aspect == "dtype" and may_be_coarser):
-                yield finding
+        may_be_coarser = bool(self._candidate.outputs_decide and self._candidate.subject.side.options.precision)
+        return check_output_forms("a forward pass", self._graph, each.target.signature, specs, may_be_coarser)
 
     def _check_tensors(self, each: Pass, observed: Observed, judged: Judged) -> None:
         replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)

@@ -59,14 +59,26 @@ class Supervisor:
         series: Hashable = None,
     ) -> Outcome[Result]:
         """`limit` is for each stage, in seconds. Jobs of one `series` may follow each other in one process."""
+
+        def serve(process: JobProcess) -> Outcome[Result]:
+            log = self._new_log()
+            try:
+                return process.run(messages.Request(job, libraries, str(log)), limit, on_stage)
+            finally:
+                log.unlink(missing_ok=True)
+                if series is not None and process.can_go_on:
+                    self._idle.put(series, process)
+                else:
+                    process.close()
+
         try:
             if used := self._idle.take(series):
                 # An earlier job may be to blame for a failure, unless a new process has failed just so.
                 with contextlib.suppress(EOFError, OSError):
-                    outcome = self._serve(used, job, (), limit, on_stage, series)
+                    outcome = serve(used)
                     if not outcome.failure or (series, outcome.failure) in self._errors:
                         return outcome
-            outcome = self._serve(self._start(spawn), job, libraries, limit, on_stage, series)
+            outcome = serve(self._start(spawn))
             if series is not None and outcome.failure and outcome.failure.kind == "error":
                 self._errors.add((series, outcome.failure))
             return outcome
@@ -89,27 +101,6 @@ class Supervisor:
         with theirs:
             socket.send_fds(self._control, [messages.SPAWN if spawn else messages.FORK], [theirs.fileno()])
         return JobProcess(ours)
-
-    def _serve(
-        self,
-        process: JobProcess,
-        job: Job[Result],
-        libraries: tuple[str, ...],
-        limit: float,
-        on_stage: Callable[[str], None],
-        series: Hashable,
-    ) -> Outcome[Result]:
-        log = self._new_log()
-        with contextlib.ExitStack() as ending:
-            ending.callback(process.close)
-            try:
-                outcome = process.run(messages.Request(job, libraries, str(log)), limit, on_stage)
-            finally:
-                log.unlink(missing_ok=True)
-            if series is not None and process.can_go_on:
-                ending.pop_all()
-                self._idle.put(series, process)
-        return outcome
 
     def _new_log(self) -> Path:
         return self._scratch / f"{uuid.uuid4().hex}.log"

@@ -173,7 +173,7 @@ class _Campaign:
 
 def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
     side, options = workplace.side(session), workplace.options
-    record = BuildRecord("both", side.build.version, side.build.library)
+    record = side.record()
     return Plan(side.routes(options.backend or ""), side.canonical_ops(options.ops)[0], record, side.build.fingerprint)
 
 

@@ -29,7 +29,7 @@ _MOST_DOUBTS = 5
 REPEATED = "repeated a partition"
 
 
-class Entry(NamedTuple):
+class Attempt(NamedTuple):
     model: int
     ops: OpList
     static: bool
@@ -61,8 +61,8 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
         plans = [plan for _, plan in sorted(pool.run(_plan, [(n, count) for n in range(len(names))]))]
         identity = ("sweep", [inputs_identity(model, check) for model in workplace.models], check, plans[0].fingerprint)
         journal = Journal(identity, pool, options.time)
-        entries = [Entry(model, ops, static=True) for model, plan in enumerate(plans) for ops in plan.lists]
-        results = _try_all(session, journal, entries, check.static, batch=40 if options.time else len(entries))
+        attempts = [Attempt(model, ops, static=True) for model, plan in enumerate(plans) for ops in plan.lists]
+        results = _try_all(session, journal, attempts, check.static, batch=40 if options.time else len(attempts))
         causes = _causes(results)
         static = {f"minimise {cause}": pair for cause, pair in causes.items() if not pair[1].scenario}
         for smaller in journal.run(_minimise, Finding, static).values():
@@ -78,32 +78,34 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
     return _concluded(report, results, causes, names, check)
 
 
-def _try_all(session: Session, journal: Journal, entries: list[Entry], static: bool, batch: int) -> dict[Entry, Tried]:
+def _try_all(
+    session: Session, journal: Journal, attempts: list[Attempt], static: bool, batch: int
+) -> dict[Attempt, Tried]:
     """Binds first, which shows the partitions. Only the first list with each then gets forward passes."""
-    results: dict[Entry, Tried] = {}
+    results: dict[Attempt, Tried] = {}
     seen = set()
 
-    def run(some: list[Entry], doing: str) -> dict[Entry, Tried]:
+    def run(some: list[Attempt], doing: str) -> dict[Attempt, Tried]:
         def show(done: Sequence[Tried]) -> None:
             causes = {finding.cause for tried in (*results.values(), *done) for finding in tried.findings}
             session.headline = f"{doing}: {len(done)} of {len(some)} op lists, {counted(len(causes), 'cause')}"
             session.tell("")
 
-        done = journal.run(_try, Tried, {repr(entry): entry for entry in some}, show)
-        return {entry._replace(static=True): done[repr(entry)] for entry in some if repr(entry) in done}
+        done = journal.run(_try, Tried, {repr(attempt): attempt for attempt in some}, show)
+        return {attempt._replace(static=True): done[repr(attempt)] for attempt in some if repr(attempt) in done}
 
-    for start in range(0, len(entries), max(1, batch)):
+    for start in range(0, len(attempts), max(1, batch)):
         sound = []
-        for entry, tried in run(entries[start : start + batch], "binding").items():
-            if tried.outcome == "equivalent" and (entry.model, tried.partition) in seen:
-                results[entry] = msgspec.structs.replace(tried, outcome=REPEATED)
+        for attempt, tried in run(attempts[start : start + batch], "binding").items():
+            if tried.outcome == "equivalent" and (attempt.model, tried.partition) in seen:
+                results[attempt] = msgspec.structs.replace(tried, outcome=REPEATED)
             elif tried.outcome == "equivalent" and not static:
-                sound.append(entry._replace(static=False))
+                sound.append(attempt._replace(static=False))
             else:
-                results[entry] = tried
-            seen.add((entry.model, tried.partition))
+                results[attempt] = tried
+            seen.add((attempt.model, tried.partition))
         results |= run(sound, "running")
-    return {entry: results[entry] for entry in entries if entry in results}
+    return {attempt: results[attempt] for attempt in attempts if attempt in results}
 
 
 def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan:
@@ -111,16 +113,14 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
     subject, options = workplace.reference(session, model).subject, workplace.options
     subject.side.routes(options.backend or "")
     allowed, remarks = subject.side.canonical_ops(options.ops)
-    build = subject.side.build
     lists = sweep_lists(subject.graph, allowed, count, options.seed)
-    record = BuildRecord("both", build.version, build.library)
-    return Plan(lists, [*subject.model.remarks, *remarks], record, build.fingerprint)
+    return Plan(lists, [*subject.model.remarks, *remarks], subject.side.record(), subject.side.build.fingerprint)
 
 
-def _try(session: Session, workplace: Workplace, entry: Entry) -> Tried:
+def _try(session: Session, workplace: Workplace, attempt: Attempt) -> Tried:
     options = workplace.options
-    options = msgspec.structs.replace(options, static=True) if entry.static else options
-    report, trials = verify_lists(workplace.reference(session, entry.model), {"": entry.ops}, options)
+    options = msgspec.structs.replace(options, static=True) if attempt.static else options
+    report, trials = verify_lists(workplace.reference(session, attempt.model), {"": attempt.ops}, options)
     outlines = [(sorted(map(sorted, trial.outline)), trial.partition and trial.partition.lost) for trial in trials]
     unchanged = all(run.outcome in ("unchanged", "skipped") for run in report.runs)
     partition = hashlib.sha1(repr(outlines).encode()).hexdigest()
@@ -129,12 +129,12 @@ def _try(session: Session, workplace: Workplace, entry: Entry) -> Tried:
     )
 
 
-def _causes(results: dict[Entry, Tried]) -> dict[str, tuple[int, Finding]]:
+def _causes(results: dict[Attempt, Tried]) -> dict[str, tuple[int, Finding]]:
     """For each cause, the model and the finding with the shortest op list."""
     causes: dict[str, tuple[int, Finding]] = {}
-    for entry, tried in sorted(results.items(), key=lambda pair: len(pair[0].ops)):
+    for attempt, tried in sorted(results.items(), key=lambda pair: len(pair[0].ops)):
         for finding in tried.findings:
-            causes.setdefault(finding.cause, (entry.model, finding))
+            causes.setdefault(finding.cause, (attempt.model, finding))
     return causes
 
 
@@ -151,7 +151,7 @@ def _minimise(session: Session, workplace: Workplace, item: tuple[int, Finding])
 
 def _concluded(
     report: Report,
-    results: dict[Entry, Tried],
+    results: dict[Attempt, Tried],
     smallest: dict[str, tuple[int, Finding]],
     names: Sequence[str],
     options: Options,
@@ -168,7 +168,7 @@ def _concluded(
     report.search = Search(unit="op list", tried=len(results), outcomes=dict(outcomes), causes=ranked)
     report.findings = [cause.finding for cause in ranked]
     doubts = [
-        f"With --ops {','.join(entry.ops)}: {tried.doubts[0]}" for entry, tried in results.items() if tried.doubts
+        f"With --ops {','.join(attempt.ops)}: {tried.doubts[0]}" for attempt, tried in results.items() if tried.doubts
     ]
     report.doubts = doubts[:_MOST_DOUBTS]
     if not outcomes.keys() - {"unchanged"}:

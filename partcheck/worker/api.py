@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import tempfile
+from functools import lru_cache
 from typing import Any, Mapping, Sequence
 
 import mxnet as mx
@@ -188,6 +189,7 @@ def invoke(op: str, inputs: Sequence[NDArray], attrs: Mapping[str, str], out: Se
     return list(out) or [from_handle(results[number]) for number in range(count.value)]
 
 
+@lru_cache(maxsize=None)  # A second load raises.
 def load_library(path: str) -> None:
     if not has("MXLoadLib"):
         raise RuntimeError(f"MXNet {mx.__version__} cannot load extension libraries")
