@@ -259,3 +259,13 @@ def test_a_declared_shape_that_cannot_work_is_not_replaced_by_a_guess(check):
     b = Builder()
     with pytest.raises(PartcheckError, match="kernel size"):
         check(b.graph(nets.conv(b, "conv", b.data("data", (1, 3, 2, 2)), pad=(0, 0))))
+
+
+def test_samplers_that_draw_in_another_order_are_no_fault(contrast, save):
+    def model(names):
+        b = Builder()
+        noise = {name: b.op("_random_normal", name, shape=(8, 8)) for name in "ab"}
+        return save(b.graph(b.op("add_n", "sum", b.data("data", (8, 8)), *(noise[name] for name in names), num_args=3)))
+
+    report = contrast(model("ab"), model("ba"))
+    assert (report.verdict, any("by distribution" in remark for remark in report.remarks)) == ("equivalent", True)

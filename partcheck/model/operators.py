@@ -66,6 +66,11 @@ def is_random(node: Node, training: bool) -> bool:
         return training and float(node.attrs.get("p", 0)) > 0
     if node.op == "LeakyReLU":
         return training and node.attrs.get("act_type") == "rrelu"
+    return is_sampler(node)
+
+
+def is_sampler(node: Node) -> bool:
+    """Its randomness, unlike dropout's, cannot be turned off."""
     return bool(_SAMPLER.fullmatch(node.op))
 
 

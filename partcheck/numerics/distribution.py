@@ -33,11 +33,11 @@ def thinned(array: Array) -> Array:
     return as_float(array).reshape(-1)[:: array.size // _MOST_ELEMENTS * 2 + 1].copy()
 
 
-def judge_by_distribution(candidate: Array, draw: Callable[[], Array], calm: Array, plain: float) -> Judgement:
-    """Takes thinned tensors. `calm` is the reference with its randomness off."""
+def judge_by_distribution(candidate: Array, draw: Callable[[], Array], calm: Array | None, plain: float) -> Judgement:
+    """Takes thinned tensors. `calm` is the reference with its randomness off, if it can be."""
 
     def is_calm(values: Array) -> bool:
-        return measure_gap(values, calm).error <= plain
+        return calm is not None and measure_gap(values, calm).error <= plain
 
     judgement = _judge_statistics(candidate, [draw() for _ in range(_DRAWS)], plain)
     # Statistics say little about a small tensor, and least about one whose randomness is gone.

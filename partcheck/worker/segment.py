@@ -74,7 +74,8 @@ class Segment:
         def draw() -> Array:
             return distribution.thinned(self._reruns.drawn()[self._tensor])
 
-        calm = distribution.thinned(self._reruns.calm()[self._tensor])
+        samples = any(map(operators.is_sampler, self._nodes))
+        calm = None if samples else distribution.thinned(self._reruns.calm()[self._tensor])
         return distribution.judge_by_distribution(distribution.thinned(candidate), draw, calm, precision.plain)
 
     def _nudged(self, size: float, seed: int) -> Array:
