@@ -269,3 +269,47 @@ def test_a_node_that_is_read_only_for_its_shape_is_not_blamed(contrast, save):
     model = save(b.graph(anchors, b.op("cos", "other", b.op("exp", "grown", b.var("more")))))
     shapes = {**nets.PICTURE, "more": (3, 4)}
     assert blamed(contrast(model, reference_mxnet="1.4.1", shape=shapes)) == [("anchors",)]
+
+
+@pytest.mark.parametrize(("op", "attrs"), [("log_softmax", {}), ("Activation", {"act_type": "softrelu"})])
+def test_a_formula_that_cancels_has_the_rounding_of_its_input(contrast, save, op, attrs):
+    def model(shift):
+        b = Builder()
+        wide = b.op("_mul_scalar", "wide", b.data("data", (1, 64)), scalar=20)
+        return save(b.graph(b.op("_plus_scalar", "out", b.op(op, "bend", wide, **attrs), scalar=shift)))
+
+    assert contrast(model(0), reference_mxnet="1.6.0").verdict == "equivalent"
+    assert blamed(contrast(model(0), model(0.01))) == [("out",)]
+
+
+@pytest.mark.parametrize(("weight", "verdict"), [("l0_h2h_weight", "equivalent"), ("other_weight", "different")])
+def test_only_an_input_that_the_cell_reads_is_a_first_state(contrast, save, weight, verdict):
+    def dense(b, name, x, weight):
+        return b.op("FullyConnected", name, x, b.var(weight), b.var(f"l0_{name}_bias"), num_hidden=4)
+
+    b = Builder()
+    step, state = b.op("Reshape", "step", b.data("data", (1, 2, 4)), shape=(2, 4)), b.data("first", (2, 4))
+    total = b.op("elemwise_add", "sum", dense(b, "i2h", step, "l0_i2h_weight"), dense(b, "h2h", state, weight))
+    cell = b.graph(b.op("expand_dims", "out", b.op("tanh", "squashed", total), axis=0))
+    b = Builder()
+    inputs = b.data("data", (1, 2, 4)), b.var("packed"), b.var("state")
+    fused = b.graph(b.op("RNN", "rnn", *inputs, mode="rnn_tanh", state_size=4, num_layers=1))
+    weights = {
+        name: np.full((4, 4) if "weight" in name else 4, 0.1, "float32") for name in cell.input_names() if "_" in name
+    }
+    report = contrast(
+        save(cell, **weights),
+        save(fused, packed=np.full(40, 0.1, "float32")),
+        shape={"data": (1, 2, 4), "first": (2, 4)},
+    )
+    assert (report.verdict, [f.kind for f in report.findings]) == (verdict, ["interface"] * (verdict == "different"))
+    if verdict == "equivalent":
+        assert contrast(save(fused), save(cell)).verdict == "equivalent"
+
+
+def test_models_that_share_no_data_prove_nothing(contrast, save):
+    def model(name):
+        b = Builder()
+        return save(b.graph(b.op("sin", "wave", b.data(name, (3, 4)))))
+
+    assert contrast(model("old"), model("new"), allow_interface_change="*").verdict == "inconclusive"

@@ -107,18 +107,26 @@ def test_dropout_is_judged_by_its_distribution(keep, sums, status):
 
     def dropped(share):
         kept = VALUES * (random.uniform(size=VALUES.shape) < share) / share
-        return (kept.sum(axis=(2, 3)) if sums else kept).ravel()
+        return (kept.sum(axis=(1, 3)) if sums else kept).ravel()
 
     assert judge_by_distribution(dropped(keep), lambda: dropped(0.5), dropped(1), SINGLE.plain).status is status
 
 
-def test_a_draw_that_looks_calm_by_chance_is_no_fault():
+@pytest.mark.parametrize(("values", "status"), [(1, Status.UNDECIDED), (0, Status.UNDECIDED), (100, Status.WRONG)])
+def test_a_tiny_random_tensor_is_wrong_if_no_draw_comes_near_it_and_is_never_proved_right(values, status):
     random, calm = np.random.RandomState(0), np.ones(3)
+    assert (
+        judge_by_distribution(calm * values, lambda: random.randint(0, 2, 3) * calm, calm, SINGLE.plain).status
+        is status
+    )
 
-    def signs():
-        return random.randint(0, 2, 3).astype("float64")
 
-    assert judge_by_distribution(calm, signs, calm, SINGLE.plain).status is Status.RANDOM
+def test_a_subnormal_channel_may_be_flushed_to_zero():
+    def flushed(size):
+        reference = np.array([[1, size]], "float32")
+        return is_plain_rounding(measure_gap(reference * [1, 0], reference), SINGLE)
+
+    assert (flushed(1e-41), flushed(1e-30)) == (True, False)
 
 
 def test_giants_are_values_far_above_all_others():
@@ -126,6 +134,7 @@ def test_giants_are_values_far_above_all_others():
     assert np.array_equal(find_giants(np.where(mask, -1e9, VALUES), 1e9), mask)
     assert find_giants(VALUES, abs(VALUES).max()) is None
     assert find_giants(np.where(mask, 1e9, 0), 1e9) is None
+    assert find_giants(np.array([100, 1e-6]), 100) is None
 
 
 def test_a_sketch_sees_one_changed_element_but_not_rounding_or_nan():

@@ -269,3 +269,10 @@ def test_samplers_that_draw_in_another_order_are_no_fault(contrast, save):
 
     report = contrast(model("ab"), model("ba"))
     assert (report.verdict, any("by distribution" in remark for remark in report.remarks)) == ("equivalent", True)
+
+
+def test_a_tiny_random_output_is_proved_by_drawing_the_same_numbers(check):
+    b = Builder()
+    dropped = b.op("Dropout", "drop", b.op("sin", "wave", b.data("data", (1, 64))), mode="always")
+    graph = b.graph(b.op("FullyConnected", "dense", dropped, num_hidden=4))
+    assert check(graph, route="bind").verdict == "equivalent"

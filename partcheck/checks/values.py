@@ -100,7 +100,7 @@ def mixup_finding(mixup: dict[str, str], symptoms: Sequence[Finding]) -> Finding
 def doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[str]:
     for comparison in having(Status.UNDECIDED, comparisons):
         yield (
-            f"Whether rounding explains {_tensor(graph, comparison)} could not be decided: "
+            f"Whether {_tensor(graph, comparison)} is right could not be decided: "
             f"{describe(comparison.judgement)}. Try smaller regions, another --seed, or --rtol and --atol."
         )
 

@@ -26,7 +26,7 @@ from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
 from partcheck.engine.trials import new_report, run_trials
 from partcheck.engine.zoo import open_model
-from partcheck.errors import PartcheckError
+from partcheck.errors import PartcheckError, listing
 from partcheck.model.checkpoint import Model
 from partcheck.protocol.jobs import Setup
 from partcheck.runtime.runtime import JobError
@@ -96,7 +96,8 @@ def compare_sides(
     report.findings = commanded(list(pairing.check_pair(subject, other)), report)
     if not report.findings:
         labelled, remarks = setups(other, options)
-        report.remarks += remarks
+        zeros = [*subject.zeros, *other.zeros]
+        report.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]
         trials = [
             Trial(replace(Candidate.standing_in_for(subject, other, setup, outputs_decide), label=label))
             for label, setup in labelled

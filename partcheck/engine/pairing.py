@@ -16,10 +16,8 @@ from partcheck.engine.subject import Subject
 from partcheck.model import operators
 from partcheck.model.checkpoint import Model
 from partcheck.model.counterparts import counterparts, translated
-from partcheck.model.graph import Tensor
+from partcheck.model.graph import Graph, Node, Tensor
 from partcheck.model.roles import Role, variable_uses
-
-_STATE_READERS = ("FullyConnected", "elemwise_mul", "broadcast_mul")
 
 
 def options_for(options: Options, model: Model, other: Model) -> Options:
@@ -34,7 +32,7 @@ def options_for(options: Options, model: Model, other: Model) -> Options:
 def reference_subject(side: Side, model: Model, other: Model) -> Subject:
     if other.params_file and not model.params_file:
         borrowed = translated(other.weights, other.graph, model.graph)
-        model = replace(model, weights={**model.weights, **borrowed}, params_file=other.params_file)
+        model = replace(model, weights={**model.weights, **borrowed}, params_file=other.params_file, borrows=True)
     return Subject(side, model, zeroed=_unshared_states(model, other))
 
 
@@ -43,7 +41,7 @@ def candidate_subject(side: Side, model: Model, reference: Subject) -> Subject:
     if not model.params_file:
         borrowed = translated(reference.weights, reference.graph, model.graph)
         source = reference.model.params_file or f"{reference.model.label}, whose weights {model.label} takes,"
-        model = replace(model, weights={**model.weights, **borrowed}, params_file=source)
+        model = replace(model, weights={**model.weights, **borrowed}, params_file=source, borrows=True)
     names, zeroed = set(model.graph.input_names()), _unshared_states(model, reference.model)
     data = {name: blob for name, blob in reference.passes[0].items() if name in names}
     return Subject(side, model, given=data, zeroed=zeroed)
@@ -69,22 +67,22 @@ def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:
     main = [name for name in ours.data if ours.uses[name].role.is_main_data]
     unshared = [name for name in main if name not in theirs.uses and not is_allowed(name, allowed)]
     shares_data = set(ours.data) & set(theirs.data)
-    return tuple(name for name in unshared if not (shares_data and _is_first_state(name, ours, theirs)))
+    return tuple(name for name in unshared if not (shares_data and _is_first_state(name, ours.graph, theirs.graph)))
 
 
-def _is_first_state(name: str, ours: Subject, theirs: Subject) -> bool:
-    """Of a fused RNN, or of cells that the other model fuses: a gate or a hidden layer reads it, and it is as wide."""
-    graph = ours.graph
-    variables = (place for place, node in graph.variables() if node.name == name)
-    moved = graph.downstream(variables, lambda node: node.inputs if operators.is_exact(node) else ())
-    readers = graph.readers()
-    slots = {(graph.nodes[reader].op, slot) for place in moved for reader, slot in readers[place]}
-    if slots & {("RNN", 2), ("RNN", 3)}:
-        return True
-    own, fused = ([node for _, node in each.graph.operators() if node.op == "RNN"] for each in (ours, theirs))
-    widths = {node.attrs.get(key) for node in fused for key in ("state_size", "projection_size")}
-    is_as_wide = str(ours.target.signature.inputs[name].shape[-1]) in widths
-    return len(fused) > len(own) and is_as_wide and any(op in _STATE_READERS for op, _ in slots)
+def _is_first_state(name: str, ours: Graph, theirs: Graph) -> bool:
+    """Of a fused RNN, or of cells that the other model fuses: their hidden weights or a gate multiply it."""
+    variables = (place for place, node in ours.variables() if node.name == name)
+    moved = ours.downstream(variables, lambda node: node.inputs if operators.is_exact(node) else ())
+    readers = ours.readers()
+    reads = [(ours.nodes[reader], slot) for place in moved for reader, slot in readers[place]]
+
+    def is_in_cell(node: Node) -> bool:
+        is_hidden = node.op == "FullyConnected" and ours.nodes[node.inputs[1].node].name.endswith("h2h_weight")
+        return is_hidden or node.op in ("elemwise_mul", "broadcast_mul")
+
+    own, fused = (sum(node.op == "RNN" for node in graph.nodes) for graph in (ours, theirs))
+    return any((node.op == "RNN" and slot >= 2) or (fused > own and is_in_cell(node)) for node, slot in reads)
 
 
 def _first_reshaped(reference: Subject, candidate: Subject) -> tuple[int, ...]:

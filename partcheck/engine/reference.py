@@ -32,7 +32,9 @@ class Reference:
         self.digests = {label: dict(pairs) for label, pairs in trace.digests.items()}
         self._sketches: dict[str, dict[Tensor, bytes]] = {}
         self._liveness, self._has_news = trace.liveness, False
-        self._implied = implied_liveness(self.graph, subject.target.signature.tensors, subject.data)
+        # What only zeros reach cannot be asked to change, unless there is nothing else: then all is dead.
+        self._varied = set(subject.data) - set(subject.zeros) or set(subject.data)
+        self._implied = implied_liveness(self.graph, subject.target.signature.tensors, self._varied)
         self._tensor_count = len(read_tensors(self.graph)) - len(subject.uses)
         self._replays: dict[Hashable, Replayed] = {}
         self._memos = subject.side.runtime.session.new_path()
@@ -93,7 +95,7 @@ class Reference:
         def sketch(each: Pass, skipped: Collection[int]) -> dict[Tensor, bytes]:
             return self._run(each, Observed(), skipped).sketches
 
-        passes, data = self.default_scenario.passes, self.subject.data
+        passes, data = self.default_scenario.passes, self._varied
         sketches = [self._sketches.get(each.label) or sketch(each, self._implied) for each in passes]
         liveness = find_liveness(self.graph, data, sketches, self._implied)
         if liveness.downstream & self._implied.keys() <= liveness.live:

@@ -50,7 +50,7 @@ class Subject:
         self._seed = options.seed if seed is None else seed
         self._spool, self._keeping = Spool(self._new_path()), threading.Lock()
         self._files = {**_checked_inputs(side, model), **(given or {})}
-        self.zeroed = zeroed
+        self._zeroed = zeroed
         #: For each route that has been tried without a backend, how its bind failed, if it did.
         self.plain_failures: dict[str, Failure | None] = {}
 
@@ -101,6 +101,11 @@ class Subject:
         return [first, second]
 
     @property
+    def zeros(self) -> list[str]:
+        """The data that holds zeros in every pass."""
+        return [name for name in self.data if name in self._zeroed and name not in self._files]
+
+    @property
     def cannot_run(self) -> tuple[str, str]:
         """The problem and the fix, for when the reference fails."""
         problem = f"{self.model.label} does not run on MXNet {self.side.build.version}, even unpartitioned"
@@ -138,7 +143,7 @@ class Subject:
         declared = {node.name for _, node in self.graph.variables() if "__shape__" in node.attrs}
         given = (*options.shape, *(declared - self.target.signature.given_shapes.keys()))
         sources = dict.fromkeys(given, "given") | dict.fromkeys(self._files, "recorded") | options.input
-        sources |= {name: "zeros" for name in self.zeroed if name not in self._files}
+        sources |= dict.fromkeys(self.zeros, "zeros")
         return [DataRecord(name, *specs[name], sources.get(name, "worked out")) for name in self.data]
 
     def _new_path(self) -> str:
@@ -179,7 +184,7 @@ class Subject:
             blob, path = self._files[name], Path(self.side.options.input.get(name, ""))
             given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
             return draws.vary_data(given, self._random(name, number)) if number else given
-        return np.zeros(*spec) if name in self.zeroed else self._synthetic(name, signature, number)
+        return np.zeros(*spec) if name in self._zeroed else self._synthetic(name, signature, number)
 
     def _random(self, name: str, number: int) -> np.random.Generator:
         return draws.generator(self._seed, name, purpose=2 + number)

@@ -98,7 +98,7 @@ def _can_do(trial: Trial, scenario: str) -> bool:
     if scenario == "reload":
         return route in ("symbol", "optimize_for")
     subject = trial.candidate.subject
-    return scenario != "reshape" or (subject.side.can_reshape(route) and not set(subject.zeroed) & set(subject.data))
+    return scenario != "reshape" or (subject.side.can_reshape(route) and not subject.zeros)
 
 
 def _covering(trials: list[Trial], multiplications: int, every_route: bool) -> list[Trial]:

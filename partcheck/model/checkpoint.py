@@ -25,6 +25,8 @@ class Model:
     #: The file that the weights came from, which must hold them all. Without one, the rest are synthesised.
     params_file: str | None = None
     remarks: tuple[str, ...] = ()
+    #: The weights are another model's, so they say nothing about which of this one's inputs are data.
+    borrows: bool = False
 
 
 def load_model(name: str, params: Path | None = None) -> Model:

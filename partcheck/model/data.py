@@ -27,7 +27,7 @@ def data_names(model: Model, uses: Mapping[str, Use], named: Collection[str]) ->
     missing = [name for name in uses if name not in named and name not in model.weights]
     lacking = [name for name in missing if uses[name].role.is_parameter]
     unclear = [name for name in missing if uses[name].role.is_main_data]
-    if model.params_file and (named or len(unclear) > 1):
+    if model.params_file and not model.borrows and (named or len(unclear) > 1):
         lacking += unclear
     if model.params_file and lacking:
         fix = "Give the file that was saved with this symbol, or name the inputs that are data with --shape or --input."

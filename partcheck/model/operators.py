@@ -85,5 +85,11 @@ def is_exact(node: Node) -> bool:
     return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
 
 
+def cancels(node: Node) -> bool:
+    """Whether its formula subtracts nearly equal terms, so that a small result has the rounding of a large one."""
+    kinds = ("softrelu", "log_sigmoid", "mish", "elu", "selu", "gelu")
+    return node.op == "log_softmax" or (node.op in ("Activation", "LeakyReLU") and node.attrs.get("act_type") in kinds)
+
+
 def is_relu(node: Node) -> bool:
     return node.op == "relu" or (node.op == "Activation" and node.attrs.get("act_type") == "relu")

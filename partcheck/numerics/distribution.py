@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Callable, Sequence
 
 import numpy as np
@@ -11,8 +12,12 @@ from partcheck.numerics.gap import as_float, measure_gap
 from partcheck.numerics.judgement import Judgement, Status
 
 _DRAWS = 16
-# A draw of a tiny tensor can look calm by chance. That the candidate's does, and none of these, is under 1 in 1,000.
-_CONFIRMING_DRAWS, _MANY_ELEMENTS = 400, 1 << 12
+# A draw can be odd by chance. That the candidate's is, and none of these, is under 1 in 1,000.
+_CONFIRMING_DRAWS = 400
+# How many times further out than all of those a candidate must lie.
+_FAR = 3
+# Below this, no statistic could fail even if every element were wrong.
+_FEWEST_ELEMENTS = 20
 # Student's t with 15 degrees of freedom passes this once in a million times.
 _DEVIATIONS = 8
 # Each statistic is a share of elements, and a few elements more or less never count.
@@ -35,16 +40,28 @@ def thinned(array: Array) -> Array:
 
 def judge_by_distribution(candidate: Array, draw: Callable[[], Array], calm: Array | None, plain: float) -> Judgement:
     """Takes thinned tensors. `calm` is the reference with its randomness off, if it can be."""
+    draws = [draw() for _ in range(_DRAWS)]
+    judgement = _judge_statistics(candidate, draws, plain)
+    if judgement.status is Status.WRONG:
+        return judgement
+    # Shares of elements say little about a small tensor. What no draw comes near is wrong at any size.
+    centre = np.median(draws, axis=0)
+    error = measure_gap(candidate, centre).error
+
+    def no_draw(is_like: Callable[[Array], bool]) -> bool:
+        return not any(map(is_like, chain(draws, (draw() for _ in range(_CONFIRMING_DRAWS)))))
 
     def is_calm(values: Array) -> bool:
         return calm is not None and measure_gap(values, calm).error <= plain
 
-    judgement = _judge_statistics(candidate, [draw() for _ in range(_DRAWS)], plain)
-    # Statistics say little about a small tensor, and least about one whose randomness is gone.
-    draws = (draw() for _ in range(_CONFIRMING_DRAWS if candidate.size < _MANY_ELEMENTS else _DRAWS))
-    if judgement.status is Status.RANDOM and is_calm(candidate) and not any(map(is_calm, draws)):
+    if is_calm(candidate) and no_draw(is_calm):
         note = "it is what the reference gives with its randomness turned off, and no draw of the reference is"
-        return Judgement(Status.WRONG, measure_gap(candidate, draw()).error, plain, note=note)
+        return Judgement(Status.WRONG, measure_gap(candidate, draws[0]).error, plain, note=note)
+    if error > plain and no_draw(lambda values: _FAR * measure_gap(values, centre).error >= error):
+        note = f"it is over {_FAR} times as far from the reference's typical draw as any other draw is"
+        return Judgement(Status.WRONG, error, error / _FAR, note=note)
+    if candidate.size < _FEWEST_ELEMENTS:
+        return Judgement(Status.UNDECIDED, note="it is random, and needs a larger batch to be compared by distribution")
     return judgement
 
 

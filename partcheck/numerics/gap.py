@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from partcheck.model.blob import Array
+from partcheck.numerics.precision import MASK
 
 # Blocks of this many elements stay in the processor's cache.
 _BLOCK = 1 << 16
 # Giants are within the first factor of the largest magnitude, and all other values at least the second below it.
 _GIANT, _DWARF = 100, 1000
-_SAMPLED = 1 << 12
 
 
 class Gap(NamedTuple):
@@ -51,16 +51,12 @@ def measure_gap(candidate: Array, reference: Array) -> Gap:
 
 def find_giants(reference: Array, scale: float) -> Array | None:
     """Where there are values that dwarf all others, as an attention mask's -1e9 does. `scale` is the largest."""
-
-    def largest_other(values: Array) -> float:
-        magnitudes = np.abs(as_float(values))
-        return float(magnitudes[magnitudes < scale / _GIANT].max(initial=0))
-
+    if scale < MASK:
+        return None
+    magnitudes = np.abs(as_float(reference))
     with np.errstate(invalid="ignore"):
-        sample = reference.reshape(-1)[:: reference.size // _SAMPLED | 1]  # It settles nearly every tensor.
-        if largest_other(sample) > scale / _DWARF or not 0 < largest_other(reference) <= scale / _DWARF:
-            return None
-        return np.abs(as_float(reference)) >= scale / _GIANT
+        others = magnitudes[magnitudes < scale / _GIANT]
+        return magnitudes >= scale / _GIANT if 0 < others.max(initial=0) <= scale / _DWARF else None
 
 
 def distance(candidate: Array, reference: Array) -> Array:

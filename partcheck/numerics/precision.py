@@ -14,18 +14,22 @@ class Precision(NamedTuple):
     jump: float
     #: An error above this share of a channel's own magnitude is measured, however small the channel.
     channel: float
+    #: Unless it is below this: near the smallest normal number, some kernels flush to zero.
+    tiny: float
 
 
 PRECISIONS = {
     # Correct fused regions of real detectors err by up to 5e-6; one weight rounded to float16 gives 7e-5 or more.
-    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3),
+    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3, tiny=1e-36),
     # The same multiples of the unit roundoff.
-    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12),
+    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12, tiny=1e-306),
     # Short floats are rounded when stored but summed in float32, so a few units of roundoff are enough.
-    "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1),
-    "bfloat16": Precision(plain=1.6e-2, nudge=8e-3, jump=1e-1, channel=5e-1),
+    "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1, tiny=1e-7),
+    "bfloat16": Precision(plain=1.6e-2, nudge=8e-3, jump=1e-1, channel=5e-1, tiny=1e-36),
 }
 
+#: From about this size, values that dwarf the rest are taken for a mask or a filler. BERT's is -10,000.
+MASK = 5e3
 #: The budget, as a multiple of the measured noise. Two correct kernels differ by under twice that noise.
 MARGIN = 5
 #: How much wider the nudges get, round by round, in search of the step behind a jump.

@@ -38,6 +38,14 @@ def nudged(array: Array, size: float, seed: int) -> Array:
     return moved.reshape(array.shape)
 
 
+def shaken(result: Array, source: Array, size: float, seed: int) -> Array:
+    """For a formula that cancels: `result` moved by about `size` of its `source`, or of 1, and not of itself."""
+    magnitudes = np.abs(np.where(np.isfinite(source), as_float(source), 0)) + 1
+    start = seed * 7919 % _PATTERN_LENGTH
+    pattern = np.resize(_pattern()[start : start + _PATTERN_LENGTH], result.shape)
+    return (result + size * pattern * magnitudes).astype(result.dtype)
+
+
 def is_plain_rounding(gap: Gap, precision: Precision) -> bool:
     return gap.error <= precision.plain and not _suspect_channels(gap, precision).any()
 
@@ -155,7 +163,7 @@ class _Trial:
 
 
 def _suspect_channels(gap: Gap, precision: Precision) -> Array:
-    return gap.differences > precision.channel * gap.scales
+    return gap.differences > np.maximum(precision.channel * gap.scales, precision.tiny)
 
 
 def _norm(distances: Array) -> float:

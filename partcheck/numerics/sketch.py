@@ -6,11 +6,9 @@ import numpy as np
 
 from partcheck.model.blob import Array
 from partcheck.numerics.gap import as_float, measure_gap
-from partcheck.numerics.precision import PRECISIONS
+from partcheck.numerics.precision import MASK, PRECISIONS
 
 _POINTS = 251
-# A constant of this size is a mask or a filler, and says nothing about the scale of the values beside it.
-_MASK = 1e4
 
 
 def sketch(array: Array) -> bytes:
@@ -32,6 +30,6 @@ def has_changed(before: bytes, after: bytes) -> bool:
     if not np.isfinite(first).any() and not np.isfinite(second).any():
         return False
     with np.errstate(invalid="ignore"):
-        masked = (first == second) & (np.abs(first) >= _MASK)
+        masked = (first == second) & (np.abs(first) >= MASK)
     first, second = np.where(masked, 0, first), np.where(masked, 0, second)
     return any(measure_gap(ours, theirs).error > PRECISIONS["float32"].plain for ours, theirs in zip(first, second))

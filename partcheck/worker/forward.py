@@ -29,7 +29,7 @@ def forward(job: Forward) -> list[Observed]:
         if taps:
             mx.nd.waitall()  # The tapped run is the one without races, also with the setting of its inputs.
             runner.tap(taps)
-        mx.random.seed(job.seed + number)
+        mx.random.seed(job.seed)  # As the replay does, so that a sound candidate often draws the very same numbers.
         outputs = runner.forward(step.training)
         observed = Observed(taps=taps.collected() if taps else {})
         observed.outputs = [keeper.keep(None, output.asnumpy()) for output in outputs]

@@ -85,7 +85,11 @@ class Reruns:
                 return self._interpreter.run(place, inputs)
             sources = self._graph.nodes[place].inputs
             moved = [nudge(a) if self._needs_nudge(source, a) else a for source, a in zip(sources, inputs)]
-            return [nudge(output) for output in self._interpreter.run(place, moved)]
+            outputs = [nudge(output) for output in self._interpreter.run(place, moved)]
+            if operators.cancels(self._graph.nodes[place]):
+                shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
+                outputs[0] = api.to_ndarray(shaken, outputs[0].context)
+            return outputs
 
         return self._remembered(f"nudged {size} {seed}", lambda: self._walk(compute))
 
