@@ -108,7 +108,7 @@ def _saved_subject(side: Side, model: Model, path: Path) -> Subject:
 def _may_be_zeros(subject: Subject, name: str) -> bool:
     """First states usually are, and a label that only the backward pass reads makes no difference."""
     graph = subject.graph
-    reached = graph.downstream((p for p, node in graph.variables() if node.name == name), operators.forward_inputs)
+    reached = graph.downstream(graph.input_places(name), operators.forward_inputs)
     return subject.uses[name].role is Role.STATE or not any(head.node in reached for head in graph.heads)
 
 

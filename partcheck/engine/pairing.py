@@ -72,8 +72,7 @@ def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:
 
 def _is_first_state(name: str, ours: Graph, theirs: Graph) -> bool:
     """Of a fused RNN, or of cells that the other model fuses: their hidden weights or a gate multiply it."""
-    variables = (place for place, node in ours.variables() if node.name == name)
-    moved = ours.downstream(variables, lambda node: node.inputs if operators.is_exact(node) else ())
+    moved = ours.downstream(ours.input_places(name), lambda node: node.inputs if operators.is_exact(node) else ())
     readers = ours.readers()
     reads = [(ours.nodes[reader], slot) for place in moved for reader, slot in readers[place]]
 

@@ -26,7 +26,7 @@ class Examined:
 
 
 def examine(candidate: Candidate, in_series: bool = False) -> Examined:
-    """`in_series` lets it follow other op lists in their process, which halves the cost."""
+    """`in_series` lets it follow other op lists in their process, which spares a fork and a load."""
     subject, setup = candidate.subject, candidate.setup
     outcome = _bind(candidate, in_series=in_series)
     bound, allowed = outcome.value or Bound(), subject.side.options.allow_interface_change

@@ -64,7 +64,7 @@ def _declared_shape(variable: Node) -> tuple[int, ...]:
 
 
 def _likely_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iterator[tuple[int, ...]]:
-    places = [place for place, node in graph.variables() if node.name == name]
+    places = graph.input_places(name)
     declared = _declared_shape(graph.nodes[places[0]])
     if declared:
         for side in _PICTURE_SIDES:

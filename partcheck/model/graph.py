@@ -75,6 +75,10 @@ class Graph:
         """What `Symbol.list_inputs` returns."""
         return [node.name for node in self.nodes if node.op == VARIABLE]
 
+    def input_places(self, name: str) -> list[int]:
+        """There may be several: MXNet lets variables share a name."""
+        return [place for place, node in self.variables() if node.name == name]
+
     def op_types(self) -> list[str]:
         return sorted({node.op for _, node in self.operators()})
 

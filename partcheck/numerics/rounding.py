@@ -26,8 +26,7 @@ def nudged(array: Array, size: float, seed: int) -> Array:
     if array.dtype.kind != "f":
         return array
     values = as_float(array).reshape(-1)
-    start = seed * 7919 % _PATTERN_LENGTH
-    pattern = _pattern()[start : start + _PATTERN_LENGTH] * size
+    pattern = _pattern(seed) * size
     moved = np.empty(values.shape, array.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
         for at in range(0, values.size, _PATTERN_LENGTH):
@@ -41,8 +40,7 @@ def nudged(array: Array, size: float, seed: int) -> Array:
 def shaken(result: Array, source: Array, size: float, seed: int) -> Array:
     """For a formula that cancels: `result` moved by about `size` of its `source`, or of 1, and not of itself."""
     magnitudes = np.abs(np.where(np.isfinite(source), as_float(source), 0)) + 1
-    start = seed * 7919 % _PATTERN_LENGTH
-    pattern = np.resize(_pattern()[start : start + _PATTERN_LENGTH], result.shape)
+    pattern = np.resize(_pattern(seed), result.shape)
     return (result + size * pattern * magnitudes).astype(result.dtype)
 
 
@@ -181,8 +179,13 @@ def _strangers(array: Array, others: Array, tolerance: float) -> Array:
     return np.array([not (gaps <= tolerance).any() for gaps in nearest])
 
 
+def _pattern(seed: int) -> Array:
+    start = seed * 7919 % _PATTERN_LENGTH
+    return _doubled_pattern()[start : start + _PATTERN_LENGTH]
+
+
 @lru_cache(maxsize=None)
-def _pattern() -> Array:
+def _doubled_pattern() -> Array:
     random = np.random.RandomState(0)
     once = random.uniform(0.5, 1, _PATTERN_LENGTH) * random.choice([-1, 1], _PATTERN_LENGTH)
     return np.tile(once.astype("float32"), 2)
