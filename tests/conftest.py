@@ -20,6 +20,19 @@ os.environ["OMP_NUM_THREADS"] = "1"
 LIMIT_S = 60
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"session", "cli"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.mxnet)
+
+
+@pytest.fixture(autouse=True)
+def only_marked_tests_start_mxnet(request, monkeypatch):
+    if not request.node.get_closest_marker("mxnet"):
+        monkeypatch.setattr(Session, "supervisor", lambda *_: pytest.fail("Mark this test with pytest.mark.mxnet."))
+
+
 @pytest.fixture(scope="session")
 def session():
     with Session() as shared:

@@ -62,6 +62,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, kind, data):
 
 
 @pytest.mark.parametrize("release", ["1.0.0", "1.9.1", "2.0.0b1"])
+@pytest.mark.mxnet
 def test_what_each_release_saves_is_read_sparse_or_not(tmp_path, release):
     subprocess.run([find_python(BuildSpec(release), print), "-c", SAVE, tmp_path / "saved"], check=True)
     arrays = read(tmp_path / "saved")

@@ -14,6 +14,7 @@ from partcheck.engine.verify import verify
 from partcheck.model.builder import Builder
 from partcheck.runtime.session import Session
 
+pytestmark = pytest.mark.mxnet
 LARGE = {"data": (1, 8, 128, 128)}
 
 

@@ -210,6 +210,7 @@ def test_junit_is_green_exactly_when_the_exit_code_is_0(report, counts):
     assert (suite.get("failures"), suite.get("errors")) == counts
 
 
+@pytest.mark.mxnet
 def test_the_assertion_for_pytest_fails_with_the_report(save):
     options = {"backend": "MKLDNN", "route": "bind", "shape": nets.PICTURE}
     assert partcheck.testing.assert_equivalent(save(nets.convnet()), **options).coverage == 1

@@ -113,6 +113,7 @@ def outcomes():
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: change.name)
+@pytest.mark.mxnet
 def test_a_change_is_real_and_its_rewrite_undoes_it(change):
     (hit, miss), (old, new) = EXAMPLES[change.name], releases(change)
     ran = {key[1:]: outcome for key, outcome in outcomes().items() if key[0] == change.name}

@@ -41,6 +41,7 @@ def test_binds_that_share_a_process_find_what_binds_of_their_own_do(session, rel
     assert shared == alone
 
 
+@pytest.mark.mxnet
 def test_the_death_of_a_process_that_binds_share_is_no_fault_of_the_next_list():
     options = Options(backend="default", route=("bind",), static=True)
     before = set(psutil.Process().children())
@@ -58,6 +59,7 @@ def test_the_death_of_a_process_that_binds_share_is_no_fault_of_the_next_list():
         assert process_after("sin") != first
 
 
+@pytest.mark.mxnet
 def test_a_second_wrong_output_is_judged_without_rerunning_the_model():
     b = Builder()
     middle = b.data("data", (4, 8))

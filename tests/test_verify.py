@@ -153,6 +153,7 @@ def test_backend_options_reach_optimize_for(check):
     assert check(graph, ops="elemwise_mul", backend_option={"dedup_subgraph": True}).verdict == "different"
 
 
+@pytest.mark.mxnet
 def test_the_python_api_takes_paths_and_states_the_shape_it_worked_out(tmp_path, save):
     save(nets.convnet())
     report = partcheck.verify(tmp_path / "model0", "MKLDNN", route="bind")

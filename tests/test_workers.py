@@ -19,6 +19,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.mxnet
 def test_no_worker_and_no_scratch_file_outlives_the_command(tmp_path, monkeypatch, ending):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command = [sys.executable, "-m", "partcheck", "verify", nets.FASTER_RCNN, "--backend", "default"]
