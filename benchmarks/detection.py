@@ -14,17 +14,17 @@ from planting import Planted, Planter
 from trained import trained_resnet
 
 from partcheck.engine.candidate import Candidate
-from partcheck.engine.options import Options
 from partcheck.engine.reference import Reference
-from partcheck.engine.side import Side
 from partcheck.engine.static import examine
-from partcheck.engine.subject import Subject
 from partcheck.engine.values import Judged, judge_values
-from partcheck.engine.zoo import open_model
-from partcheck.model.blob import Array
-from partcheck.model.checkpoint import Model
+from partcheck.formats.checkpoint import Model
+from partcheck.ir.blob import Array
+from partcheck.models.prepared import Subject
+from partcheck.models.zoo import open_model
+from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
-from partcheck.report.text import table
+from partcheck.render.text import table
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 
 DETECTORS = (

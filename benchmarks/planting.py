@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from partcheck.engine.subject import Subject
-from partcheck.model import operators, surgery
-from partcheck.model.blob import Blob
-from partcheck.model.graph import Graph, Node, Tensor
-from partcheck.model.text import attribute_numbers
+from partcheck.ir import operators, surgery
+from partcheck.ir.blob import Blob
+from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
+from partcheck.models.prepared import Subject
 
 
 @dataclass(frozen=True)

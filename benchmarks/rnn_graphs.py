@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Graph, Tensor
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Graph, Tensor
 
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 

@@ -9,16 +9,16 @@ from collections import Counter
 import numpy as np
 from rnn_graphs import Rnn
 
+from partcheck.commands.pairing import candidate_subject
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.gradients import Training
-from partcheck.engine.options import Options
-from partcheck.engine.pairing import candidate_subject
 from partcheck.engine.reference import Reference
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
-from partcheck.model.checkpoint import Model
-from partcheck.model.counterparts import translated
+from partcheck.formats.checkpoint import Model
+from partcheck.ir.counterparts import translated
+from partcheck.models.prepared import Subject
+from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 
 RNN = Rnn("rnn_relu", layers=3, steps=5, batch=32, states=512)

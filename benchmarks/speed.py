@@ -16,12 +16,12 @@ from statistics import mean, median
 from footprint import Footprint, measure
 from rnn_graphs import long_chain
 
-from partcheck.engine.options import Options
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
-from partcheck.model.checkpoint import load_model, save_checkpoint
-from partcheck.model.symbol_file import read_symbol, write_symbol
-from partcheck.model.text import read_op_list
+from partcheck.formats.checkpoint import load_model, save_checkpoint
+from partcheck.formats.symbol_file import read_symbol, write_symbol
+from partcheck.formats.text import read_op_list
+from partcheck.models.prepared import Subject
+from partcheck.options import Options
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from partcheck.engine.zoo import open_model
-from partcheck.model.blob import Blob
-from partcheck.model.checkpoint import Model
+from partcheck.formats.checkpoint import Model
+from partcheck.ir.blob import Blob
+from partcheck.models.zoo import open_model
 from partcheck.runtime.session import Session
 
 REPOSITORY = "timm/resnet18.a1_in1k"

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from partcheck.checks.finding import Finding
-from partcheck.engine import compare as comparing
-from partcheck.engine import verify as verifying
-from partcheck.engine.options import CompareOptions, Options, parse_options
-from partcheck.engine.result import Report
+from partcheck.commands import compare as comparing
+from partcheck.commands import verify as verifying
 from partcheck.errors import PartcheckError
+from partcheck.options import CompareOptions, Options, parse_options
+from partcheck.results.finding import Finding
+from partcheck.results.report import Report
 from partcheck.runtime.session import Session
 
 __all__ = ["Finding", "PartcheckError", "Report", "compare", "verify"]

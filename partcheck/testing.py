@@ -8,7 +8,7 @@ from typing import Any
 from click import unstyle
 
 from partcheck.api import Report, compare, verify
-from partcheck.report.terminal import report_lines
+from partcheck.render.terminal import report_lines
 
 __all__ = ["assert_equivalent"]
 

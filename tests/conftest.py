@@ -6,11 +6,11 @@ import sys
 import hypothesis
 import pytest
 
-from partcheck.engine.compare import compare
-from partcheck.engine.options import CompareOptions, Options, parse_options
-from partcheck.engine.verify import verify
-from partcheck.model.blob import Blob
-from partcheck.model.checkpoint import save_checkpoint
+from partcheck.commands.compare import compare
+from partcheck.commands.verify import verify
+from partcheck.formats.checkpoint import save_checkpoint
+from partcheck.ir.blob import Blob
+from partcheck.options import CompareOptions, Options, parse_options
 from partcheck.runtime.session import Session
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)

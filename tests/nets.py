@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-from partcheck.model.builder import Builder
+from partcheck.ir.builder import Builder
 
 FASTER_RCNN = Path(__file__).parent.parent / "examples" / "faster-rcnn-symbol.json"
 PICTURE = {"data": (2, 8, 8, 8)}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
 from partcheck.errors import PartcheckError
-from partcheck.model.array_file import DTYPES, read_arrays, write_arrays
-from partcheck.model.blob import Blob
+from partcheck.formats.array_file import read_arrays, write_arrays
+from partcheck.ir.blob import DTYPES, Blob
 from partcheck.runtime.builds import BuildSpec, find_python
 
 ARRAYS = st.dictionaries(

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import toy
 
-from partcheck.engine.options import Options
-from partcheck.engine.verify import verify
-from partcheck.model.builder import Builder
+from partcheck.commands.verify import verify
+from partcheck.ir.builder import Builder
+from partcheck.options import Options
 from partcheck.runtime.session import Session
 
 pytestmark = pytest.mark.mxnet

@@ -6,7 +6,7 @@ import shutil
 import nets
 import numpy as np
 
-from partcheck.model.symbol_file import read_symbol
+from partcheck.formats.symbol_file import read_symbol
 
 
 def test_the_example_passes_with_no_weights_and_no_shape(cli):

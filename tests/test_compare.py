@@ -8,15 +8,15 @@ import nets
 import numpy as np
 import pytest
 
-from partcheck.engine.options import Options
-from partcheck.engine.record import record
-from partcheck.engine.zoo import open_model
+from partcheck.commands.record import record
 from partcheck.errors import PartcheckError
-from partcheck.model import surgery
-from partcheck.model.blob import digest
-from partcheck.model.builder import Builder
-from partcheck.model.recording import read_expected
-from partcheck.model.symbol_file import write_symbol
+from partcheck.formats.recording import read_expected
+from partcheck.formats.symbol_file import write_symbol
+from partcheck.ir import surgery
+from partcheck.ir.blob import digest
+from partcheck.ir.builder import Builder
+from partcheck.models.zoo import open_model
+from partcheck.options import Options
 
 OLD = {"reference_mxnet": "1.0.0", "shape": nets.PICTURE}
 STORED = Path(__file__).parent / "stored"
@@ -133,7 +133,7 @@ def test_a_recording_locates_a_change_after_the_old_build_is_gone(contrast, sess
 def test_each_tensor_of_a_recording_is_hashed_once(contrast, session, save, tmp_path, monkeypatch):
     model, path, hashed = save(nets.padded_pool()), tmp_path / "old.recording", []
     record(session, model, path, Options(mxnet="1.0.0", shape=nets.PICTURE))
-    for module in ("model.recording", "engine.expected"):
+    for module in ("formats.recording", "commands.expected"):
         monkeypatch.setattr(f"partcheck.{module}.digest", lambda array: hashed.append(digest(array)) or hashed[-1])
     assert contrast(model, expected=path).verdict == "different"
     assert len(hashed) == len(set(hashed)) > 0

@@ -6,8 +6,8 @@ import pytest
 from toy import EXAMPLES, FIRST, SECOND, compile_toy, toy_net
 
 from partcheck.errors import PartcheckError
-from partcheck.model.builder import Builder
-from partcheck.model.symbol_file import write_symbol
+from partcheck.formats.symbol_file import write_symbol
+from partcheck.ir.builder import Builder
 
 ROUTES = ["optimize_for", "gluon"]
 MODEL = EXAMPLES / "toy-symbol.json"

@@ -9,19 +9,19 @@ import pytest
 import toy
 
 import partcheck
-from partcheck.checks.finding import Finding
 from partcheck.checks.values import RACE
-from partcheck.engine.options import Options
-from partcheck.engine.result import Report, Run
 from partcheck.errors import PartcheckError
+from partcheck.formats.symbol_file import write_symbol
 from partcheck.gate.baseline import Known, accepted, read_baseline
 from partcheck.gate.checklist import Checklist
 from partcheck.gate.file import read_gate
 from partcheck.gate.run import _new, _run_entry, run_gate
-from partcheck.model.builder import Builder
-from partcheck.model.symbol_file import write_symbol
-from partcheck.report.junit import junit_text
-from partcheck.search.workplace import Workplace
+from partcheck.ir.builder import Builder
+from partcheck.options import Options
+from partcheck.parallel.workplace import Workplace
+from partcheck.render.junit import junit_text
+from partcheck.results.finding import Finding
+from partcheck.results.report import Report, Run
 
 STORED = Path(__file__).parent / "stored"
 HOSTILE = "</script><b>[red]"

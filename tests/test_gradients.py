@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 from rnn_graphs import Rnn
 
-from partcheck.checks.finding import INPUT_ORDER
 from partcheck.checks.gradients import check_training
-from partcheck.model import surgery
-from partcheck.model.builder import Builder
+from partcheck.ir import surgery
+from partcheck.ir.builder import Builder
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import ROUTES, Quantity
+from partcheck.results.finding import INPUT_ORDER
 
 SEQUENCE = {"shape": {"data": (3, 4, 5)}, "grad": True}
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from partcheck.errors import PartcheckError
-from partcheck.model.graph import Graph, Tensor
-from partcheck.model.symbol_file import parse_symbol, read_symbol, symbol_json
+from partcheck.formats.symbol_file import parse_symbol, read_symbol, symbol_json
+from partcheck.ir.graph import Graph, Tensor
 
 
 @given(nets.graphs())

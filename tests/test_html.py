@@ -9,18 +9,18 @@ from hypothesis import given
 from nets import PICTURE, REORDERING_OPS, block, conv, convnet, graphs, reordered, reordered_shapes
 from playwright.sync_api import expect, sync_playwright
 
-from partcheck.checks.finding import Finding
-from partcheck.engine.detections import read_detections
-from partcheck.engine.evidence import Evidence, RunEvidence, attach, evidence_of
-from partcheck.engine.result import BuildRecord, DataRecord, Report, Run
-from partcheck.model.blob import Blob
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Tensor
-from partcheck.model.partition import Region
+from partcheck.ir.blob import Blob
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Tensor
+from partcheck.ir.partition import Region
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.report.html_report import html_text, order_rows
-from partcheck.report.json_report import json_text
-from partcheck.report.layout import place_on_grid
+from partcheck.render.html_report import html_text, order_rows
+from partcheck.render.json_report import json_text
+from partcheck.render.layout import place_on_grid
+from partcheck.results.detail import Evidence, RunEvidence, attach, evidence_of
+from partcheck.results.detections import read_detections
+from partcheck.results.finding import Finding
+from partcheck.results.report import BuildRecord, DataRecord, Report, Run
 
 HOSTILE = "</script><b>[red]"
 BLANK = Blob.of(np.zeros((100, 200, 3), "uint8"))

@@ -10,16 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from partcheck.engine.options import parse_options
 from partcheck.errors import PartcheckError
-from partcheck.model.blob import Spec
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Tensor
-from partcheck.model.symbol_file import read_symbol
+from partcheck.formats.symbol_file import read_symbol
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Tensor
+from partcheck.ir.surgery import cut
+from partcheck.options import SearchOptions, parse_options
 from partcheck.runtime.builds import BuildSpec, find_python
-from partcheck.search.options import SearchOptions
 from partcheck.search.reduce import reduce
-from partcheck.search.shrinking import cut
 
 
 @pytest.fixture

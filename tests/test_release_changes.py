@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from partcheck.errors import PartcheckError
-from partcheck.model.blob import Spec
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Tensor
-from partcheck.model.release_changes import CHANGES, explain, migrate_graph
-from partcheck.model.symbol_file import symbol_json
+from partcheck.formats.symbol_file import symbol_json
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Tensor
+from partcheck.releases.changes import CHANGES, explain, migrate_graph
 
 sys.path.append(str(Path(__file__).parent.parent / "tools"))
 from release_cases import Case, array, normal, unit

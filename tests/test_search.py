@@ -10,17 +10,16 @@ import msgspec
 import nets
 import pytest
 
-from partcheck.checks.finding import INPUT_ORDER
-from partcheck.engine.options import Options, parse_options
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
-from partcheck.model.checkpoint import Model
-from partcheck.model.symbol_file import read_symbol
+from partcheck.formats.checkpoint import Model
+from partcheck.formats.symbol_file import read_symbol
+from partcheck.models.prepared import Subject
+from partcheck.options import Options, SearchOptions, parse_options
+from partcheck.results.finding import INPUT_ORDER
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 from partcheck.search.fuzz import fuzz
 from partcheck.search.generator import Taste, generate
 from partcheck.search.list_families import sweep_lists
-from partcheck.search.options import SearchOptions
 from partcheck.search.sweep import REPEATED, sweep
 
 SWAPPING = {"mxnet": "1.4.1", "route": "bind", "shape": nets.reordered_shapes(), "lists": 30}

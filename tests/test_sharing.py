@@ -5,16 +5,16 @@ import numpy as np
 import psutil
 import pytest
 
-from partcheck.engine.options import Options
+from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
-from partcheck.engine.verify import verify_lists
-from partcheck.model.blob import Blob, digest
-from partcheck.model.builder import Builder
-from partcheck.model.checkpoint import Model
+from partcheck.formats.checkpoint import Model
+from partcheck.ir.blob import Blob, digest
+from partcheck.ir.builder import Builder
+from partcheck.models.prepared import Subject
 from partcheck.numerics.judgement import Status
+from partcheck.options import Options
 from partcheck.protocol.facts import Observed, Seen
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 

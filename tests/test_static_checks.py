@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from partcheck.checks.interface import check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure
-from partcheck.engine.options import Options
-from partcheck.engine.verify import verify
-from partcheck.model.blob import Spec
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Graph, Node, Tensor
-from partcheck.model.partition import read_partition
-from partcheck.model.symbol_file import write_symbol
+from partcheck.commands.verify import verify
+from partcheck.formats.symbol_file import write_symbol
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.partition import read_partition
+from partcheck.options import Options
 from partcheck.protocol.facts import Bound, Signature, Specs
 
 GRAPH = nets.chain("sin", "cos")

@@ -14,9 +14,9 @@ from partcheck.checks.interface import check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.checks.values import check_inputs_kept, check_untapped, check_values, mixup_finding
-from partcheck.model.blob import Spec
-from partcheck.model.graph import Tensor
-from partcheck.model.partition import Partition, Region
+from partcheck.ir.blob import Spec
+from partcheck.ir.graph import Tensor
+from partcheck.ir.partition import Partition, Region
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Bound, Comparison, Quantity, Signature, Specs
 from partcheck.runtime.failure import Failure

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from partcheck.errors import PartcheckError
-from partcheck.model.text import parse_op_list, parse_shape, read_op_list
+from partcheck.formats.text import parse_op_list, parse_shape, read_op_list
 
 NAMES = st.lists(st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,8}", fullmatch=True), min_size=1, unique=True)
 

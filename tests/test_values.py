@@ -8,16 +8,16 @@ import pytest
 from PIL import Image
 
 from partcheck.engine.candidate import Candidate
-from partcheck.engine.options import Options
 from partcheck.engine.reference import Reference
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
 from partcheck.engine.values import judge_values
 from partcheck.errors import PartcheckError
-from partcheck.model.blob import Blob
-from partcheck.model.builder import Builder
-from partcheck.model.checkpoint import Model
+from partcheck.formats.checkpoint import Model
+from partcheck.ir.blob import Blob
+from partcheck.ir.builder import Builder
+from partcheck.models.prepared import Subject
+from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
+from partcheck.runtime.framework import Side
 
 
 @pytest.fixture

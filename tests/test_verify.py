@@ -6,9 +6,9 @@ import pytest
 from rnn_graphs import long_chain
 
 import partcheck
-from partcheck.checks.finding import INPUT_ORDER
 from partcheck.errors import PartcheckError
-from partcheck.model.builder import Builder
+from partcheck.ir.builder import Builder
+from partcheck.results.finding import INPUT_ORDER
 
 ALL = ["bind", "bind-arrays", "symbol", "optimize_for", "gluon"]
 

@@ -4,7 +4,7 @@ import importlib.util
 import subprocess
 from pathlib import Path
 
-from partcheck.model.builder import Builder
+from partcheck.ir.builder import Builder
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 #: The two regions that the backend makes of `toy_net`. It does not take `wave`, which lies between them.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import partcheck.engine
-from partcheck.engine.options import Options
-from partcheck.engine.side import Side
+import partcheck.runtime
+from partcheck.options import Options
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 
 RELEASES = (
@@ -16,4 +16,4 @@ if __name__ == "__main__":
     with Session(tell=print) as session:
         names = {name for release in RELEASES for name in Side(session, Options(mxnet=release)).build.ops}
     forward = sorted(name for name in names if "backward" not in name)
-    Path(partcheck.engine.__file__).with_name("released_ops.txt").write_text("\n".join(forward) + "\n")
+    Path(partcheck.runtime.__file__).with_name("released_ops.txt").write_text("\n".join(forward) + "\n")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from partcheck.model.blob import Array, Spec
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Graph, Node, Tensor
+from partcheck.ir.blob import Array, Spec
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Graph, Node, Tensor
 
 FLAG = [False, True]
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from release_cases import Case, all_cases
 from release_runner import RELEASES, Job, Outcome, agree, run_jobs
 
-from partcheck.model.release_changes import explain, migrate_graph
-from partcheck.model.symbol_file import symbol_json
+from partcheck.formats.symbol_file import symbol_json
+from partcheck.releases.changes import explain, migrate_graph
 
 
 class Step(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from partcheck.errors import listing
-from partcheck.model import operators
-from partcheck.model.blob import Spec
-from partcheck.model.graph import Graph, Tensor
+from partcheck.ir import operators
+from partcheck.ir.blob import Spec
+from partcheck.ir.graph import Graph, Tensor
 from partcheck.numerics.sketch import has_changed
 
 #: Healthy detectors reach 95% or more: only a few masks and filler values stay the same from picture to picture.

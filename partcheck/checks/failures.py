@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from partcheck.checks.finding import Finding
-from partcheck.model.graph import Graph
+from partcheck.ir.graph import Graph
+from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
 
 _OPERATOR = re.compile(r"Error in operator (\S+): ")

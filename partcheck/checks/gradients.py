@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from partcheck.checks.finding import INPUT_ORDER, Finding, Kind
 from partcheck.checks.values import describe
 from partcheck.errors import listing
-from partcheck.model.graph import Graph
+from partcheck.ir.graph import Graph
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Quantity
+from partcheck.results.finding import INPUT_ORDER, Finding, Kind
 
 _REQUESTS = {"write": "", "add": " with grad_req add", "null": " while the others have grad_req null"}
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from partcheck.checks.finding import Finding
 from partcheck.errors import counted, listing
-from partcheck.model.graph import Graph
+from partcheck.ir.graph import Graph
 from partcheck.protocol.facts import Bound
+from partcheck.results.finding import Finding
 
 
 def check_interface(graph: Graph, aux: Collection[str], bound: Bound, allowed: Sequence[str]) -> Iterator[Finding]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from partcheck.checks.finding import INPUT_ORDER, Finding
 from partcheck.checks.interface import is_allowed
 from partcheck.errors import counted
-from partcheck.model.blob import Spec
-from partcheck.model.graph import Graph
+from partcheck.ir.blob import Spec
+from partcheck.ir.graph import Graph
 from partcheck.protocol.facts import Bound, Signature, Specs
+from partcheck.results.finding import INPUT_ORDER, Finding
 
 Aspect = Literal["shape", "dtype"]
 _ASPECTS: tuple[Aspect, ...] = ("shape", "dtype")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from partcheck.checks.finding import Finding
 from partcheck.errors import listing
-from partcheck.model.graph import Graph
-from partcheck.model.partition import Partition
+from partcheck.ir.graph import Graph
+from partcheck.ir.partition import Partition
 from partcheck.protocol.facts import Bound
+from partcheck.results.finding import Finding
 
 
 def check_structure(graph: Graph, partition: Partition, ops: Collection[str]) -> Iterator[Finding]:

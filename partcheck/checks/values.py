@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from partcheck.checks.finding import INPUT_ORDER, Finding
 from partcheck.checks.interface import is_allowed
 from partcheck.errors import listing
-from partcheck.model.graph import Graph
-from partcheck.model.partition import Region
+from partcheck.ir.graph import Graph
+from partcheck.ir.partition import Region
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
+from partcheck.results.finding import INPUT_ORDER, Finding
 
 RACE = "wrong values only when the engine runs freely"
 AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)

@@ -21,9 +21,9 @@ def verify(model: str, **arguments: Any) -> None:
     """
     command = Command(arguments, draws_graph=True)
     with command.session(head_start=True) as session:
-        from partcheck.engine.options import Options, parse_options
-        from partcheck.engine.verify import verify
-        from partcheck.report.terminal import report_lines
+        from partcheck.commands.verify import verify
+        from partcheck.options import Options, parse_options
+        from partcheck.render.terminal import report_lines
 
         report = verify(session, model, parse_options(Options, arguments))
     command.finish(report, report_lines(report))
@@ -45,9 +45,9 @@ def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
     """
     command = Command(arguments, draws_graph=True)
     with command.session() as session:
-        from partcheck.engine.compare import compare
-        from partcheck.engine.options import CompareOptions, parse_options
-        from partcheck.report.terminal import report_lines
+        from partcheck.commands.compare import compare
+        from partcheck.options import CompareOptions, parse_options
+        from partcheck.render.terminal import report_lines
 
         report = compare(session, reference, candidate, parse_options(CompareOptions, arguments))
     command.finish(report, report_lines(report))
@@ -61,9 +61,9 @@ def record(model: str, output: Path, **arguments: Any) -> None:
     """Saves inputs and results, to compare against when the old build is gone."""
     command = Command(arguments)
     with command.session(head_start=True) as session:
-        from partcheck.engine.options import Options, parse_options
-        from partcheck.engine.record import record
-        from partcheck.report.terminal import note_lines
+        from partcheck.commands.record import record
+        from partcheck.options import Options, parse_options
+        from partcheck.render.terminal import note_lines
 
         made, remarks = record(session, model, output, parse_options(Options, arguments))
     wrote = f"wrote {output}: MXNet {made.mxnet}, {len(made.tensors)} tensors, with the data and weights"
@@ -85,9 +85,9 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
     """
     command = Command(arguments, draws_graph=True)
     with command.session(head_start=True) as session:
-        from partcheck.engine.migrate import migrate
-        from partcheck.engine.options import CompareOptions, parse_options
-        from partcheck.report.terminal import report_lines
+        from partcheck.commands.migrate import migrate
+        from partcheck.options import CompareOptions, parse_options
+        from partcheck.render.terminal import report_lines
 
         report = migrate(session, model, output, parse_options(CompareOptions, arguments))
     command.finish(report, report_lines(report))

@@ -1,4 +1,4 @@
-"""Options, spelled the same wherever they apply. `engine.options` checks their values."""
+"""Options, spelled the same wherever they apply. `partcheck.options` checks their values."""
 
 from __future__ import annotations
 

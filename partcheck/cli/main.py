@@ -54,7 +54,7 @@ def main() -> NoReturn:
     except click.ClickException as error:
         error.show()
     except (PartcheckError, OSError) as error:
-        from partcheck.report.text import printable
+        from partcheck.render.text import printable
 
         click.echo(f"error: {printable(str(error))}", err=True)
     except Exception:  # Python's own exit code, 1, would read as a fault in the candidate.

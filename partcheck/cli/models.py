@@ -17,9 +17,9 @@ def inspect(model: str, **arguments: Any) -> None:
     """What is in this model, and what does the backend take of it?"""
     command = Command(arguments)
     with command.session(head_start=True) as session:
-        from partcheck.engine.inspection import inspect
-        from partcheck.engine.options import Options, parse_options
-        from partcheck.report.inspection import inspection_lines
+        from partcheck.commands.inspection import inspect
+        from partcheck.options import Options, parse_options
+        from partcheck.render.inspection import inspection_lines
 
         found = inspect(session, model, parse_options(Options, arguments))
     command.finish(found, inspection_lines(found))
@@ -35,7 +35,7 @@ def list_models() -> None:
     """The names that gluoncv:NAME and `zoo export` take."""
     command = Command({})
     with command.session() as session:
-        from partcheck.engine.zoo import zoo_names
+        from partcheck.models.zoo import zoo_names
 
         names = zoo_names(session)
     command.finish(names, names)
@@ -49,8 +49,8 @@ def export(name: str, output: str, **arguments: Any) -> None:
     """Writes a model, with calibrated weights that keep it alive."""
     command = Command(arguments)
     with command.session(head_start=True) as session:
-        from partcheck.engine.export import export_model
-        from partcheck.engine.options import Options, parse_options
+        from partcheck.commands.export import export_model
+        from partcheck.options import Options, parse_options
 
         paths = export_model(session, name, output, parse_options(Options, arguments))
     command.finish(paths, [f"wrote {path}" for path in paths])

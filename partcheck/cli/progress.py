@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from partcheck.report.text import printable
+from partcheck.render.text import printable
 
 _REDRAW_S, _LOG_EVERY_S = 0.2, 10
 _CLEAR_LINE = "\r\033[K"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from partcheck.model import files
+from partcheck.formats import files
 
 if TYPE_CHECKING:
     from partcheck.runtime.session import Session
@@ -52,7 +52,7 @@ class Command:
                     session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session
         except BaseException as error:
-            from partcheck.engine.result import Report
+            from partcheck.results.report import Report
 
             message = str(error) if isinstance(error, Exception) else "interrupted"
             self._write(Report(verdict="error", error=message))  # An earlier run's pass must not stay in place.
@@ -67,7 +67,7 @@ class Command:
     def _write(self, report: object) -> None:
         for kind, path in self._paths.items():
             module, function = _WRITERS[kind]
-            text = getattr(importlib.import_module(f"partcheck.report.{module}"), function)(report)
+            text = getattr(importlib.import_module(f"partcheck.render.{module}"), function)(report)
             if path == "-":
                 click.echo(text.encode(), nl=False)
             else:

@@ -24,9 +24,8 @@ def reduce(model: str, output: Path, **arguments: Any) -> None:
     """
     command = Command(arguments)
     with command.session(head_start=True) as session:
-        from partcheck.engine.options import parse_options
-        from partcheck.report.terminal import report_lines
-        from partcheck.search.options import SearchOptions
+        from partcheck.options import SearchOptions, parse_options
+        from partcheck.render.terminal import report_lines
         from partcheck.search.reduce import reduce
 
         report = reduce(session, model, output, parse_options(SearchOptions, arguments))
@@ -44,9 +43,8 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
     """
     command = Command(arguments)
     with command.session(head_start=True, single_threaded=True) as session:
-        from partcheck.engine.options import parse_options
-        from partcheck.report.search import search_lines
-        from partcheck.search.options import SearchOptions
+        from partcheck.options import SearchOptions, parse_options
+        from partcheck.render.search import search_lines
         from partcheck.search.sweep import sweep
 
         report = sweep(session, models, parse_options(SearchOptions, arguments))
@@ -63,10 +61,9 @@ def fuzz(output: Path, **arguments: Any) -> None:
     """
     command = Command(arguments)
     with command.session(head_start=True, single_threaded=True) as session:
-        from partcheck.engine.options import parse_options
-        from partcheck.report.search import search_lines
+        from partcheck.options import SearchOptions, parse_options
+        from partcheck.render.search import search_lines
         from partcheck.search.fuzz import fuzz
-        from partcheck.search.options import SearchOptions
 
         report = fuzz(session, output, parse_options(SearchOptions, arguments))
     command.finish(report, search_lines(report))
@@ -86,7 +83,7 @@ def gate(
     with command.session() as session:
         from partcheck.gate.file import write_starter
         from partcheck.gate.run import run_gate
-        from partcheck.report.gate import gate_lines
+        from partcheck.render.gate import gate_lines
 
         if init:
             write_starter(file)

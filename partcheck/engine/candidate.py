@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from partcheck.engine.scenarios import Scenario
-from partcheck.engine.subject import Subject
-from partcheck.model.blob import Blob
-from partcheck.model.counterparts import counterparts
-from partcheck.model.graph import Tensor
+from partcheck.ir.blob import Blob
+from partcheck.ir.counterparts import counterparts
+from partcheck.ir.graph import Tensor
+from partcheck.models.prepared import Subject
 from partcheck.protocol.facts import Observed
 from partcheck.protocol.jobs import Forward, Setup, Step
 from partcheck.runtime.process import Outcome

@@ -7,24 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.finding import Finding
 from partcheck.checks.gradients import check_training, training_doubts
 from partcheck.checks.interface import is_allowed
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Scenario
-from partcheck.engine.subject import Subject
 from partcheck.engine.values import Judged
 from partcheck.errors import PartcheckError, counted, listing
-from partcheck.model import draws, kinks, operators, surgery
-from partcheck.model.array_file import read_arrays
-from partcheck.model.blob import Blob
-from partcheck.model.counterparts import in_output_order, translated
-from partcheck.model.graph import Tensor
-from partcheck.model.roles import Role
+from partcheck.formats.array_file import read_arrays
+from partcheck.ir import kinks, operators, surgery
+from partcheck.ir.blob import Blob
+from partcheck.ir.counterparts import in_output_order, translated
+from partcheck.ir.graph import Tensor
+from partcheck.ir.roles import Role
+from partcheck.models.prepared import Subject
+from partcheck.numerics import draws
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Quantity, Trained, TrainingJudged
 from partcheck.protocol.jobs import Backward, JudgeTraining, Setup, Target
+from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
 
 GRADIENTS = "gradients"

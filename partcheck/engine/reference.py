@@ -9,11 +9,11 @@ from collections.abc import Collection, Hashable
 
 from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
 from partcheck.checks.values import having
-from partcheck.engine.memory import Trace
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, make_scenario
-from partcheck.engine.subject import Subject
-from partcheck.model.graph import Tensor
-from partcheck.model.operators import read_tensors
+from partcheck.ir.graph import Tensor
+from partcheck.ir.operators import read_tensors
+from partcheck.models.cache import Trace
+from partcheck.models.prepared import Subject
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison, Observed, Replayed
 from partcheck.protocol.jobs import Replay

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from partcheck.engine.subject import Subject
-from partcheck.model import draws
-from partcheck.model.roles import Role
+from partcheck.ir.roles import Role
+from partcheck.models.prepared import Subject
+from partcheck.numerics import draws
 from partcheck.protocol.jobs import Step, Target
 
 DEFAULT = "data"

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.finding import Finding
 from partcheck.checks.interface import check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.engine.candidate import Candidate
-from partcheck.model.partition import Partition
+from partcheck.ir.partition import Partition
 from partcheck.protocol.facts import Bound
 from partcheck.protocol.jobs import REGROUPING, Bind
+from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.process import Outcome
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 import msgspec
 
 from partcheck.checks.coverage import check_coverage
-from partcheck.checks.finding import Finding
 from partcheck.checks.interface import moved_inputs
 from partcheck.checks.values import AGREED
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.gradients import GRADIENTS, judge_gradients
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import Run
 from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.engine.static import examine
 from partcheck.engine.values import Judged, judge_values
-from partcheck.model.blob import Blob
-from partcheck.model.partition import Partition
+from partcheck.ir.blob import Blob
+from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison
+from partcheck.results.finding import Finding
+from partcheck.results.report import Run
 from partcheck.runtime.failure import Failure
 
 _MEASURED = (Status.ROUNDING, Status.WRONG)

@@ -10,17 +10,17 @@ import msgspec
 
 from partcheck.checks import values
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.finding import Finding
 from partcheck.checks.shapes import check_output_forms, positional_mixups
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Pass, Scenario
 from partcheck.errors import listing
-from partcheck.model.blob import Blob
-from partcheck.model.partition import Partition
+from partcheck.ir.blob import Blob
+from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
+from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.process import Outcome
 

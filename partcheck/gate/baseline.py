@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.checks.finding import Finding
 from partcheck.checks.values import RACE
-from partcheck.engine.result import Report
 from partcheck.errors import PartcheckError
-from partcheck.model import files
+from partcheck.formats import files
+from partcheck.results.finding import Finding
+from partcheck.results.report import Report
 
 FORMAT = 1
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.engine.options import CompareOptions
-from partcheck.engine.zoo import is_path
+from partcheck.formats.checkpoint import epochs_beside, symbol_path
 from partcheck.gate.file import Check
-from partcheck.model.checkpoint import epochs_beside, symbol_path
+from partcheck.models.zoo import is_path
+from partcheck.options import CompareOptions
+from partcheck.parallel.workplace import Luggage, option_files
 from partcheck.runtime.session import Session
-from partcheck.search.workplace import Luggage, option_files
 
 
 def files_of(check: Check) -> Iterator[Path]:

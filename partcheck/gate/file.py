@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from partcheck.engine.options import CompareOptions, Options, parse_options
 from partcheck.errors import PartcheckError, suggest
-from partcheck.model import files
-from partcheck.model.suite import SAMPLES, SUITES, sample
+from partcheck.formats import files
+from partcheck.models.suite import SAMPLES, SUITES, sample
+from partcheck.options import CompareOptions, Options, parse_options
 from partcheck.protocol.jobs import REGROUPING
 
 FORMAT = 1

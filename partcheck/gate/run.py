@@ -10,20 +10,20 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.checks.finding import Finding
-from partcheck.engine.compare import compare
+from partcheck.commands.compare import compare
+from partcheck.commands.verify import verify
 from partcheck.engine.gradients import GRADIENTS
-from partcheck.engine.options import CompareOptions, Options
-from partcheck.engine.result import Entry, Report, Run, Verdict
 from partcheck.engine.scenarios import DEFAULT
-from partcheck.engine.verify import verify
 from partcheck.errors import PartcheckError, listing
+from partcheck.formats import files
 from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
 from partcheck.gate.checklist import Checklist, files_of
 from partcheck.gate.file import Check, errors_in, read_gate
-from partcheck.model import files
+from partcheck.options import CompareOptions, Options
+from partcheck.parallel.pool import open_pool
+from partcheck.results.finding import Finding
+from partcheck.results.report import Entry, Report, Run, Verdict
 from partcheck.runtime.session import Session
-from partcheck.search.pool import open_pool
 
 #: How often an entry runs to tell a steady fault from an intermittent one.
 _RUNS = 3

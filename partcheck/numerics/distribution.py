@@ -7,7 +7,7 @@ from typing import Callable, Sequence
 
 import numpy as np
 
-from partcheck.model.blob import Array
+from partcheck.ir.blob import Array
 from partcheck.numerics.gap import as_float, measure_gap
 from partcheck.numerics.judgement import Judgement, Status
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partcheck.model.blob import Array
+from partcheck.ir.blob import Array
 from partcheck.numerics.precision import MASK
 
 # Blocks of this many elements stay in the processor's cache.

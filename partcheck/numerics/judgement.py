@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partcheck.model.blob import Array
+from partcheck.ir.blob import Array
 from partcheck.numerics.gap import distance, measure_gap
 
 

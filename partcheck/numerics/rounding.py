@@ -7,7 +7,7 @@ from typing import Callable
 
 import numpy as np
 
-from partcheck.model.blob import Array
+from partcheck.ir.blob import Array
 from partcheck.numerics.gap import Gap, as_float, by_channel, channel_maxima, distance
 from partcheck.numerics.judgement import Judgement, Status, worst_element
 from partcheck.numerics.precision import CASCADE, MARGIN, MOST_EXCUSED, WIDENINGS, Precision

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from partcheck.model.blob import Array
+from partcheck.ir.blob import Array
 from partcheck.numerics.gap import as_float, measure_gap
 from partcheck.numerics.precision import MASK, PRECISIONS
 

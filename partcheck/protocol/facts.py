@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from partcheck.model.blob import Blob, Spec
-from partcheck.model.graph import Graph, Tensor
-from partcheck.model.partition import Partition
+from partcheck.ir.blob import Blob, Spec
+from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Judgement
 
 ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, TypeVar
 
-from partcheck.model.blob import Blob
-from partcheck.model.graph import Graph, Tensor
+from partcheck.ir.blob import Blob
+from partcheck.ir.graph import Graph, Tensor
 from partcheck.protocol.channel import dumps
 from partcheck.protocol.facts import (
     Bound,

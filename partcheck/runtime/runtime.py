@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from partcheck.errors import PartcheckError
-from partcheck.model import files
+from partcheck.formats import files
 from partcheck.protocol.jobs import Job, RunScript
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure

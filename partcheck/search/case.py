@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.engine.options import Options
+from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import Report
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
 from partcheck.engine.trial import Trial
-from partcheck.engine.verify import verify_lists
-from partcheck.model.blob import Blob
-from partcheck.model.checkpoint import Model
-from partcheck.model.graph import Graph
-from partcheck.model.text import attribute_numbers
+from partcheck.formats.checkpoint import Model
+from partcheck.ir.blob import Blob
+from partcheck.ir.graph import Graph, attribute_numbers
+from partcheck.models.prepared import Subject
+from partcheck.options import Options
+from partcheck.results.report import Report
+from partcheck.runtime.framework import Side
 
 MODEL_FILE = "model-symbol.json"
 #: The attributes that hold lengths of axes.

@@ -15,23 +15,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.checks.finding import Finding
-from partcheck.engine.options import Options
-from partcheck.engine.result import BuildRecord, Cause, Report, Search
-from partcheck.engine.verify import listed_ops
+from partcheck.commands.verify import listed_ops
 from partcheck.errors import PartcheckError, counted
-from partcheck.model import files
+from partcheck.formats import files
+from partcheck.options import Options, SearchOptions
+from partcheck.parallel.journal import Journal
+from partcheck.parallel.pool import open_pool
+from partcheck.parallel.workplace import Workplace
 from partcheck.protocol.jobs import REGROUPING
+from partcheck.results.finding import Finding
+from partcheck.results.report import BuildRecord, Cause, Report, Search
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, check_case
 from partcheck.search.generator import Pair, Taste, generate
-from partcheck.search.journal import Journal
-from partcheck.search.options import SearchOptions
-from partcheck.search.pool import open_pool
 from partcheck.search.reducer import Reducer
 from partcheck.search.traits import title, traits
-from partcheck.search.workplace import Workplace
 
 _DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 2
 _LIMIT_S = 20  # These graphs take milliseconds, so a hang need not be waited out.

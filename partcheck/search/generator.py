@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from partcheck.model.builder import Builder
-from partcheck.model.graph import Graph, Tensor
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Graph, Tensor
 
 Pair = tuple[str, str]
 _UNARY = ("relu", "sigmoid", "abs", "square", "exp", "sin", "negative", "softmax")

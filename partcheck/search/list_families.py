@@ -8,8 +8,8 @@ from random import Random
 
 import networkx as nx
 
-from partcheck.model import operators
-from partcheck.model.graph import Graph
+from partcheck.ir import operators
+from partcheck.ir.graph import Graph
 
 OpList = tuple[str, ...]
 _DRAWS_PER_LIST = 20

@@ -7,22 +7,22 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.checks.finding import Finding
-from partcheck.engine.options import Options
+from partcheck.commands.verify import listed_ops, op_lists, verify_lists
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import Cause, Report, Search
-from partcheck.engine.side import Side
-from partcheck.engine.subject import Subject
-from partcheck.engine.verify import listed_ops, op_lists, verify_lists
-from partcheck.engine.zoo import open_model
 from partcheck.errors import counted, listing
-from partcheck.model import files, surgery
-from partcheck.model.builder import declared
-from partcheck.model.checkpoint import source_files
+from partcheck.formats import files
+from partcheck.formats.checkpoint import source_files
+from partcheck.ir import surgery
+from partcheck.ir.builder import declared
+from partcheck.models.prepared import Subject
+from partcheck.models.zoo import open_model
+from partcheck.options import Options, SearchOptions
+from partcheck.results.finding import Finding
+from partcheck.results.report import Cause, Report, Search
+from partcheck.runtime.framework import Side
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import MODEL_FILE, Case, Checked
-from partcheck.search.options import SearchOptions
 from partcheck.search.reducer import Reducer
 
 # A fault that shows only in some runs may hide from the first.

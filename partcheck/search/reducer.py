@@ -8,13 +8,13 @@ from itertools import islice
 
 import msgspec
 
-from partcheck.checks.finding import Finding
 from partcheck.checks.values import RACE
 from partcheck.engine.gradients import GRADIENTS
-from partcheck.engine.options import SCENARIOS, Options
-from partcheck.engine.side import Side
 from partcheck.errors import PartcheckError
-from partcheck.model.symbol_file import symbol_json
+from partcheck.formats.symbol_file import symbol_json
+from partcheck.options import SCENARIOS, Options
+from partcheck.results.finding import Finding
+from partcheck.runtime.framework import Side
 from partcheck.search import shrinking
 from partcheck.search.case import Case, Checked, check_case
 

@@ -11,17 +11,18 @@ import jinja2
 import msgspec
 import numpy as np
 
-from partcheck.checks.finding import Finding
 from partcheck.engine.gradients import GRADIENTS
-from partcheck.engine.options import Options
 from partcheck.engine.scenarios import DEFAULT
-from partcheck.engine.side import Side
-from partcheck.engine.trials import repeat_command
+from partcheck.engine.schedule import repeat_command
 from partcheck.errors import PartcheckError
-from partcheck.model import files, operators
-from partcheck.model.blob import Array
-from partcheck.model.checkpoint import save_checkpoint
+from partcheck.formats import files
+from partcheck.formats.checkpoint import save_checkpoint
+from partcheck.ir import operators
+from partcheck.ir.blob import Array
+from partcheck.options import Options
 from partcheck.protocol.jobs import RunScript
+from partcheck.results.finding import Finding
+from partcheck.runtime.framework import Side
 from partcheck.search.case import MODEL_FILE, Checked
 from partcheck.search.reducer import narrowed
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from partcheck.model import surgery
-from partcheck.model.blob import Spec
-from partcheck.model.builder import declared
-from partcheck.model.graph import VARIABLE, Graph, Node, Tensor
-from partcheck.model.roles import variable_uses
-from partcheck.model.text import attribute_numbers
+from partcheck.ir import surgery
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import declared
+from partcheck.ir.graph import Node, Tensor, attribute_numbers
+from partcheck.ir.roles import variable_uses
 from partcheck.search.case import SIZE_KEYS, Case
 
 Specs = Mapping[Tensor, Spec]
@@ -20,48 +19,6 @@ ESSENTIAL = frozenset(
     """kernel num_filter num_hidden act_type num_args num_outputs scalar dtype a_min a_max no_bias pool_type
     __shape__ __dtype__""".split()
 )
-
-
-def cut(graph: Graph, removed: Collection[int], specs: Specs, expose: bool = False) -> Graph | None:
-    """The graph without these operators. What they fed gets new inputs, and what only they read becomes an output.
-
-    With `expose`, everything that they read becomes an output, so that its producer still has two uses.
-    """
-    kept = [node for place, node in graph.operators() if place not in removed]
-    read = {source for node in kept for source in node.inputs}
-    needed = sorted(tensor for tensor in read if tensor.node in removed)
-    if not kept or not all(tensor in specs for tensor in needed):
-        return None
-    names = set(graph.input_names())
-    variables = [declared(Node(VARIABLE, _fresh(graph.nodes[t.node].name, names)), specs[t]) for t in needed]
-    substitutes = {tensor: Tensor(len(graph.nodes) + number) for number, tensor in enumerate(needed)}
-    heads = [part for head in graph.heads for part in _behind(graph, head, removed, set() if expose else read)]
-    loose = {source for place in removed for source in graph.nodes[place].inputs if source.node not in removed}
-    # A branch that fed only the middle of the graph goes where the depth-first walk used to meet it.
-    for tensor in sorted(loose if expose else loose - read):
-        if tensor not in heads and not graph.nodes[tensor.node].is_variable:
-            heads.insert(sum(head.node < tensor.node for head in heads), tensor)
-    return (
-        surgery.rerouted(replace(graph, heads=tuple(dict.fromkeys(heads))), substitutes, variables) if heads else None
-    )
-
-
-def _behind(graph: Graph, head: Tensor, removed: Collection[int], still_read: set[Tensor]) -> Iterator[Tensor]:
-    """The kept operators' tensors that an output was made from, from left to right."""
-    pending, seen = [head], set()
-    while pending:
-        tensor = pending.pop()
-        if tensor.node in removed and tensor.node not in seen:
-            seen.add(tensor.node)
-            pending.extend(reversed(graph.nodes[tensor.node].inputs))
-        elif tensor.node not in removed and not graph.nodes[tensor.node].is_variable:
-            yield from [tensor] if tensor == head or tensor not in still_read else []
-
-
-def _fresh(stem: str, taken: set[str]) -> str:
-    name = next(name for number in range(len(taken) + 1) if (name := f"{stem}_out{number or ''}") not in taken)
-    taken.add(name)
-    return name
 
 
 def drop_values(case: Case, _: Specs) -> Iterator[Case]:
@@ -75,7 +32,7 @@ def drop_stretches(length: int) -> Pass:
         places = [place for place, _ in case.graph.operators()]
         for end in range(len(places), 0, -length):
             for expose in (False, True) if length == 1 else (False,):
-                if graph := cut(case.graph, set(places[max(0, end - length) : end]), specs, expose):
+                if graph := surgery.cut(case.graph, set(places[max(0, end - length) : end]), specs, expose):
                     yield case.with_graph(graph)
 
     return drop

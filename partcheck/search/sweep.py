@@ -9,20 +9,19 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.checks.finding import Finding
-from partcheck.engine.identity import inputs_identity
-from partcheck.engine.options import Options
-from partcheck.engine.result import BuildRecord, Cause, Report, Search
-from partcheck.engine.trials import repeat_command
-from partcheck.engine.verify import listed_ops, verify_lists
-from partcheck.engine.zoo import open_model
+from partcheck.commands.verify import listed_ops, verify_lists
+from partcheck.engine.schedule import repeat_command
 from partcheck.errors import counted
+from partcheck.models.cache import inputs_identity
+from partcheck.models.zoo import open_model
+from partcheck.options import Options, SearchOptions
+from partcheck.parallel.journal import Journal
+from partcheck.parallel.pool import open_pool
+from partcheck.parallel.workplace import Workplace
+from partcheck.results.finding import Finding
+from partcheck.results.report import BuildRecord, Cause, Report, Search
 from partcheck.runtime.session import Session
-from partcheck.search.journal import Journal
 from partcheck.search.list_families import OpList, sweep_lists
-from partcheck.search.options import SearchOptions
-from partcheck.search.pool import open_pool
-from partcheck.search.workplace import Workplace
 
 _DEFAULT_LISTS, _LISTS_AGAINST_THE_CLOCK = 100, 5000
 _MOST_DOUBTS = 5

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from partcheck.checks.finding import Finding
-from partcheck.engine.options import SCENARIOS
-from partcheck.model import operators
-from partcheck.model.graph import Graph, Node
-from partcheck.model.partition import Partition
+from partcheck.ir import operators
+from partcheck.ir.graph import Graph, Node
+from partcheck.ir.partition import Partition
+from partcheck.options import SCENARIOS
+from partcheck.results.finding import Finding
 from partcheck.search.shrinking import ESSENTIAL
 
 WRONG_VALUES = "wrong values"

@@ -8,19 +8,9 @@ from typing import Any, Callable
 
 from partcheck.protocol import jobs
 from partcheck.protocol.channel import Channel, Request
-from partcheck.worker import (
-    api,
-    backward,
-    binding,
-    forward,
-    gradient_judge,
-    inference,
-    probe,
-    progress,
-    replay,
-    synthesis,
-    zoo,
-)
+from partcheck.worker import progress
+from partcheck.worker.mx import backward, binding, compat, forward, inference, survey, zoo
+from partcheck.worker.reference import gradient_judge, replay, synthesis
 
 
 def _run_script(job: jobs.RunScript) -> int:
@@ -29,7 +19,7 @@ def _run_script(job: jobs.RunScript) -> int:
 
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
-    jobs.Probe: probe.probe,
+    jobs.Probe: survey.probe,
     jobs.Load: inference.load,
     jobs.Infer: inference.infer,
     jobs.Synthesise: synthesis.synthesise,
@@ -45,8 +35,8 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
 
 def run(request: Request, channel: Channel) -> Any:
     progress.connect(channel)
-    api.start_openmp()
+    compat.start_openmp()
     for library in request.libraries:
         progress.stage("library")
-        api.load_library(library)
+        compat.load_library(library)
     return _HANDLERS[type(request.job)](request.job)

@@ -1,0 +1,1 @@
+"""Options in, report out. Options go no further down than this."""

@@ -1,0 +1,39 @@
+"""Shapes and op lists, as people type them."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from partcheck.errors import PartcheckError
+from partcheck.formats import files
+
+_NAME = re.compile(r"[A-Za-z_][\w.]*")
+_PYTHON_STRING = re.compile(r"""\b[ub]?(["'])(.*?)\1|(["'])(.*?)\3""")
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """Reads `1,3,224,224`, `1x3x224x224`, `(1, 3, 224, 224)` or `[1 3 224 224]`."""
+    words = re.split(r"\s*[,xX×*]\s*|\s+", text.strip().strip("()[]").strip().rstrip(","))
+    if not all(re.fullmatch(r"0*[1-9][0-9]{0,18}L?", word) for word in words):
+        raise PartcheckError(f"{text!r} is not a shape. Write positive whole numbers, as in 1,3,224,224.")
+    return tuple(int(word.rstrip("L")) for word in words)
+
+
+def parse_op_list(text: str, source: str) -> tuple[str, ...]:
+    """Reads names by line, comma or space, with `#` comments, or a list pasted from Python source."""
+    code = re.sub(r"#.*", "", text.replace("\r", "\n"))
+    if "[" in code or "=" in code:
+        quoted = [match[2] or match[4] for match in _PYTHON_STRING.finditer(code)]
+        code = " ".join(filter(None, quoted)) or code.rpartition("=")[2]
+    names = [word for word in re.split(r"""[\s,;"'()\[\]{}]+""", code) if word]
+    for name in names:
+        if not _NAME.fullmatch(name):
+            raise PartcheckError(f"{source}: {name[:60]!r} is not an operator name. Separate names by lines or commas.")
+    if not names:
+        raise PartcheckError(f"{source}: the op list is empty. Name at least one operator.")
+    return tuple(dict.fromkeys(names))
+
+
+def read_op_list(path: Path) -> tuple[str, ...]:
+    return parse_op_list(files.read_text(path), str(path))

@@ -1,0 +1,95 @@
+"""What partcheck knows about operators. One that is in no table here still works, with cautious defaults."""
+
+from __future__ import annotations
+
+import re
+
+from partcheck.ir.graph import Graph, Node, Tensor
+
+LINEAR = frozenset(["Convolution", "Convolution_v1", "Deconvolution", "FullyConnected"])
+BATCH_NORMS = frozenset(["BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"])
+#: They take a label, which only their backward pass reads.
+LOSS_OUTPUTS = frozenset(
+    f"{kind}Output" for kind in ["Softmax", "SVM", "LinearRegression", "LogisticRegression", "MAERegression"]
+)
+#: What an accelerator typically takes.
+DENSE = LINEAR | {"BatchNorm", "Activation", "Pooling", "elemwise_add"}
+#: Their `subgraphs` are bodies to run, not regions that a backend made.
+CONTROL_FLOW = frozenset(["_foreach", "_while_loop", "_cond", "_npx_foreach", "_npx_while_loop", "_npx_cond"])
+#: They can leave part of their output as they found it in memory.
+PARTIAL_WRITERS = frozenset(["_contrib_ROIAlign"])
+
+#: They order or drop rows by value, so rounding upstream can permute their results.
+RANKING = frozenset(
+    "topk sort argsort _contrib_box_nms _contrib_MultiBoxDetection _contrib_Proposal _contrib_MultiProposal".split()
+)
+_STEPS = frozenset(
+    "sign round rint floor ceil trunc fix argmax argmin argmax_channel one_hot where logical_not".split()
+)
+_COMPARISON = re.compile(r"(broadcast)?_(not_equal|equal|(greater|lesser)(_equal)?|logical_(and|or|xor))(_scalar)?")
+_MOVES = frozenset(
+    """Reshape reshape_like Flatten transpose SwapAxis expand_dims squeeze Concat stack SliceChannel _split_v2 slice
+    slice_axis slice_like tile repeat reverse Pad Crop _copy BlockGrad broadcast_to broadcast_axis broadcast_like
+    depth_to_space space_to_depth take pick gather_nd Embedding zeros_like ones_like shape_array size_array _zeros
+    _ones _full relu abs negative clip max min _maximum _minimum _maximum_scalar _minimum_scalar
+    broadcast_maximum broadcast_minimum topk sort argsort""".split()
+)
+_SAMPLER = re.compile(r"_(random|sample|image_random)_(?!pdf).*|_shuffle|_npi_(uniform|normal|bernoulli|choice)(_n)?")
+#: Input slots of which only the shape is read.
+_SHAPE_SLOTS = {
+    **dict.fromkeys(["zeros_like", "ones_like", "shape_array", "size_array", "_npi_full_like"], 0),
+    **dict.fromkeys(["_contrib_MultiBoxPrior", "_contrib_arange_like", "_contrib_index_array"], 0),
+    **dict.fromkeys(["slice_like", "reshape_like", "broadcast_like", "_identity_with_attr_like_rhs", "Crop"], 1),
+}
+
+
+def value_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose values the node reads."""
+    shape_slot = 0 if node.op.startswith("_random_") and node.op.endswith("_like") else _SHAPE_SLOTS.get(node.op)
+    return [source for slot, source in enumerate(node.inputs) if slot != shape_slot]
+
+
+def forward_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose values a forward pass reads."""
+    return list(node.inputs[:1]) if node.op in LOSS_OUTPUTS else value_inputs(node)
+
+
+def read_tensors(graph: Graph) -> set[Tensor]:
+    """The tensors whose values matter. MXNet's memory planner lets the others hold anything."""
+    return {*graph.heads, *(source for _, node in graph.operators() for source in value_inputs(node))}
+
+
+def is_random(node: Node, training: bool) -> bool:
+    if node.op == "Dropout":
+        return (training or node.attrs.get("mode") == "always") and float(node.attrs.get("p", 0.5)) > 0
+    if node.op == "RNN":
+        return training and float(node.attrs.get("p", 0)) > 0
+    if node.op == "LeakyReLU":
+        return training and node.attrs.get("act_type") == "rrelu"
+    return is_sampler(node)
+
+
+def is_sampler(node: Node) -> bool:
+    """Its randomness, unlike dropout's, cannot be turned off."""
+    return bool(_SAMPLER.fullmatch(node.op))
+
+
+def is_exact(node: Node) -> bool:
+    """Whether the node only moves, selects or compares values, so that it adds no rounding."""
+    if node.op == "Activation":
+        return is_relu(node)
+    if node.op in ("Pooling", "Pooling_v1"):
+        return node.attrs.get("pool_type", "max") == "max"
+    if node.op == "Cast":
+        return not node.attrs.get("dtype", "").startswith("float")
+    return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
+
+
+def cancels(node: Node) -> bool:
+    """Whether its formula subtracts nearly equal terms, so that a small result has the rounding of a large one."""
+    kinds = ("softrelu", "log_sigmoid", "mish", "elu", "selu", "gelu")
+    return node.op == "log_softmax" or (node.op in ("Activation", "LeakyReLU") and node.attrs.get("act_type") in kinds)
+
+
+def is_relu(node: Node) -> bool:
+    return node.op == "relu" or (node.op == "Activation" and node.attrs.get("act_type") == "relu")

@@ -1,0 +1,161 @@
+"""Reads a partitioned graph in terms of the original: which nodes each region took, and what became of the rest."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from partcheck.ir import operators
+from partcheck.ir.graph import Graph, Node, Tensor
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    op: str
+    #: Its operators, as places in the original graph.
+    nodes: tuple[int, ...]
+    #: What those operators compute, as numbers that equal subexpressions share.
+    values: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Partition:
+    regions: tuple[Region, ...]
+    #: Original operators that are gone, and that occur more than once.
+    lost: tuple[int, ...]
+    doubled: tuple[int, ...]
+    #: False if this is the original graph, give or take the merging of equal subexpressions.
+    changed: bool
+    input_order: tuple[str, ...]
+
+    @property
+    def taken(self) -> set[int]:
+        return {place for region in self.regions for place in region.nodes}
+
+
+def tensor_origins(original: Graph, partitioned: Graph) -> dict[Tensor, Tensor]:
+    """The original tensor that each of the partitioned graph's tensors stands for."""
+    return _Matcher(original).match_graph(partitioned)[0]
+
+
+def read_partition(original: Graph, partitioned: Graph) -> Partition:
+    matcher = _Matcher(original)
+    values = _ValueNumbers({node.name for node in original.nodes})
+    numbers = values.of(original)
+    regions = [
+        Region(node.name, node.op, tuple(sorted(members)), frozenset(numbers[member] for member in members))
+        for node, members in matcher.match_graph(partitioned)[1]
+    ]
+    present = {numbers[place] for place in matcher.uses}
+    return Partition(
+        tuple(regions),
+        lost=tuple(place for place, _ in original.operators() if numbers[place] not in present),
+        doubled=tuple(place for place, _ in original.operators() if matcher.uses.get(place, 0) > 1),
+        changed=bool(regions) or values.of_heads(original) != values.of_heads(partitioned),
+        input_order=tuple(partitioned.input_names()),
+    )
+
+
+def is_region(node: Node) -> bool:
+    return bool(node.subgraphs) and node.op not in operators.CONTROL_FLOW
+
+
+class _Matcher:
+    """Finds the original of a node by op and name and, where those repeat, by what the node reads."""
+
+    def __init__(self, original: Graph) -> None:
+        self._original = original
+        self._namesakes: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for place, node in enumerate(original.nodes):
+            self._namesakes[node.op, node.name].append(place)
+        self._readers = original.readers()
+        self.uses: dict[int, int] = {}
+
+    def match_graph(self, partitioned: Graph) -> tuple[dict[Tensor, Tensor], list[tuple[Node, list[int]]]]:
+        """The originals of the graph's tensors, and each region with the originals of its operators."""
+        origins: dict[Tensor, Tensor] = {}
+        regions = []
+        read: dict[int, set[int]] = defaultdict(set)
+        for source in (*partitioned.heads, *(source for node in partitioned.nodes for source in node.inputs)):
+            read[source.node].add(source.output)
+        for place, node in enumerate(partitioned.nodes):
+            sources = [origins.get(source) for source in node.inputs]
+            if is_region(node):
+                outputs, members = self.match_region(node, sources)
+                origins.update({Tensor(place, k): origin for k, origin in enumerate(outputs) if origin is not None})
+                regions.append((node, members))
+            else:
+                match = self.match(node, sources)
+                origins.update({Tensor(place, k): Tensor(match, k) for k in read[place] if match is not None})
+        return origins, regions
+
+    def match(self, node: Node, sources: list[Tensor | None]) -> int | None:
+        namesakes = self._namesakes.get((node.op, node.name), [])
+        if len(namesakes) > 1:
+            namesakes = self._reading(node, sources) or namesakes
+        if not namesakes:
+            return None
+        best = namesakes[0] if len(namesakes) == 1 else max(namesakes, key=lambda p: self._likeness(p, node, sources))
+        self.uses[best] = self.uses.get(best, 0) + 1
+        return best
+
+    def match_region(self, region: Node, sources: list[Tensor | None]) -> tuple[list[Tensor | None], list[int]]:
+        """The originals of a region's outputs and of its operators. Inner variables are its inputs, by position."""
+        inner = region.subgraphs[0]
+        bound = dict(zip((place for place, _ in inner.variables()), sources))
+        nested: dict[int, list[Tensor | None]] = {}
+        matches: dict[int, int | None] = {}
+        members = []
+
+        def origin(tensor: Tensor) -> Tensor | None:
+            if tensor.node in nested:
+                return nested[tensor.node][tensor.output]
+            match = matches.get(tensor.node)
+            return bound.get(tensor.node) if match is None else Tensor(match, tensor.output)
+
+        for place, node in inner.operators():
+            inner_sources = [origin(source) for source in node.inputs]
+            if is_region(node):
+                nested[place], inner_members = self.match_region(node, inner_sources)
+                members += inner_members
+            else:
+                matches[place] = self.match(node, inner_sources)
+        members += [match for match in matches.values() if match is not None]
+        return [origin(head) for head in inner.heads], members
+
+    def _reading(self, node: Node, sources: list[Tensor | None]) -> list[int]:
+        """The unmatched namesakes that read the node's least-read source. An unrolled graph has too many to rank."""
+        fewest = min((self._readers[source.node] for source in sources if source is not None), key=len, default=[])
+        nodes = self._original.nodes
+        return [p for p, _ in fewest if (nodes[p].op, nodes[p].name) == (node.op, node.name) and p not in self.uses]
+
+    def _likeness(self, place: int, node: Node, sources: list[Tensor | None]) -> tuple[bool, int, bool, int]:
+        namesake = self._original.nodes[place]
+        shared = sum(ours == theirs for ours, theirs in zip(namesake.inputs, sources))
+        return namesake.op_attrs == node.op_attrs, shared, place not in self.uses, -place
+
+
+class _ValueNumbers:
+    """Gives nodes that compute the same thing the same number. MXNet merges such nodes at bind, from 1.6."""
+
+    def __init__(self, original_names: set[str]) -> None:
+        self._original_names = original_names
+        self._numbers: dict[object, int] = {}
+
+    def of(self, graph: Graph) -> list[int]:
+        numbers: list[int] = []
+        for node in graph.nodes:
+            sources = tuple((numbers[source.node], source.output) for source in node.inputs)
+            key = (node.name,) if node.is_variable else (node.op, tuple(sorted(node.op_attrs.items())), sources)
+            numbers.append(self._numbers.setdefault(key, len(self._numbers)))
+        return numbers
+
+    def of_heads(self, graph: Graph) -> list[tuple[int, int]]:
+        # Where merging makes two outputs one tensor, MXNet puts a copy before the second.
+        def uncopied(head: Tensor) -> Tensor:
+            node = graph.nodes[head.node]
+            return node.inputs[0] if node.op == "_copy" and node.name not in self._original_names else head
+
+        numbers = self.of(graph)
+        return [(numbers[node], output) for node, output in map(uncopied, graph.heads)]

@@ -1,0 +1,76 @@
+"""Edits that make a new graph from an old one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Collection, Iterable, Iterator, Mapping, Sequence
+
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import declared
+from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
+
+
+def with_nodes(graph: Graph, changed: Mapping[int, Node], added: Sequence[Node] = ()) -> Graph:
+    """Swaps nodes in place. They may read `added` ones, whose places follow the graph's last."""
+    nodes = [changed.get(place, node) for place, node in enumerate(graph.nodes)]
+    return Graph.build([*nodes, *added], graph.heads, graph.saved_by)
+
+
+def with_attrs(graph: Graph, place: int, **attrs: object) -> Graph:
+    node = graph.nodes[place]
+    return with_nodes(graph, {place: replace(node, attrs={**node.attrs, **{k: str(v) for k, v in attrs.items()}})})
+
+
+def with_heads(graph: Graph, heads: Iterable[Tensor]) -> Graph:
+    return Graph.build(graph.nodes, heads, graph.saved_by)
+
+
+def rerouted(graph: Graph, substitutes: Mapping[Tensor, Tensor], added: Sequence[Node] = ()) -> Graph:
+    """Has the graph's own nodes and heads read substitutes. `added` nodes read what they say."""
+
+    def moved(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(substitutes.get(tensor, tensor) for tensor in tensors)
+
+    nodes = [replace(node, inputs=moved(node.inputs)) for node in graph.nodes]
+    return Graph.build([*nodes, *added], moved(graph.heads), graph.saved_by)
+
+
+def cut(graph: Graph, removed: Collection[int], specs: Mapping[Tensor, Spec], expose: bool = False) -> Graph | None:
+    """The graph without these operators. What they fed gets new inputs, and what only they read becomes an output.
+
+    With `expose`, everything that they read becomes an output, so that its producer still has two uses.
+    """
+    kept = [node for place, node in graph.operators() if place not in removed]
+    read = {source for node in kept for source in node.inputs}
+    needed = sorted(tensor for tensor in read if tensor.node in removed)
+    if not kept or not all(tensor in specs for tensor in needed):
+        return None
+    names = set(graph.input_names())
+    variables = [declared(Node(VARIABLE, _fresh(graph.nodes[t.node].name, names)), specs[t]) for t in needed]
+    substitutes = {tensor: Tensor(len(graph.nodes) + number) for number, tensor in enumerate(needed)}
+    heads = [part for head in graph.heads for part in _behind(graph, head, removed, set() if expose else read)]
+    loose = {source for place in removed for source in graph.nodes[place].inputs if source.node not in removed}
+    # A branch that fed only the middle of the graph goes where the depth-first walk used to meet it.
+    for tensor in sorted(loose if expose else loose - read):
+        if tensor not in heads and not graph.nodes[tensor.node].is_variable:
+            heads.insert(sum(head.node < tensor.node for head in heads), tensor)
+    return rerouted(replace(graph, heads=tuple(dict.fromkeys(heads))), substitutes, variables) if heads else None
+
+
+def _behind(graph: Graph, head: Tensor, removed: Collection[int], still_read: set[Tensor]) -> Iterator[Tensor]:
+    """The kept operators' tensors that an output was made from, from left to right."""
+    pending, seen = [head], set()
+    while pending:
+        tensor = pending.pop()
+        if tensor.node in removed and tensor.node not in seen:
+            seen.add(tensor.node)
+            pending.extend(reversed(graph.nodes[tensor.node].inputs))
+        elif tensor.node not in removed and not graph.nodes[tensor.node].is_variable:
+            yield from [tensor] if tensor == head or tensor not in still_read else []
+
+
+def _fresh(stem: str, taken: set[str]) -> str:
+    names = (f"{stem}_out{number or ''}" for number in range(len(taken) + 1))
+    name = next(name for name in names if name not in taken)
+    taken.add(name)
+    return name

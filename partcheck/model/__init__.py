@@ -1,1 +1,0 @@
-"""Graphs, tensors and the files that hold them. Nothing here needs MXNet."""

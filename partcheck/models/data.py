@@ -1,0 +1,141 @@
+"""The model's data: which inputs it is, what shapes to try for it, and values from users' files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from partcheck.errors import PartcheckError, listing
+from partcheck.formats.array_file import is_array_file, read_arrays
+from partcheck.formats.checkpoint import Model
+from partcheck.ir import operators
+from partcheck.ir.blob import Array, Blob, Spec
+from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
+from partcheck.ir.roles import Role, Use
+from partcheck.numerics.draws import is_channels_last
+
+_PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
+# What models that were trained on ImageNet expect.
+_PIXEL_MEAN, _PIXEL_DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+def data_names(model: Model, uses: Mapping[str, Use], named: Collection[str]) -> tuple[str, ...]:
+    """Raises if a params file lacks a weight: synthesising that one would check another model."""
+    missing = [name for name in uses if name not in named and name not in model.weights]
+    lacking = [name for name in missing if uses[name].role.is_parameter]
+    unclear = [name for name in missing if uses[name].role.is_main_data]
+    if model.params_file and not model.borrows and (named or len(unclear) > 1):
+        lacking += unclear
+    if model.params_file and lacking:
+        fix = "Give the file that was saved with this symbol, or name the inputs that are data with --shape or --input."
+        if not uses.keys() & model.weights.keys():
+            fix = (
+                f"None of its keys ({listing(model.weights, 3)}) is an input of the symbol. "
+                "Gluon's save_parameters writes such keys; save the model with export instead."
+            )
+        raise PartcheckError(f"{model.params_file} lacks {listing(lacking, 20)}. {fix}")
+    return tuple(name for name in uses if name in named or (name in missing and not uses[name].role.is_parameter))
+
+
+def shape_attempts(
+    graph: Graph, uses: Mapping[str, Use], unknown: list[str], weights: Mapping[str, Blob]
+) -> Iterator[dict[str, tuple[int, ...]]]:
+    """Shapes to try for data that has none, the likeliest first."""
+    yield {}
+    complete = {node.name for _, node in graph.variables() if min(_declared_shape(node), default=0) > 0}
+    main = [name for name in unknown if uses[name].role.is_main_data] or unknown
+    main = [name for name in main if name not in complete]
+    if not main:
+        return
+    shapes = {name: list(_likely_shapes(graph, name, weights)) for name in main}
+    for shape in shapes[main[0]]:
+        yield {main[0]: shape}
+    if len(main) > 1:
+        yield {name: likely[0] for name, likely in shapes.items()}
+        for shape in shapes[main[0]]:
+            yield dict.fromkeys(main, shape)
+
+
+def _declared_shape(variable: Node) -> tuple[int, ...]:
+    return tuple(attribute_numbers(variable.attrs.get("__shape__", "")))
+
+
+def _likely_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iterator[tuple[int, ...]]:
+    places = graph.input_places(name)
+    declared = _declared_shape(graph.nodes[places[0]])
+    if declared:
+        for side in _PICTURE_SIDES:
+            yield tuple(n if n > 0 else side if axis > 1 else (1, 3)[axis] for axis, n in enumerate(declared))
+    reached = [graph.nodes[place] for place in sorted(graph.downstream(places, operators.value_inputs))]
+    layer = next((node for node in reached if node.op in operators.LINEAR), None)
+    width = _input_width(graph, layer, weights) if layer else 0
+    if layer and "kernel" in layer.attrs:
+        rank = len(attribute_numbers(layer.attrs["kernel"]))
+        sides = _PICTURE_SIDES if rank < 3 else _PICTURE_SIDES[-2:]
+        yield from ((1, channels, *[side] * rank) for channels in ([width] if width else [3, 1]) for side in sides)
+        yield from ((1, side, side, width or 3) for side in sides)
+    steps = next((int(node.attrs["num_outputs"]) for node in reached if node.op == "SliceChannel"), 8)
+    width = width or 16
+    yield from ((4, width), (1, width), (4, steps, width), (4, steps), (2, 8, 8, 8), (1, 3, 224, 224))
+
+
+def _input_width(graph: Graph, layer: Node, weights: Mapping[str, Blob]) -> int:
+    """The channels that a layer's weight asks for, or 0 if it does not say."""
+    weight = graph.nodes[layer.inputs[1].node]
+    shape = weights[weight.name].spec.shape if weight.name in weights else _declared_shape(weight)
+    if len(shape) < 2:
+        return 0
+    return max(0, shape[0] if layer.op == "Deconvolution" else shape[1] * int(layer.attrs.get("num_group", 1)))
+
+
+def index_choices(graph: Graph, use: Use, specs: Mapping[Tensor, Spec]) -> int:
+    """How many values an index, label or length can take without running out of range."""
+    if use.reader is None:
+        return 1
+    reader = graph.nodes[use.reader]
+    stated = reader.attrs.get("input_dim") or reader.attrs.get("depth")
+    shape = specs[reader.inputs[0]].shape if reader.inputs[0] in specs else (1,)
+    if stated or reader.op == "gather_nd":
+        return int(stated or min(shape))
+    axis = reader.attrs.get("axis", "0" if use.role is Role.LENGTH or reader.op == "take" else "-1")
+    return shape[1 if reader.flag("multi_output") else int(axis) if axis != "None" else -1]
+
+
+def read_input(name: str, path: Path) -> Blob | None:
+    """The array for input `name`, or None if the file is to be read as a picture."""
+    if not is_array_file(path):
+        return None
+    arrays = read_arrays(path)
+    if len(arrays) != 1 and name not in arrays:
+        raise PartcheckError(
+            f"{path} holds {listing(arrays) or 'no arrays'}, and none is called {name}. Save that one alone."
+        )
+    return arrays.get(name) or next(iter(arrays.values()))
+
+
+def can_reshape(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether one only merges axes of the other. Any other reshape would scramble the data."""
+    ours, theirs = (set(np.cumprod([1, *each])) for each in (shape, other))
+    return max(ours) == max(theirs) and (ours <= theirs or theirs <= ours)
+
+
+def read_picture(path: Path, spec: Spec) -> Array:
+    """Resized to fit. Normalised as for ImageNet, unless the model takes raw pixels with the channels last."""
+    from PIL import Image, ImageOps
+
+    raw = is_channels_last(spec.shape)
+    if len(spec.shape) != 4 or not (raw or spec.shape[1] in (1, 3)):
+        raise PartcheckError(f"{path}: a picture cannot fill the shape {spec.shape}. Give a .npy file, or --shape.")
+    height, width = spec.shape[1:3] if raw else spec.shape[2:]
+    grey = not raw and spec.shape[1] == 1
+    try:
+        with Image.open(path) as opened:
+            picture = (ImageOps.exif_transpose(opened) or opened).convert("L" if grey else "RGB")
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise PartcheckError(f"{path}: not a picture, .npy, .npz or NDArray file ({error}). Save it as one.") from None
+    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), "float32")
+    if not raw:
+        pixels = pixels / 255 if grey else np.moveaxis((pixels - _PIXEL_MEAN) / _PIXEL_DEVIATION, 2, 0)
+    return np.broadcast_to(pixels, spec.shape).astype(spec.dtype)

@@ -1,0 +1,171 @@
+"""The options of a check. The command line, Python callers and gate files all spell them this way."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from partcheck.errors import PartcheckError, suggest
+from partcheck.formats.text import parse_op_list, parse_shape
+from partcheck.ir.blob import DTYPES
+from partcheck.protocol.facts import ROUTES
+from partcheck.protocol.jobs import Tolerance
+from partcheck.runtime.builds import BuildSpec, one_thread
+
+SCENARIOS = ("new-weights", "reshape", "train", "reload")
+NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+AnyOptions = TypeVar("AnyOptions", bound="Options")
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    backend: str | None = None
+    ops: tuple[str, ...] = ()
+    ops_file: str | None = None
+    route: tuple[str, ...] = ()
+    static: bool = False
+    scenario: tuple[str, ...] = ()
+    grad: bool = False
+    output_grad: str | None = None
+    allow_interface_change: tuple[str, ...] = ()
+    library: tuple[str, ...] = ()
+    backend_option: dict[str, str] = {}
+    precision: Literal["float16", "bfloat16"] | None = None
+    rtol: NotNegative | None = None
+    atol: NotNegative | None = None
+    params: str | None = None
+    shape: dict[str, tuple[int, ...]] = {}
+    dtype: dict[str, str] = {}
+    input: dict[str, str] = {}
+    mxnet: str | None = None
+    python: str | None = None
+    env: dict[str, str] = {}
+    device: Literal["cpu", "gpu"] = "cpu"
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**30)] = 0
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
+
+    @property
+    def build(self) -> BuildSpec:
+        return BuildSpec(self.mxnet, self.python, tuple(sorted(self.env.items())))
+
+    @property
+    def tolerance(self) -> Tolerance:
+        stated = self.rtol is not None or self.atol is not None
+        return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
+
+    def command(self, *words: str, output: str | None = None) -> str:
+        """The shell command that has these options."""
+        paths = (f"./{word}" if word.startswith("-") else word for word in words)
+        return shlex.join(["partcheck", *paths, *(["-o", output] if output else []), *self._flags()])
+
+    def _flags(self) -> Iterator[str]:
+        defaults = type(self)()
+        for key in self.__struct_fields__:
+            value, flag = getattr(self, key), "--" + key.replace("_", "-")
+            if value == getattr(defaults, key):
+                continue
+            if value is True:
+                yield flag
+            elif isinstance(value, dict):
+                yield from (word for name, entry in value.items() for word in (flag, f"{name}={_text(entry)}"))
+            else:
+                entries = value if isinstance(value, tuple) and key != "ops" else [value]
+                yield from (word for entry in entries for word in (flag, _text(entry)))
+
+
+class CompareOptions(Options, frozen=True, kw_only=True):
+    reference_mxnet: str | None = None
+    reference_python: str | None = None
+    reference_env: dict[str, str] = {}
+    reference_device: Literal["cpu", "gpu"] | None = None
+    reference_params: str | None = None
+    candidate_mxnet: str | None = None
+    candidate_python: str | None = None
+    candidate_env: dict[str, str] = {}
+    candidate_device: Literal["cpu", "gpu"] | None = None
+    candidate_params: str | None = None
+    expected: str | None = None
+    convert: str | None = None
+    expect_fail: bool = False
+
+    def of_side(self, side: Literal["reference", "candidate"]) -> Options:
+        shared = {key: getattr(self, key) for key in Options.__struct_fields__}
+        own = {key: getattr(self, f"{side}_{key}") for key in ("mxnet", "python", "env", "device", "params")}
+        if own["mxnet"] or own["python"]:
+            shared |= {"mxnet": None, "python": None}
+        if side == "reference" or self.backend == "NONE":
+            shared["backend"] = None
+        if side == "reference" and (own["mxnet"] or own["python"]):
+            shared["library"] = ()  # A library fits only the release that it was compiled for.
+        return Options(**shared | {key: value for key, value in own.items() if value} | {"env": self.env | own["env"]})
+
+
+class SearchOptions(Options, frozen=True, kw_only=True):
+    lists: Positive | None = None
+    graphs: Positive | None = None
+    time: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    scheduler: str | None = None
+
+    def of_one_check(self) -> Options:
+        shared = {key: getattr(self, key) for key in Options.__struct_fields__}
+        return msgspec.structs.replace(Options(**shared), backend=self.backend or "default")
+
+
+def single_threaded(options: Options) -> Options:
+    return msgspec.structs.replace(options, env=one_thread() | options.env)
+
+
+def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOptions:
+    """Accepts each value in the forms that people write: one for a list, text for a shape, a Path for a file."""
+    defaults = msgspec.structs.asdict(kind())
+    values = {}
+    for spelling, value in given.items():
+        key = spelling.replace("-", "_")
+        if key not in defaults:
+            raise PartcheckError(f"There is no option {spelling!r}. {suggest(key, defaults)}")
+        if value is not None:
+            values[key] = _coerced(key, value, defaults[key])
+    try:
+        options = msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise PartcheckError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
+    _require_among("route", options.route, ROUTES)
+    _require_among("scenario", options.scenario, (*SCENARIOS, "all"))
+    _require_among("dtype", tuple(options.dtype.values()), DTYPES)
+    if options.static and (options.scenario or options.grad):
+        raise PartcheckError("--static runs no pass, so it cannot check a --scenario or --grad. Drop one of the two.")
+    if options.output_grad and not options.grad:
+        raise PartcheckError("--output-grad is for gradients. Add --grad.")
+    return options
+
+
+def _coerced(key: str, value: Any, default: Any) -> Any:
+    if isinstance(default, tuple):
+        entries = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        texts = [os.fspath(entry) if isinstance(entry, os.PathLike) else entry for entry in entries]
+        return parse_op_list("\n".join(map(str, texts)), "--ops") if key == "ops" and texts else texts
+    if isinstance(default, dict):
+        pairs = value.items() if isinstance(value, Mapping) else [_pair(key, text) for text in _coerced("", value, ())]
+        return {name: parse_shape(str(entry)) if key == "shape" else str(entry) for name, entry in pairs}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _pair(key: str, text: object) -> tuple[str, str]:
+    name, equals, value = str(text).partition("=")
+    if not equals or not name.strip():
+        raise PartcheckError(f"--{key.replace('_', '-')} {text}: write NAME=VALUE, as in --shape data=1,3,224,224.")
+    return name.strip(), value.strip()
+
+
+def _require_among(what: str, given: tuple[str, ...], valid: tuple[str, ...]) -> None:
+    for name in given:
+        if name not in valid:
+            raise PartcheckError(f"There is no {what} {name!r}. {suggest(name, valid)}")
+
+
+def _text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

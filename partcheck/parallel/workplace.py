@@ -1,0 +1,103 @@
+"""All that a job needs besides its own arguments, in a form that can travel to another machine."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from partcheck.engine.reference import Reference
+from partcheck.formats import files
+from partcheck.formats.checkpoint import Model
+from partcheck.models.prepared import Subject
+from partcheck.options import Options, single_threaded
+from partcheck.results.report import Report
+from partcheck.runtime.framework import Side
+from partcheck.runtime.session import Session
+
+_FILE_OPTIONS = ("params", "reference_params", "candidate_params", "ops_file", "output_grad", "expected")
+
+
+def option_files(options: Options) -> Iterator[Path]:
+    """Raises if one is missing."""
+    for name in (*_single_files(options).values(), *options.library, *options.input.values()):
+        files.first_bytes(Path(name))
+        yield Path(name)
+
+
+def _single_files(options: Options) -> dict[str, str]:
+    return {key: name for key in _FILE_OPTIONS if (name := getattr(options, key, None))}
+
+
+@dataclass(frozen=True)
+class Luggage:
+    """Files for a machine that cannot see them. Empty luggage has not travelled, and leaves every path as it is."""
+
+    #: The folder that the command ran in, and each file by its absolute path on that machine.
+    home: str = ""
+    contents: Mapping[str, bytes] = field(default_factory=dict)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, paths: Iterable[Path]) -> Luggage:
+        return cls(os.getcwd(), {os.path.abspath(path): path.read_bytes() for path in set(paths)})
+
+    def path(self, session: Session, name: str) -> str:
+        return self._root(session) + os.path.normpath(os.path.join(self.home, name)) if self.contents else name
+
+    def options(self, session: Session, options: Options) -> Options:
+        return msgspec.structs.replace(
+            options,
+            library=tuple(self.path(session, name) for name in options.library),
+            input={key: self.path(session, name) for key, name in options.input.items()},
+            **{key: self.path(session, name) for key, name in _single_files(options).items()},
+        )
+
+    def at_home(self, session: Session, report: Report) -> Report:
+        """The report, with paths as the user gave them."""
+        text = msgspec.json.encode(report)
+        for prefix in (f"{self._root(session)}{self.home}/", self._root(session)) if self.contents else ():
+            text = text.replace(msgspec.json.encode(prefix)[1:-1], b"")
+        return msgspec.json.decode(text, type=Report)
+
+    def _root(self, session: Session) -> str:
+        def unpack() -> str:
+            root = str(session.new_path())
+            for path, content in self.contents.items():
+                with files.replacing(Path(root + path)) as draft:
+                    draft.write_bytes(content)
+            return root
+
+        return session.shared(self.key, unpack)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    options: Options
+    models: tuple[Model, ...] = ()
+    luggage: Luggage = field(default_factory=Luggage)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def packed(self) -> Workplace:
+        # The models hold their weights already, and repro.py must name the libraries where the user has them.
+        libraries = tuple(map(os.path.abspath, self.options.library))
+        options = msgspec.structs.replace(self.options, params=None, library=libraries)
+        models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
+        return replace(self, options=options, models=tuple(models), luggage=Luggage.of(option_files(options)))
+
+    def side(self, session: Session) -> Side:
+        return session.shared(
+            self.key, lambda: Side(session, single_threaded(self.luggage.options(session, self.options)))
+        )
+
+    def reference(self, session: Session, model: int) -> Reference:
+        return session.shared(
+            (self.key, model), lambda: Reference(self._subject(session, model), serves_many_lists=True)
+        )
+
+    def _subject(self, session: Session, model: int) -> Subject:
+        return Subject(self.side(session), self.models[model], remember=True)

@@ -1,0 +1,77 @@
+"""The report as one HTML file that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Sequence
+from importlib import resources
+from itertools import groupby, zip_longest
+
+import jinja2
+from markupsafe import Markup
+from PIL import Image
+
+from partcheck.errors import counted
+from partcheck.ir.blob import Blob
+from partcheck.render import terminal
+from partcheck.render.drawing import drawing
+from partcheck.render.text import printable
+from partcheck.results.detail import evidence_of
+from partcheck.results.report import Report
+
+_LARGEST_PICTURE = (800, 800)
+_MOST_ORDER_ROWS = 300
+OrderRow = tuple[int, str, str]
+
+
+def html_text(report: Report) -> str:
+    evidence, groups = evidence_of(report), terminal.grouped(report.findings)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.from_string(_page_file("report.html")).render(
+        report=report,
+        evidence=evidence,
+        groups=groups,
+        drawing=evidence and drawing(report, evidence, groups),
+        picture=evidence and evidence.picture and _data_url(evidence.picture),
+        terminal=terminal,
+        counted=counted,
+        order_rows=order_rows,
+        inline=lambda name: Markup(_page_file(name)),
+    )
+
+
+def order_rows(before: Sequence[str], after: Sequence[str]) -> list[OrderRow | str]:
+    """Position, name before and name after. A long stretch that stayed in place is told in words."""
+    every = [(number, *names) for number, names in enumerate(zip_longest(before, after, fillvalue=""))]
+    rows: list[OrderRow | str] = []
+    for stayed, group in groupby(every, key=lambda row: row[1] == row[2]):
+        stretch = list(group)
+        if stayed and len(stretch) > 5:
+            rows += [*stretch[:2], f"{len(stretch) - 4:,} more in the same places", *stretch[-2:]]
+        else:
+            rows += stretch
+    if len(rows) > _MOST_ORDER_ROWS:
+        return [*rows[:_MOST_ORDER_ROWS], "The rest is left out; --json lists the inputs that moved."]
+    return rows
+
+
+def _as_text(value: object) -> object:
+    """Spells out control characters as the terminal does, but keeps the lines of a message."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return "\n".join(map(printable, value.split("\n")))
+    return value
+
+
+def _page_file(name: str) -> str:
+    return (resources.files("partcheck.render") / "page" / name).read_text(encoding="utf-8")
+
+
+def _data_url(picture: Blob) -> str:
+    image, file = Image.fromarray(picture.load()), io.BytesIO()
+    image.thumbnail(_LARGEST_PICTURE)
+    image.save(file, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

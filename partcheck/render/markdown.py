@@ -1,0 +1,50 @@
+"""A summary in Markdown, for a CI job's page or a comment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from click import unstyle
+
+from partcheck.render.gate import entry_rows
+from partcheck.render.terminal import conclusion, finding_lines, grouped, run_rows, title
+from partcheck.render.text import printable
+from partcheck.results.report import Report
+
+_MOST_FAULTS = 30
+
+
+def markdown_text(report: Report) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield f"## partcheck: {report.verdict}"
+    yield f"**{_text(conclusion(report))}** {_text(title(report))}"
+    groups = grouped(report.findings)
+    for group in groups[:_MOST_FAULTS]:
+        yield _code(unstyle("\n".join(finding_lines(group, report.builds[-1].version))))
+    if len(groups) > _MOST_FAULTS:
+        yield f"… and {len(groups) - _MOST_FAULTS} more."
+    if report.entries or report.runs:
+        yield _table(entry_rows(report.entries) if report.entries else run_rows(report.runs))
+    if notes := [*(f"- **Doubt:** {_text(d)}" for d in report.doubts), *(f"- {_text(r)}" for r in report.remarks)]:
+        yield "\n".join(notes)
+    if report.command:
+        yield _code(f"{printable(report.command)}  # seed {report.seed}")
+
+
+def _text(value: object) -> str:
+    """Whatever could be markup is escaped."""
+    return re.sub(r"[\\`*_\[\]<>#|&~$]", r"\\\g<0>", printable(str(value)))
+
+
+def _code(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _table(rows: Sequence[Sequence[object]]) -> str:
+    lines = [list(map(_text, row)) for row in rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]))

@@ -1,0 +1,32 @@
+"""What `sweep` and `fuzz` print: each cause once, with its count and its smallest occurrence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from click import style
+
+from partcheck.errors import counted
+from partcheck.render.terminal import closing_lines, finding_lines, title
+from partcheck.render.text import paragraph, printable, table
+from partcheck.results.report import Report
+
+
+def search_lines(report: Report) -> Iterator[str]:
+    search = report.search
+    assert search is not None
+    yield style(printable(title(report)), bold=True)
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(search.outcomes.items()))
+    yield from paragraph(f"{counted(search.tried, search.unit)} with seed {report.seed}: {outcomes}")
+    if search.causes:
+        yield ""
+        yield from table([("count", "cause"), *((cause.count, cause.cause) for cause in search.causes)])
+    for cause in search.causes:
+        yield ""
+        yield from finding_lines([cause.finding], report.builds[0].version)
+        if cause.folder:
+            yield f"  Reduced and confirmed: python {printable(cause.folder)}/repro.py"
+        else:
+            ops = ", ".join(cause.finding.ops or ())
+            yield from paragraph(f"Its smallest op list: {ops}")
+    yield from closing_lines(report)

@@ -1,0 +1,116 @@
+"""The report as a person reads it: what ran, each fault as a diagnostic, and the verdict."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from click import style
+
+from partcheck.errors import counted
+from partcheck.render.text import paragraph, printable, table
+from partcheck.results.finding import Finding
+from partcheck.results.report import DataRecord, Report, Run
+
+_COLOURS = {"equivalent": "green", "different": "red", "inconclusive": "yellow", "error": "red"}
+_MOST_ROWS, _MOST_FINDINGS = 12, 20
+_NOTE_INDENT = 7
+
+
+def report_lines(report: Report) -> Iterator[str]:
+    yield style(printable(title(report)), bold=True)
+    yield from table([*data_rows(report.data), ("weights", report.weights), ("seed", report.seed)])
+    if report.runs:
+        yield ""
+        yield from table(run_rows(report.runs))
+    groups = grouped(report.findings)
+    for group in groups[:_MOST_FINDINGS]:
+        yield ""
+        yield from finding_lines(group, report.builds[-1].version)
+    if len(groups) > _MOST_FINDINGS:
+        yield f"\n… and {counted(len(groups) - _MOST_FINDINGS, 'more fault')}, which --json lists."
+    yield from closing_lines(report)
+
+
+def closing_lines(report: Report) -> Iterator[str]:
+    if report.doubts or report.remarks:
+        yield ""
+    yield from note_lines(report.remarks)
+    yield from note_lines(report.doubts, "doubt")
+    yield ""
+    yield f"{style(report.verdict.upper(), fg=_COLOURS[report.verdict], bold=True)}  {printable(conclusion(report))}"
+
+
+def note_lines(notes: Iterable[str], label: str = "note") -> Iterator[str]:
+    for note in notes:
+        yield from paragraph(note, label.ljust(_NOTE_INDENT), " " * _NOTE_INDENT)
+
+
+def finding_lines(group: Sequence[Finding], version: str) -> Iterator[str]:
+    finding = group[0]
+    yield f"{style('FAIL', fg='red', bold=True)}  {printable(heading(group, version))}"
+    yield from table(finding.table, _MOST_ROWS)
+    yield from paragraph(finding.message)
+    if finding.command:
+        yield f"  Repeat: {printable(finding.command)}"
+
+
+def title(report: Report) -> str:
+    builds = (", " if report.entries else " → ").join(dict.fromkeys(build.version for build in report.builds))
+    parts = [report.model, report.backend and f"backend {report.backend}", builds and f"MXNet {builds}"]
+    return " · ".join(filter(None, parts)) or "partcheck"
+
+
+def heading(group: Sequence[Finding], version: str) -> str:
+    routes = [route for route in dict.fromkeys(finding.route for finding in group) if route]
+    where = f"route{'s' * (len(routes) > 1)} {', '.join(routes)}" if routes else ""
+    return " · ".join(filter(None, [group[0].kind, where, group[0].stage, group[0].entry or f"MXNet {version}"]))
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """One fault that several routes show is told once."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        fault = (finding.entry, finding.kind, finding.cause, finding.names, finding.places)
+        groups.setdefault(fault, []).append(finding)
+    return list(groups.values())
+
+
+def conclusion(report: Report) -> str:
+    if report.entries:
+        outcomes = Counter(entry.outcome for entry in report.entries)
+        return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()) + "."
+    if report.search and report.search.outcomes and report.verdict != "inconclusive":
+        found = counted(len(report.findings), "cause") if report.findings else "No fault"
+        return f"{found} in {counted(report.search.tried, report.search.unit)}."
+    if report.expect_fail and report.verdict in ("different", "equivalent"):
+        return "As --expect-fail asks." if report.findings else "But --expect-fail asks for a difference."
+    if report.verdict == "different":
+        return f"{counted(len(grouped(report.findings)), 'fault')}."
+    if report.verdict != "equivalent":
+        return report.error or "No fault, and no proof."
+    checked = [run for run in report.runs if run.outcome == "equivalent"]
+    ran = sum(bool(run.scenarios) for run in checked)
+    values = f"values in {ran}" if ran else "no forward pass ran"
+    return f"Names, shapes and dtypes hold in {counted(len(checked), 'run')}; {values}."
+
+
+def data_rows(records: Iterable[DataRecord]) -> list[tuple[str, str]]:
+    sources = {"given": "synthetic", "worked out": "synthetic; the shape was worked out, and --shape changes it"}
+    return [(each.name, f"{each.shape} {each.dtype}, {sources.get(each.source, each.source)}") for each in records]
+
+
+def run_rows(runs: Iterable[Run]) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = [("route", "op list", "regions", "nodes", "checked", "coverage", "result")]
+    for run in runs:
+        coverage = "" if run.coverage is None else f"{run.coverage:.0%}"
+        rows.append((run.route, run.label or "-", run.regions, run.nodes_taken, _checked(run), coverage, run.outcome))
+    return rows
+
+
+def _checked(run: Run) -> str:
+    if not run.scenarios:
+        return "static only"
+    closeness = f"error ≤ {run.largest_error:.1e}" if run.largest_error else "no error"
+    compared = f": {counted(run.tensors_compared, 'tensor')}, {closeness}" if run.tensors_compared else ""
+    return f"static, {', '.join(run.scenarios)}{compared or ': no result'}"

@@ -1,0 +1,131 @@
+"""The report, and the one rule that makes a verdict of it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from partcheck import __version__
+from partcheck.results.finding import Finding
+
+Verdict = Literal["equivalent", "different", "error", "inconclusive"]
+EXIT_CODES: dict[Verdict, int] = {"equivalent": 0, "different": 1, "error": 2, "inconclusive": 3}
+REPORT_FORMAT = 1
+
+
+class BuildRecord(msgspec.Struct, frozen=True):
+    #: "reference", "candidate" or "both".
+    side: str
+    version: str
+    library: str
+
+
+class DataRecord(msgspec.Struct, frozen=True):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    #: A file, "given" for synthetic data of a given shape, or "worked out".
+    source: str
+
+
+class Run(msgspec.Struct, kw_only=True):
+    """What was checked on one route with one op list."""
+
+    route: str
+    label: str = ""
+    ops: tuple[str, ...] | None = None
+    #: "unchanged" and "skipped" runs prove nothing, and count only if all are so.
+    outcome: Literal["equivalent", "different", "inconclusive", "unchanged", "skipped"] = "equivalent"
+    regions: int = 0
+    nodes_taken: int = 0
+    moved_inputs: tuple[str, ...] = ()
+    #: The scenarios whose passes were compared; "data" is the default one. Empty if only static checks ran.
+    scenarios: list[str] = []
+    tensors_compared: int = 0
+    #: JSON has null for an infinite one.
+    largest_error: float | None = 0.0
+    #: Of the operators taken that lie downstream of the data, the share whose output changes with it.
+    coverage: float | None = None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, [f"route {self.route}", self.label]))
+
+
+class Cause(msgspec.Struct, kw_only=True):
+    """One defect that a search met, perhaps many times."""
+
+    cause: str
+    count: int = 1
+    #: Its smallest occurrence.
+    finding: Finding
+    model: str = ""
+    #: Where its reduced case was written.
+    folder: str | None = None
+
+
+class Search(msgspec.Struct, kw_only=True):
+    #: What was tried: "op list", "graph" or "attempt".
+    unit: str
+    tried: int = 0
+    #: How many of them passed, failed, repeated a partition, and so on.
+    outcomes: dict[str, int] = {}
+    causes: list[Cause] = []
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    """One model, backend, op list and build of a gate."""
+
+    name: str
+    #: "known" has only faults that are in the baseline, and "unchanged" is a suite's graph that the backend left.
+    outcome: Literal["equivalent", "known", "different", "error", "inconclusive", "unchanged"]
+    new: list[Finding] = []
+    known: list[Finding] = []
+    #: The causes in the baseline that are gone.
+    fixed: list[str] = []
+    #: Its error or its doubts, and where the backend takes fewer nodes than in the baseline.
+    notes: list[str] = []
+    builds: list[BuildRecord] = []
+    seed: int = 0
+    command: str = ""
+
+
+class Report(msgspec.Struct, kw_only=True, dict=True):
+    format: int = REPORT_FORMAT
+    verdict: Verdict = "inconclusive"
+    #: Faults only.
+    findings: list[Finding] = []
+    #: What stands between this report and a proof.
+    doubts: list[str] = []
+    remarks: list[str] = []
+    runs: list[Run] = []
+    #: The lowest of the runs'.
+    coverage: float | None = None
+    model: str = ""
+    backend: str | None = None
+    builds: list[BuildRecord] = []
+    data: list[DataRecord] = []
+    weights: str = ""
+    seed: int = 0
+    command: str = ""
+    #: Why nothing could be checked, if the verdict is "error".
+    error: str | None = None
+    search: Search | None = None
+    entries: list[Entry] = []
+    #: Exit codes 0 and 1 are swapped.
+    expect_fail: bool = False
+    partcheck: str = __version__
+
+    @property
+    def exit_code(self) -> int:
+        code = EXIT_CODES[self.verdict]
+        return 1 - code if self.expect_fail and code < 2 else code
+
+    def concluded(self) -> Report:
+        self.doubts, self.remarks = list(dict.fromkeys(self.doubts)), list(dict.fromkeys(self.remarks))
+        self.coverage = min((run.coverage for run in self.runs if run.coverage is not None), default=None)
+        proved = any(run.outcome == "equivalent" for run in self.runs)
+        proved |= bool(self.search and self.search.outcomes.get("equivalent"))
+        self.verdict = "different" if self.findings else "equivalent" if proved and not self.doubts else "inconclusive"
+        return self

@@ -1,0 +1,85 @@
+"""A build that is ready to run jobs, and what it says about names of backends, routes and ops."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from importlib import resources
+from pathlib import Path
+
+from partcheck.errors import PartcheckError, listing, suggest
+from partcheck.options import Options
+from partcheck.protocol.facts import Build
+from partcheck.protocol.jobs import Probe
+from partcheck.results.report import BuildRecord
+from partcheck.runtime.runtime import Runtime
+from partcheck.runtime.session import Session
+
+_EXTENSION_ROUTES = ("optimize_for", "gluon")
+
+
+class Side:
+    def __init__(self, session: Session, options: Options) -> None:
+        """Starts MXNet's import, and does not wait for it."""
+        self.options = options
+        libraries = [Path(library) for library in options.library]
+        self.runtime = Runtime(session, options.build, libraries, options.device, options.timeout)
+
+    @cached_property
+    def build(self) -> Build:
+        job = Probe((self.options.backend,) if self.options.backend else ())
+        build = self.runtime.require(job, "MXNet fails on a trivial graph", "Check the build.", "starting MXNet")
+        if self.options.device == "gpu" and not build.gpus:
+            raise PartcheckError(
+                f"--device gpu: MXNet {build.version} sees no GPU here. It needs a GPU, its driver and a CUDA build, "
+                "such as --mxnet mxnet-cu112==1.9.1."
+            )
+        return build
+
+    def record(self, role: str = "both") -> BuildRecord:
+        return BuildRecord(role, self.build.version, self.build.library)
+
+    def with_options(self, options: Options) -> Side:
+        """The same build, with other options for what runs on it."""
+        other = copy.copy(self)
+        other.options, other.build = options, self.build
+        return other
+
+    def routes(self, backend: str) -> tuple[str, ...]:
+        """The routes that were asked for, or else all that apply this backend."""
+        build, asked = self.build, tuple(dict.fromkeys(self.options.route))
+        if not build.routes:
+            raise PartcheckError(f"MXNet {build.version} cannot partition graphs. Use 1.4 or later.")
+        if backend not in (known := (*build.backends, *build.extensions)):
+            raise PartcheckError(f"MXNet {build.version} has no backend {backend!r}. {suggest(backend, known)}")
+        offered = [route for route in build.routes if backend not in build.extensions or route in _EXTENSION_ROUTES]
+        if self.options.backend_option:
+            offered = [route for route in offered if route in _EXTENSION_ROUTES]
+        missing = [route for route in asked if route not in offered]
+        if missing or not offered:
+            with_options = " with --backend-option" if self.options.backend_option else ""
+            raise PartcheckError(
+                f"MXNet {build.version} does not apply {backend}{with_options} by {listing(missing) or 'any route'}. "
+                f"It offers: {listing(offered) or 'none'}."
+            )
+        return asked or tuple(offered)
+
+    def can_reshape(self, route: str) -> bool:
+        """2.0's executors cannot, and it alone can partition without offering `bind`."""
+        return route == "gluon" or "bind" in self.build.routes or not self.build.routes
+
+    def canonical_ops(self, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+        """MXNet silently matches nothing for an alias or a typo. Returns the true names, and a remark if one is due."""
+        known = self.build.ops
+        absent = [name for name in names if name not in known]
+        released = resources.files(__package__).joinpath("released_ops.txt").read_text().split() if absent else []
+        for name in absent:
+            if name not in released:
+                raise PartcheckError(f"No MXNet release has an op {name!r}. {suggest(name, known)}")
+        if absent and len(absent) == len(names):
+            return tuple(sorted(absent)), [
+                f"MXNet {self.build.version} has none of the listed ops, which other releases have."
+            ]
+        remark = f"MXNet {self.build.version} lacks {listing(absent)} of the op list, which other releases have."
+        return tuple(sorted({known[name] for name in names if name in known})), [remark] if absent else []

@@ -1,0 +1,1 @@
+"""MXNet as users run it: loading, partitioning, binding and passes."""

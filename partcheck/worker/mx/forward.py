@@ -1,0 +1,80 @@
+"""Runs the candidate whole, step after step on one executor."""
+
+from __future__ import annotations
+
+import mxnet as mx
+import numpy as np
+
+from partcheck.ir.blob import Array, Blob, Spool, digest
+from partcheck.ir.graph import Tensor
+from partcheck.protocol.facts import Observed, Seen
+from partcheck.protocol.jobs import Forward, Step
+from partcheck.worker import progress
+from partcheck.worker.mx import compat
+from partcheck.worker.mx.routes import Route
+from partcheck.worker.mx.runners import Runner
+from partcheck.worker.mx.taps import Taps, tap_names
+
+
+def forward(job: Forward) -> list[Observed]:
+    progress.stage("load")
+    runner = Route(job.target, job.setup, job.steps[0].feeds).open()
+    names = tap_names(job.target.graph, runner.executed) if job.tapped else None
+    passes = []
+    for number, step in enumerate(job.steps):
+        progress.stage(f"pass {number + 1}")
+        if number:
+            _advance(runner, job.steps[number - 1], step, job.target.data)
+        keeper = _Keeper(Spool(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
+        taps = None if names is None else Taps(names, keeper.keep)
+        if taps:
+            mx.nd.waitall()  # The tapped run is the one without races, also with the setting of its inputs.
+            runner.tap(taps)
+        mx.random.seed(job.seed)  # As the replay does, so that a sound candidate often draws the very same numbers.
+        outputs = runner.forward(step.training)
+        observed = Observed(taps=taps.collected() if taps else {})
+        observed.outputs = [keeper.keep(None, output.asnumpy()) for output in outputs]
+        if not job.tapped:
+            # Reading a weight can change its layout, so weights are read only after the last pass.
+            watched = step.feeds if step is job.steps[-1] else {name: step.feeds[name] for name in job.target.data}
+            observed.overwritten = _overwritten(runner, watched, keeper)
+        mx.nd.waitall()
+        passes.append(observed)
+    return passes
+
+
+def _advance(runner: Runner, previous: Step, step: Step, data: tuple[str, ...]) -> None:
+    changed = {name: blob for name, blob in step.feeds.items() if blob != previous.feeds[name]}
+    if any(blob.spec != previous.feeds[name].spec for name, blob in changed.items()):
+        runner.reshape({name: step.feeds[name] for name in data})
+    runner.assign(changed)
+
+
+class _Keeper:
+    """Spools each tensor once. Up to the first one that differs from the reference's, a digest is enough."""
+
+    def __init__(self, spool: Spool | None, expected: dict[Tensor, str] | None) -> None:
+        self._spool, self._expected = spool, expected
+        self._kept: dict[str, Blob] = {}
+
+    def keep(self, origin: Tensor | None, array: Array) -> Seen:
+        fingerprint = digest(array)
+        if self._spool is None:
+            return Seen(fingerprint, None)
+        if origin is not None and self._expected is not None:
+            if self._expected.get(origin) == fingerprint:
+                return Seen(fingerprint, None)
+            self._expected = None
+        if fingerprint not in self._kept:
+            self._kept[fingerprint] = self._spool.put(array)
+        return Seen(fingerprint, self._kept[fingerprint])
+
+
+def _overwritten(runner: Runner, given: dict[str, Blob], keeper: _Keeper) -> dict[str, Seen]:
+    found, reader = {}, compat.Reader()
+    for name, array in runner.inputs():
+        if name in given:
+            now = reader.read(array)
+            if not np.array_equal(now, given[name].load()) and now.tobytes() != given[name].load().tobytes():
+                found[name] = keeper.keep(None, now)
+    return found

@@ -1,0 +1,171 @@
+"""The five ways in which users get a partitioned executor, each taken just as they would take it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections import Counter
+from functools import lru_cache
+from typing import Any, Callable, Mapping
+
+import mxnet as mx
+import numpy as np
+
+from partcheck.ir.blob import Blob
+from partcheck.protocol.jobs import Setup, Target
+from partcheck.worker import progress
+from partcheck.worker.mx import compat
+from partcheck.worker.mx.compat import NDArray, Symbol
+from partcheck.worker.mx.runners import ExecutorRunner, GluonRunner, Runner
+
+
+@lru_cache(maxsize=1)
+def _loaded(target: Target) -> Symbol:
+    return compat.to_symbol(target.graph)
+
+
+class Route:
+    """Partitions and binds one graph. Inputs that `feeds` lacks hold zeros."""
+
+    def __init__(
+        self, target: Target, setup: Setup, feeds: Mapping[str, Blob], requests: Mapping[str, str] | None = None
+    ) -> None:
+        """`requests` gives the grad_req of each input that is to have a gradient."""
+        self._requests = requests or {}
+        self._target, self._setup, self._feeds = target, setup, feeds
+        self._context = compat.context(target.device)
+        self._original = copy.copy(_loaded(target))  # A backend may change the nodes that it is given.
+        #: Called with the partitioned symbol before it is bound, on the routes that show it to the user.
+        self.on_partitioned: Callable[[Symbol], None] = lambda symbol: None
+
+    def open(self) -> Runner:
+        return {
+            "bind": self._bind,
+            "bind-arrays": self._bind_arrays,
+            "symbol": self._symbol,
+            "optimize_for": self._optimize_for,
+            "gluon": self._gluon,
+        }[self._setup.route]()
+
+    def partitioned_symbol(self) -> Symbol:
+        backend, ops = self._setup.backend, self._setup.ops
+        if backend is None:
+            return self._original
+        if ops is None:
+            return self._original.get_backend_symbol(backend)
+        return compat.partition_by_op_names(self._original, backend, ops)
+
+    def _bind(self) -> Runner:
+        self._select_at_bind()
+        runner = self._bound_runner(self._simple_bind(self._original))
+        runner.initialise(self._feeds)
+        return runner
+
+    def _bind_arrays(self) -> Runner:
+        self._select_at_bind()
+        return self._bound_runner(self._array_bind(self._original, self._arrays()))
+
+    def _symbol(self) -> Runner:
+        progress.stage("partition")
+        symbol = self._ready_to_bind(self.partitioned_symbol())
+        runner = ExecutorRunner(self._simple_bind(symbol), symbol, symbol)
+        runner.initialise(self._feeds)
+        return runner
+
+    def _optimize_for(self) -> Runner:
+        progress.stage("partition")
+        symbol, arrays = self._original, self._arrays()
+        arguments = {name: arrays[name] for name in symbol.list_arguments()}
+        aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
+        if self._select_for_optimize_for():
+            given: dict[str, Any] = {"args": arguments, "aux": aux, "ctx": self._context}
+            if "aux" not in inspect.signature(symbol.optimize_for).parameters:
+                given = {} if aux else {"args": arguments, "ctx": self._context}  # 1.6 cannot be given aux states.
+            symbol = symbol.optimize_for(self._setup.backend, **given, **self._setup.options)
+        symbol = self._ready_to_bind(symbol)
+        # A backend may have added or replaced arrays in the two dictionaries.
+        return ExecutorRunner(self._array_bind(symbol, {**arguments, **aux}), symbol, symbol)
+
+    def _gluon(self) -> Runner:
+        progress.stage("partition")
+        arrays = self._arrays()
+        data = {name: arrays.pop(name) for name in self._target.data}
+        block = self._block(self._original, data, arrays)
+        if self._select_for_optimize_for():
+            options: dict[str, Any] = dict(self._setup.options)
+            if "backend_opts" in inspect.signature(block.optimize_for).parameters:
+                options = {"backend_opts": options}
+            block.optimize_for(*data.values(), backend=self._setup.backend, **options)
+        else:
+            block._build_cache(*data.values())
+        self.on_partitioned(block._cached_graph[1])
+        return GluonRunner(block, data)
+
+    def _select_at_bind(self) -> None:
+        backend, ops = self._setup.backend, self._setup.ops
+        if backend is not None and ops is not None:
+            compat.set_bind_ops(backend, ops)
+        if backend is not None or not self._setup.fusion:
+            compat.set_bind_backend(backend or self._target.off_switch)
+
+    def _select_for_optimize_for(self) -> bool:
+        backend, ops = self._setup.backend, self._setup.ops
+        if backend is not None and ops is not None:
+            compat.set_optimize_for_ops(backend, ops)
+        return backend is not None
+
+    def _ready_to_bind(self, symbol: Symbol) -> Symbol:
+        if self._setup.reload:
+            progress.stage("reload")
+            symbol = compat.from_json(symbol.tojson())
+        self.on_partitioned(symbol)
+        compat.set_bind_backend(self._target.off_switch)  # Or the build would fuse what the backend left.
+        return symbol
+
+    def _bound_runner(self, executor: Any) -> Runner:
+        executed = compat.executed_symbol(executor) if compat.HAS_LEGACY_EXECUTOR else self._original
+        if executed is None:
+            # 1.4 will not show its graph, but partitions a symbol the same way, if it partitioned at all.
+            untouched = not Counter(n.op for _, n in self._target.graph.operators()) - Counter(
+                compat.executed_ops(executor)
+            )
+            executed = self._original if untouched else self.partitioned_symbol()
+        return ExecutorRunner(executor, self._original, executed)
+
+    def _simple_bind(self, symbol: Symbol) -> Any:
+        progress.stage("bind")
+        signature, present = self._target.signature, set(symbol.list_inputs())
+        shapes = {name: shape for name, shape in signature.given_shapes.items() if name in present}
+        dtypes = {name: np.dtype(dtype) for name, dtype in signature.given_dtypes.items() if name in present}
+        return compat.simple_bind(symbol, self._context, grad_req=self._grad_req(symbol), type_dict=dtypes, **shapes)
+
+    def _array_bind(self, symbol: Symbol, arrays: Mapping[str, NDArray]) -> Any:
+        progress.stage("bind")
+        arguments = {name: arrays[name] for name in symbol.list_arguments()}
+        aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
+        buffers = {name: mx.nd.zeros_like(array) for name, array in arguments.items() if name in self._requests}
+        gradients = {"args_grad": buffers or None, "grad_req": self._grad_req(symbol)}
+        return compat.bind(symbol, self._context, args=arguments, aux_states=aux, **gradients)
+
+    def _grad_req(self, symbol: Symbol) -> str | dict[str, str]:
+        return (
+            {name: self._requests.get(name, "null") for name in symbol.list_arguments()} if self._requests else "null"
+        )
+
+    def _block(self, symbol: Symbol, data: Mapping[str, NDArray], weights: Mapping[str, NDArray]) -> Any:
+        block = mx.gluon.SymbolBlock(symbol, [mx.sym.var(name, dtype=array.dtype) for name, array in data.items()])
+        for name, parameter in block.collect_params().items():
+            parameter.grad_req = self._requests.get(name, "null")
+            parameter.dtype = weights[name].dtype
+            parameter._load_init(weights[name], self._context)
+        for name in data.keys() & self._requests.keys():
+            data[name].attach_grad(self._requests[name])
+        return block
+
+    def _arrays(self) -> dict[str, NDArray]:
+        return {
+            name: compat.load(self._feeds[name], self._context)
+            if name in self._feeds
+            else mx.nd.zeros(spec.shape, self._context, spec.dtype)
+            for name, spec in self._target.signature.inputs.items()
+        }

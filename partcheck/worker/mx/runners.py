@@ -1,0 +1,139 @@
+"""What a route hands the user: an executor or a Gluon block, behind one interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Callable, Mapping
+
+import mxnet as mx
+
+from partcheck.ir.blob import Array, Blob, Spec
+from partcheck.protocol.facts import Specs
+from partcheck.worker.mx import compat
+from partcheck.worker.mx.compat import NDArray, Symbol
+
+Tap = Callable[[str, NDArray], None]
+
+
+class Runner(ABC):
+    #: The symbol that the user holds, and the one that really runs.
+    symbol: Symbol
+    executed: Symbol
+
+    @abstractmethod
+    def inputs(self) -> list[tuple[str, NDArray]]:
+        """Each input's array, under the name that the user finds it by. Names can repeat."""
+
+    @abstractmethod
+    def output_specs(self) -> list[Spec]:
+        """Empty where outputs exist only after a pass."""
+
+    @abstractmethod
+    def forward(self, training: bool) -> list[NDArray]: ...
+
+    @abstractmethod
+    def train(self, output_gradients: list[Array]) -> list[Array]:
+        """A training pass and its backward pass. Returns the outputs."""
+
+    @abstractmethod
+    def gradients(self) -> list[tuple[str, NDArray]]:
+        """The buffer of each input that has one."""
+
+    @abstractmethod
+    def reshape(self, data: Mapping[str, Blob]) -> None: ...
+
+    @abstractmethod
+    def tap(self, callback: Tap) -> None:
+        """Has the next pass call back with the output of each top-level node."""
+
+    def initialise(self, values: Mapping[str, Blob]) -> None:
+        for name, array in self.inputs():
+            if name in values:
+                compat.fill(array, values[name])
+
+    def assign(self, values: Mapping[str, Blob]) -> None:
+        for name, array in self.inputs():
+            if name in values:
+                # As `Module.set_params` does it. A direct write fails once MKLDNN has changed the array's layout.
+                compat.load(values[name], mx.cpu()).copyto(array)
+
+    def specs(self) -> Specs:
+        return Specs([(name, Spec.of(array)) for name, array in self.inputs()], self.output_specs())
+
+
+class ExecutorRunner(Runner):
+    def __init__(self, executor: Any, symbol: Symbol, executed: Symbol) -> None:
+        self.executor, self.symbol, self.executed = executor, symbol, executed
+
+    def inputs(self) -> list[tuple[str, NDArray]]:
+        # This is `arg_dict`, which itself refuses repeated names.
+        names = self.symbol.list_arguments() + self.symbol.list_auxiliary_states()
+        return list(zip(names, [*self.executor.arg_arrays, *self.executor.aux_arrays]))
+
+    def output_specs(self) -> list[Spec]:
+        outputs = self.executor.outputs or []
+        return [Spec.of(array) for array in outputs] if all(array.shape for array in outputs) else []
+
+    def forward(self, training: bool) -> list[NDArray]:
+        return list(self.executor.forward(is_train=training))
+
+    def train(self, output_gradients: list[Array]) -> list[Array]:
+        outputs = self.forward(training=True)
+        values = [output.asnumpy() for output in outputs]
+        self.executor.backward([compat.to_ndarray(g, output.context) for g, output in zip(output_gradients, outputs)])
+        return values
+
+    def gradients(self) -> list[tuple[str, NDArray]]:
+        buffers = zip(self.symbol.list_arguments(), self.executor.grad_arrays)
+        return [(name, buffer) for name, buffer in buffers if buffer is not None]
+
+    def reshape(self, data: Mapping[str, Blob]) -> None:
+        shapes = {name: blob.spec.shape for name, blob in data.items()}
+        self.executor = self.executor.reshape(allow_up_sizing=True, **shapes)
+
+    def tap(self, callback: Tap) -> None:
+        if compat.HAS_LEGACY_EXECUTOR:
+            self.executor.set_monitor_callback(lambda name, handle: callback(name.decode(), compat.from_handle(handle)))
+        else:
+            _hook(self.executor._cached_op, callback)
+
+
+class GluonRunner(Runner):
+    def __init__(self, block: Any, data: dict[str, NDArray]) -> None:
+        self.block, self.data = block, data
+        self.symbol = self.executed = block._cached_graph[1]
+
+    def inputs(self) -> list[tuple[str, NDArray]]:
+        weights = [(name, parameter.data()) for name, parameter in self.block.collect_params().items()]
+        return [*self.data.items(), *weights]
+
+    def output_specs(self) -> list[Spec]:
+        return []
+
+    def forward(self, training: bool) -> list[NDArray]:
+        with mx.autograd.train_mode() if training else mx.autograd.predict_mode():
+            outputs = self.block(*self.data.values())
+        return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+
+    def train(self, output_gradients: list[Array]) -> list[Array]:
+        with mx.autograd.record():
+            outputs = self.forward(training=True)
+        values = [output.asnumpy() for output in outputs]
+        mx.autograd.backward(
+            outputs, [compat.to_ndarray(g, output.context) for g, output in zip(output_gradients, outputs)]
+        )
+        return values
+
+    def gradients(self) -> list[tuple[str, NDArray]]:
+        return [(name, array.grad) for name, array in self.inputs() if array.grad is not None]
+
+    def reshape(self, data: Mapping[str, Blob]) -> None:
+        for name, blob in data.items():
+            self.data[name] = compat.load(blob, self.data[name].context)
+
+    def tap(self, callback: Tap) -> None:
+        _hook(self.block._cached_op, callback)
+
+
+def _hook(cached_op: Any, callback: Tap) -> None:
+    cached_op._register_op_hook(lambda name, _op, handle: callback(name.decode(), compat.from_handle(handle)), False)

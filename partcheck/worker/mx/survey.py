@@ -1,0 +1,103 @@
+"""Finds out what a build can do by trying it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import mxnet as mx
+
+import partcheck
+from partcheck.formats import files
+from partcheck.protocol.facts import Build
+from partcheck.protocol.jobs import Probe
+from partcheck.worker.mx import compat
+
+_SETTINGS = re.compile(r"(MXNET|OMP|KMP|GOMP|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUDA|CUDNN|NVIDIA|LD)_|PYTHONPATH")
+_USUAL_BACKENDS = (
+    *("default", "default_v2", "MKLDNN", "MKLDNN_QUANTIZE", "MKLDNN_POST_QUANTIZE"),
+    *("ONEDNN", "ONEDNN_QUANTIZE", "static_shape", "TensorRT"),
+)
+
+
+def probe(job: Probe) -> Build:
+    partitions = hasattr(mx.sym.Symbol, "get_backend_symbol")
+    offered = {
+        "bind": partitions and compat.HAS_LEGACY_EXECUTOR,
+        "bind-arrays": partitions and compat.HAS_LEGACY_EXECUTOR,
+        "symbol": partitions,
+        "optimize_for": hasattr(mx.sym.Symbol, "optimize_for"),
+        "gluon": hasattr(mx.gluon.HybridBlock, "optimize_for"),
+    }
+    names = dict.fromkeys((*_USUAL_BACKENDS, *job.backends)) if partitions else {}
+    shipped = os.environ.get(compat.BACKEND_VARIABLE)
+    return Build(
+        version=mx.__version__,
+        library=os.path.realpath(mx.base._LIB._name),
+        fingerprint=_fingerprint(),
+        ops=compat.op_names(),
+        backends=tuple(name for name in names if name not in compat.extensions and _is_registered(name)),
+        extensions=tuple(compat.extensions),
+        routes=tuple(route for route, is_offered in offered.items() if is_offered),
+        off_switch=_off_switch(),
+        fuses_by_default=not _binds_unpartitioned(shipped),
+        gpus=_gpu_count(),
+    )
+
+
+def _is_registered(backend: str) -> bool:
+    try:
+        compat.partition_by_op_names(mx.sym.sin(mx.sym.var("data")), backend, ["sin"])
+    except mx.base.MXNetError as error:
+        return "not found" not in str(error)
+    return True
+
+
+def _off_switch() -> str | None:
+    for value in ("NONE", None, ""):
+        if _binds_unpartitioned(value):
+            return value
+    raise RuntimeError(f"no value of {compat.BACKEND_VARIABLE} stops this build from partitioning at bind")
+
+
+def _binds_unpartitioned(value: str | None) -> bool:
+    """Binds a graph that any backend would fuse, and reads back what the executor runs."""
+    if not compat.HAS_LEGACY_EXECUTOR:
+        return True
+    layers = mx.sym.BatchNorm(mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8))
+    symbol = mx.sym.FullyConnected(mx.sym.Activation(layers, act_type="relu"), num_hidden=8)
+    compat.set_bind_backend(value)
+    try:
+        executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=(1, 8, 2, 2))
+    except RuntimeError:
+        return False
+    return compat.executed_ops(executor) == ["Convolution", "BatchNorm", "Activation", "FullyConnected"]
+
+
+def _gpu_count() -> int:
+    try:
+        return int(mx.context.num_gpus())
+    except (AttributeError, mx.base.MXNetError):  # A release before 1.3, or a CUDA build without a driver.
+        return 0
+
+
+def _fingerprint() -> str:
+    """Identifies the exact build that is running, so that no cached result outlives it."""
+    # Every library that is mapped: MXNet's own, those that it links, and the backend's.
+    libraries = set(re.findall(r"r-xp \S+ \S+ \d+ +(/.*)", Path("/proc/self/maps").read_text(errors="replace")))
+    sources = [str(path) for package in (mx, partcheck) for path in Path(package.__path__[0]).rglob("*.py")]
+    processor = re.findall(r"^(?:model name|flags).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    facts = (
+        [(path, _stamp(path)) for path in sorted({*libraries, *sources})],
+        sorted((key, value) for key, value in os.environ.items() if _SETTINGS.match(key)),
+        processor,
+        len(os.sched_getaffinity(0)),
+    )
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _stamp(path: str) -> object:
+    # A library that was replaced after it was mapped is gone, and nothing may be cached for it.
+    return files.stamp(path) if os.path.exists(path) else os.urandom(16)

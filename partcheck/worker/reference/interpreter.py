@@ -1,0 +1,94 @@
+"""Runs a graph one operator at a time. No executor is involved, so nothing can partition it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Callable, Sequence
+
+import mxnet as mx
+
+from partcheck.ir import operators
+from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
+from partcheck.protocol.jobs import Target
+from partcheck.worker.mx import compat
+from partcheck.worker.mx.compat import NDArray
+
+Fetch = Callable[[Tensor], NDArray]
+Compute = Callable[[int, "list[NDArray]"], "list[NDArray]"]
+
+
+class Interpreter:
+    def __init__(self, target: Target, training: bool = False) -> None:
+        self.graph, self.specs = target.graph, target.signature.tensors
+        self.context, self.training = compat.context(target.device), training
+        self._off_switch = target.off_switch
+        compat.adopt_shape_rules(self.graph)
+        mx.autograd.set_training(training)
+
+    def walk(
+        self, places: Sequence[int], fetch: Fetch, compute: Compute, keep: Sequence[Tensor] = ()
+    ) -> dict[Tensor, NDArray]:
+        """Has `compute` do each place in turn, frees each tensor after its last use, and returns `keep`."""
+        uses = Counter(source for place in places for source in self.graph.nodes[place].inputs)
+        uses.update(keep)
+        values: dict[Tensor, NDArray] = {}
+        for place in places:
+            sources = self.graph.nodes[place].inputs
+            values.update({source: fetch(source) for source in sources if source not in values})
+            inputs = [values[source] for source in sources]
+            for source in sources:
+                uses[source] -= 1
+                if not uses[source]:
+                    del values[source]
+            outputs = compute(place, inputs)
+            values.update({Tensor(place, k): output for k, output in enumerate(outputs) if uses[Tensor(place, k)]})
+            del inputs, outputs
+        return {tensor: values[tensor] if tensor in values else fetch(tensor) for tensor in keep}
+
+    def run(self, place: int, inputs: list[NDArray], filler: float | None = None) -> list[NDArray]:
+        """One node. With `filler`, its outputs hold that value beforehand, which shows what it leaves unwritten."""
+        node = self.graph.nodes[place]
+        if filler is None and node.op in operators.PARTIAL_WRITERS:
+            filler = 0
+        try:
+            if node.subgraphs or node.op == "Custom":
+                outputs = self._bound(place, inputs)
+            else:
+                outputs = compat.invoke(node.op, inputs, self._attrs(place), self._filled(place, filler))
+            for output in outputs:
+                output.wait_to_read()
+        except mx.base.MXNetError as error:
+            raise mx.base.MXNetError(f"{error}\nwhile running node {node.name}") from None
+        return outputs
+
+    def _attrs(self, place: int) -> dict[str, str]:
+        node = self.graph.nodes[place]
+        attrs = node.op_attrs
+        if not node.inputs:
+            attrs["ctx"] = str(self.context)
+            if "shape" in attrs and Tensor(place) in self.specs:
+                attrs["shape"] = str(self.specs[Tensor(place)].shape)  # An RNN's first state leaves its batch open.
+        return attrs
+
+    def _outputs(self, place: int) -> list[Tensor]:
+        """The visible outputs whose shapes are known."""
+        found: list[Tensor] = []
+        while Tensor(place, len(found)) in self.specs:
+            found.append(Tensor(place, len(found)))
+        return found
+
+    def _filled(self, place: int, filler: float | None) -> list[NDArray]:
+        specs = [] if filler is None else [self.specs[tensor] for tensor in self._outputs(place)]
+        return [mx.nd.full(spec.shape, filler, self.context, spec.dtype) for spec in specs]
+
+    def _bound(self, place: int, inputs: list[NDArray]) -> list[NDArray]:
+        """For operators that have no imperative form."""
+        variables = [Node(VARIABLE, f"input{slot}") for slot in range(len(inputs))]
+        node = replace(self.graph.nodes[place], inputs=tuple(map(Tensor, range(len(inputs)))))
+        heads = [Tensor(len(inputs), tensor.output) for tensor in self._outputs(place) or [Tensor(place)]]
+        symbol = compat.to_symbol(Graph.build([*variables, node], heads, self.graph.saved_by))
+        arrays = {variable.name: array for variable, array in zip(variables, inputs)}
+        compat.set_bind_backend(self._off_switch)
+        executor = compat.bind(symbol, self.context, args=arrays, aux_states=arrays, grad_req="null")
+        return list(executor.forward(is_train=self.training))

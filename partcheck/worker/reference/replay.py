@@ -1,0 +1,167 @@
+"""Recomputes the original graph on the candidate's tensors, so that each error is local to where it arose."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import mxnet as mx
+import numpy as np
+
+from partcheck.ir import operators
+from partcheck.ir.blob import Array, Blob, digest
+from partcheck.ir.graph import Tensor
+from partcheck.numerics.judgement import Judgement, Status, judge_by_tolerance
+from partcheck.numerics.precision import coarsest
+from partcheck.numerics.sketch import sketch
+from partcheck.protocol.facts import Comparison, Replayed, Seen
+from partcheck.protocol.jobs import Replay
+from partcheck.worker import progress
+from partcheck.worker.mx import compat
+from partcheck.worker.mx.compat import NDArray
+from partcheck.worker.reference.interpreter import Interpreter
+from partcheck.worker.reference.reruns import LONG_RERUN, Reruns
+from partcheck.worker.reference.segment import Segment
+
+
+def replay(job: Replay) -> Replayed:
+    progress.stage("replay")
+    mx.random.seed(job.seed)
+    return _Replayer(job).run()
+
+
+class _Replayer:
+    def __init__(self, job: Replay) -> None:
+        self._job, self._graph = job, job.target.graph
+        self._interpreter = Interpreter(job.target, job.step.training)
+        self._reader = compat.Reader()
+        self._read = operators.read_tensors(self._graph)
+        self._outputs: dict[Tensor, list[int]] = defaultdict(list)
+        for position, head in enumerate(self._graph.heads[: len(job.observed.outputs)]):
+            self._outputs[head].append(position)
+        #: The candidate's tensors that the walk carried on from, where their values were kept.
+        self._carried: dict[Tensor, Blob] = {}
+        #: Those, and the ones that were settled by digest.
+        self._agreed: set[Tensor] = set()
+        self._blamed: set[int] = set()
+        self._result = Replayed()
+        #: Whether every value so far is the reference's own.
+        self._is_pure = True
+        #: With nothing to carry on from, reruns do not depend on the candidate, and one serves every output.
+        self._whole = self._reruns(sorted(set(self._graph.heads)), job.memo) if job.memo else None
+
+    def run(self) -> Replayed:
+        if self._whole and self._job.sketch_all_but is None and not self._job.all_digests:
+            for head, reference in self._whole.plain().items():
+                self._result.digests[head] = digest(reference)
+                self._compare_outputs(head, reference, {})
+            return self._result
+        for head in self._outputs:
+            if self._graph.nodes[head.node].is_variable:
+                self._visit(head, self._fetch(head))
+        self._interpreter.walk([place for place, _ in self._graph.operators()], self._fetch, self._compute)
+        return self._result
+
+    def _fetch(self, tensor: Tensor) -> NDArray:
+        blob = self._carried.get(tensor) or self._job.step.feeds[self._graph.nodes[tensor.node].name]
+        spec = self._interpreter.specs.get(tensor, blob.spec)
+        array = compat.load(blob, self._interpreter.context)
+        return array if blob.spec.dtype == spec.dtype else array.astype(spec.dtype)
+
+    def _compute(self, place: int, inputs: list[NDArray]) -> list[NDArray]:
+        outputs = self._interpreter.run(place, inputs)
+        for source, array in zip(self._graph.nodes[place].inputs, inputs):
+            self._compare_overwritten(source, array, place)
+        inputs.clear()
+        return [self._visit(Tensor(place, output), array) for output, array in enumerate(outputs)]
+
+    def _visit(self, tensor: Tensor, array: NDArray) -> NDArray:
+        """Compares whatever the candidate has for this tensor, and returns the value to carry on from."""
+        job, result = self._job, self._result
+        taps = [seen for seen in job.observed.taps.get(tensor, []) if _is_comparable(seen, array)]
+        wants_sketch = job.sketch_all_but is not None and tensor.node not in job.sketch_all_but
+        wants_digest = self._is_pure and (job.all_digests or tensor in self._outputs)
+        if tensor not in self._read or not (taps or wants_sketch or wants_digest or tensor in self._outputs):
+            return array
+        reference = self._reader.read(array)
+        if wants_sketch:
+            result.sketches[tensor] = sketch(reference)
+        if wants_digest:
+            result.digests[tensor] = digest(reference)
+
+        judged = {seen.digest: self._compare(tensor, None, seen, reference) for seen in taps}
+        result.comparisons += filter(None, judged.values())
+        self._compare_outputs(tensor, reference, judged)
+        if not taps:
+            return array
+
+        statuses = {key: each.judgement.status if each else Status.WRONG for key, each in judged.items()}
+        best = min(taps, key=lambda seen: statuses[seen.digest] is Status.WRONG)
+        self._agreed.add(tensor)
+        if best.blob is not None:
+            self._carried[tensor] = best.blob
+        if statuses[best.digest] is Status.IDENTICAL:
+            result.digests.update({tensor: best.digest} if self._is_pure else {})
+            return array
+        self._is_pure = False
+        return self._fetch(tensor)
+
+    def _compare_outputs(self, tensor: Tensor, reference: Array, judged: dict[str, Comparison | None]) -> None:
+        """`judged` holds what is known already, by digest."""
+        for position in self._outputs.get(tensor, []):
+            seen = self._job.observed.outputs[position]
+            comparison = judged.get(seen.digest) or self._compare(tensor, position, seen, reference)
+            self._result.comparisons += [comparison._replace(output=position)] if comparison else []
+
+    def _compare(self, tensor: Tensor, position: int | None, seen: Seen, reference: Array) -> Comparison | None:
+        if seen.blob is None or _is_identical(seen.blob.load(), reference):
+            return Comparison(tensor, position, Judgement(Status.IDENTICAL))
+        own = self._reruns([tensor])
+        if len(self._blamed.intersection(own.places)) >= LONG_RERUN:
+            return None  # Judging it would take many passes, and could only blame the same nodes again.
+        reruns = self._whole if self._whole and len(own.places) >= LONG_RERUN else own
+        segment = Segment(self._interpreter, tensor, own.places, reruns, self._job.tolerance)
+        judgement = segment.judge(seen.blob.load(), reference)
+        blamed = (
+            ()
+            if judgement.status is Status.ROUNDING
+            else self._suspects(tensor, seen.blob.spec.shape == reference.shape)
+        )
+        self._blamed.update(blamed if judgement.status is Status.WRONG else ())
+        return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable))
+
+    def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
+        """A node whose result is read only for its shape cannot be to blame for values."""
+        if has_its_shape:
+            return self._graph.producers([tensor], self._agreed, operators.value_inputs)
+        return self._graph.producers([tensor], self._agreed)
+
+    def _reruns(self, tensors: list[Tensor], memo: str | None = None) -> Reruns:
+        return Reruns(self._interpreter, tensors, self._carried, self._fetch, self._job.tolerance, memo)
+
+    def _compare_overwritten(self, source: Tensor, array: NDArray, reader: int) -> None:
+        """Some operators write to their inputs by design. The candidate may, where the reference does too."""
+        node = self._graph.nodes[source.node]
+        seen = self._job.observed.overwritten.get(node.name) if node.is_variable else None
+        if seen is not None and seen.blob is not None:
+            given, reference = self._job.step.feeds[node.name].load(), array.asnumpy()
+            precision = coarsest([reference.dtype.name, self._job.tolerance.precision or ""])
+            # An update of running statistics sums a whole batch, hence the loose bound.
+            slack = 0 if _is_identical(given, reference) else precision.jump * float(np.abs(reference).max())
+            judgement = judge_by_tolerance(seen.blob.load(), reference, 0, slack)._replace(note="")
+            self._result.inputs.append(Comparison(source, None, judgement, (reader,)))
+
+
+def _is_identical(candidate: Array, reference: Array) -> bool:
+    # Tensors that differ at all nearly always differ in their first few elements.
+    start = np.s_[:256]
+    if candidate.shape != reference.shape or candidate.flat[start].tobytes() != reference.flat[start].tobytes():
+        return False
+    return bool(np.array_equal(candidate, reference)) or candidate.tobytes() == reference.tobytes()
+
+
+def _is_comparable(tap: Seen, array: NDArray) -> bool:
+    """Between its regions a backend may use another layout or quantised values. Only outputs must keep their form."""
+    if tap.blob is None:
+        return True
+    shape, dtype = tap.blob.spec
+    return shape == array.shape and np.dtype(dtype).kind == np.dtype(array.dtype).kind

@@ -1,0 +1,141 @@
+"""Recomputes tensors of the reference in ways that show how steady they are."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from itertools import count
+from pathlib import Path
+from typing import Callable, Container, Dict, NamedTuple, Sequence, TypeVar
+
+import mxnet as mx
+
+from partcheck.formats import files
+from partcheck.ir import operators
+from partcheck.ir.blob import Array
+from partcheck.ir.graph import Tensor
+from partcheck.numerics import rounding
+from partcheck.numerics.gap import distance, measure_gap
+from partcheck.protocol.jobs import Tolerance
+from partcheck.worker import progress
+from partcheck.worker.mx import compat
+from partcheck.worker.mx.compat import NDArray
+from partcheck.worker.reference.interpreter import Compute, Fetch, Interpreter
+
+Values = Dict[Tensor, Array]
+Result = TypeVar("Result")
+#: From this many nodes, a rerun covers a good part of a model, and costs about a pass.
+LONG_RERUN = 64
+_LARGE_WEIGHT = 1 << 14
+# Any two values that an operator is unlikely to write itself.
+_FILLERS = (0, 77)
+
+
+class Unsteadiness(NamedTuple):
+    #: The nodes that differ from themselves.
+    places: set[int]
+    #: Where they do, for those of the wanted tensors that such a node computes.
+    elements: Values
+
+
+class Reruns:
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        tensors: Sequence[Tensor],
+        agreed: Container[Tensor],
+        fetch: Fetch,
+        tolerance: Tolerance,
+        memo: str | None = None,
+    ) -> None:
+        """Each rerun goes from the `agreed` tensors to `tensors`. Jobs with the same `memo` folder share results."""
+        self._interpreter, self._graph, self._tensors = interpreter, interpreter.graph, tensors
+        self._fetch, self._tolerance, self._memo = fetch, tolerance, memo
+        self.places = self._graph.producers(tensors, agreed)
+        self._members = set(self.places)
+
+    def rounds(self, place: int) -> bool:
+        return bool(self._tolerance.precision) or not operators.is_exact(self._graph.nodes[place])
+
+    def plain(self) -> Values:
+        return self._remembered("plain", self.drawn)
+
+    def drawn(self) -> Values:
+        """Computed anew at each call, so that random operators draw again."""
+        return self._walk(self._interpreter.run)
+
+    def calm(self) -> Values:
+        """With dropout, and whatever else is random only in training, turned off."""
+
+        def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
+            node = self._graph.nodes[place]
+            if node.op == "Dropout":
+                return inputs[:1]
+            with mx.autograd.predict_mode() if operators.is_random(node, training=True) else contextlib.nullcontext():
+                return self._interpreter.run(place, inputs)
+
+        return self._walk(compute)
+
+    def nudged(self, size: float, seed: int) -> Values:
+        seeds = count(seed * 100_003)
+
+        def nudge(array: NDArray) -> NDArray:
+            return compat.to_ndarray(rounding.nudged(array.asnumpy(), size, next(seeds)), array.context)
+
+        def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
+            if not self.rounds(place):
+                return self._interpreter.run(place, inputs)
+            sources = self._graph.nodes[place].inputs
+            moved = [nudge(a) if self._needs_nudge(source, a) else a for source, a in zip(sources, inputs)]
+            outputs = [nudge(output) for output in self._interpreter.run(place, moved)]
+            if operators.cancels(self._graph.nodes[place]):
+                shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
+                outputs[0] = compat.to_ndarray(shaken, outputs[0].context)
+            return outputs
+
+        return self._remembered(f"nudged {size} {seed}", lambda: self._walk(compute))
+
+    def unsteadiness(self, plain: float) -> Unsteadiness:
+        """Runs each node twice, over differently filled memory. Errors up to `plain` do not count."""
+        found, read = Unsteadiness(set(), {}), operators.read_tensors(self._graph)
+
+        def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
+            first, second = (self._interpreter.run(place, inputs, filler) for filler in _FILLERS)
+            for output, pair in enumerate(zip(first, second)):
+                if Tensor(place, output) not in read:
+                    continue
+                ours, theirs = (array.asnumpy() for array in pair)
+                gap = measure_gap(theirs, ours)
+                if gap.error > plain:
+                    found.places.add(place)
+                    if Tensor(place, output) in self._tensors:
+                        found.elements[Tensor(place, output)] = distance(theirs, ours) > plain * gap.scale
+            return first
+
+        def find() -> Unsteadiness:
+            mx.nd.waitall()
+            self._walk(compute)
+            return found
+
+        return self._remembered(f"unsteadiness {plain}", find)
+
+    def _needs_nudge(self, source: Tensor, array: NDArray) -> bool:
+        if self._graph.nodes[source.node].is_variable:
+            # Nudging a layer's data has the same effect, and is much cheaper than nudging a whole model's weights.
+            return len(self.places) < LONG_RERUN or array.size < _LARGE_WEIGHT
+        return source.node not in self._members or not self.rounds(source.node)
+
+    def _walk(self, compute: Compute) -> Values:
+        progress.stage(f"rerun up to {self._graph.label(self._tensors[-1])}")
+        kept = self._interpreter.walk(self.places, self._fetch, compute, self._tensors)
+        return {tensor: array.asnumpy() for tensor, array in kept.items()}
+
+    def _remembered(self, name: str, make: Callable[[], Result]) -> Result:
+        if self._memo is None:
+            return make()
+        path = Path(self._memo, name)  # In the command's private scratch folder.
+        if not path.exists():
+            with files.replacing(path) as draft:
+                draft.write_bytes(pickle.dumps(make(), pickle.HIGHEST_PROTOCOL))
+        result: Result = pickle.loads(path.read_bytes())
+        return result
