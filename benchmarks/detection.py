@@ -16,7 +16,7 @@ from trained import trained_resnet
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.static import examine
-from partcheck.engine.values import Judged, judge_values
+from partcheck.engine.values import ScenarioResult, judge_values
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Array
 from partcheck.models.prepared import Subject
@@ -24,7 +24,7 @@ from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.render.text import table
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 DETECTORS = (
@@ -41,7 +41,7 @@ Tally = Counter[tuple[str, str]]
 class Bench:
     """One model with one seed."""
 
-    def __init__(self, side: Side, model: Model, seed: int) -> None:
+    def __init__(self, side: Framework, model: Model, seed: int) -> None:
         self.subject = Subject(side, model, seed)
         self._reference = Reference(self.subject)
         with side.runtime.session.spool() as spool:
@@ -65,10 +65,10 @@ class Bench:
             print(f"not located: {kind} at {original.graph.names(planted.places)}, named {original.graph.names(named)}")
         return {"runs": True, "caught": bool(judged.findings), "located": located, "allclose": self._differs(judged)}
 
-    def _judge(self, candidate: Candidate) -> Judged:
+    def _judge(self, candidate: Candidate) -> ScenarioResult:
         return judge_values(self._reference, candidate, self._reference.default_scenario, None)
 
-    def _differs(self, judged: Judged) -> bool:
+    def _differs(self, judged: ScenarioResult) -> bool:
         outputs = [blob.load() for each in judged.outputs for blob in each]
         return not all(np.allclose(a, b, rtol=1e-3, atol=1e-5) for a, b in zip(outputs, self._expected, strict=True))
 
@@ -81,7 +81,7 @@ class Bench:
         return set(planted.places).union(*(region for region in regions if region & set(planted.places)))
 
 
-def measure(side: Side, model: Model, faults: int, correct: int, tally: Tally) -> None:
+def measure(side: Framework, model: Model, faults: int, correct: int, tally: Tally) -> None:
     session, bench = side.runtime.session, Bench(side, model, 0)
     kinds = Planter(bench.subject, Random(model.label)).kinds()
     # Few models have a slope, so those that do take everyone's share.
@@ -115,7 +115,7 @@ def main() -> None:
     picture = {"data": arguments.trained} if arguments.trained else {}
     tally: Tally = Counter()
     with Session() as session:
-        side = Side(session, Options(shape={"data": (1, 3, arguments.size, arguments.size)}, input=picture))
+        side = Framework(session, Options(shape={"data": (1, 3, arguments.size, arguments.size)}, input=picture))
         models = (
             [trained_resnet(session)] if picture else [open_model(session, f"gluoncv:{n}") for n in arguments.models]
         )

@@ -18,14 +18,14 @@ from partcheck.ir.counterparts import translated
 from partcheck.models.prepared import Subject
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 RNN = Rnn("rnn_relu", layers=3, steps=5, batch=32, states=512)
 OPTIONS = Options(shape={"data": (5, 32, 32)}, grad=True)
 
 
-def one_seed(side: Side, seed: int) -> list[str]:
+def one_seed(side: Framework, seed: int) -> list[str]:
     subject = Subject(side, Model("unrolled", RNN.unrolled()), seed)
     reference = Reference(subject)
     fused, blocked = (
@@ -51,7 +51,7 @@ def one_seed(side: Side, seed: int) -> list[str]:
 if __name__ == "__main__":
     seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     with Session() as session:
-        side = Side(session, OPTIONS)
+        side = Framework(session, OPTIONS)
         counts = Counter(
             event for events in session.map(lambda seed: one_seed(side, seed), range(seeds)) for event in events
         )

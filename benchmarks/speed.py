@@ -21,7 +21,7 @@ from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.formats.text import read_op_list
 from partcheck.models.prepared import Subject
 from partcheck.options import Options
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 
@@ -143,7 +143,7 @@ class Bench:
 
 def _save_with_weights(symbol: Path, prefix: Path) -> None:
     with Session() as session:
-        subject = Subject(Side(session, Options()), load_model(str(symbol)))
+        subject = Subject(Framework(session, Options()), load_model(str(symbol)))
         save_checkpoint(str(prefix), subject.graph, subject.weights, subject.aux)
 
 

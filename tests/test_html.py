@@ -17,7 +17,7 @@ from partcheck.numerics.judgement import Judgement, Status
 from partcheck.render.html_report import html_text, order_rows
 from partcheck.render.json_report import json_text
 from partcheck.render.layout import place_on_grid
-from partcheck.results.detail import Evidence, RunEvidence, attach, evidence_of
+from partcheck.results.detail import ReportDetail, RunDetail, attach, detail_of
 from partcheck.results.detections import read_detections
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord, DataRecord, Report, Run
@@ -58,7 +58,7 @@ def visit(browser, tmp_path):
 
 @pytest.fixture
 def keeping(session, monkeypatch):
-    monkeypatch.setattr(session, "keeps_evidence", True)
+    monkeypatch.setattr(session, "keeps_detail", True)
 
 
 def found(page):
@@ -84,7 +84,7 @@ def faulty_chain(names, judgements=None):
         data=[DataRecord("data", (1,), "float32", "given")],
     )
     region = Region(text, "fused", tuple(range(1, x.node + 1)), frozenset())
-    attach(report, Evidence(b.graph(x), {}, (RunEvidence((region,), (text,), judgements or {}),)))
+    attach(report, ReportDetail(b.graph(x), {}, (RunDetail((region,), (text,), judgements or {}),)))
     return report.concluded()
 
 
@@ -176,9 +176,9 @@ def test_a_detector_gets_both_sides_boxes(keeping, check, visit):
 
 def test_a_classifier_gets_no_boxes(keeping, check):
     report = check(convnet(), "MKLDNN", shape={"data": (1, 3, 16, 16)}, route="bind")
-    assert evidence_of(report).runs[0].judgements
+    assert detail_of(report).runs[0].judgements
     assert 'id="detections"' not in html_text(report)
-    assert "evidence" not in json_text(report)
+    assert "detail" not in json_text(report)
 
 
 def test_two_models_with_other_outputs_still_get_a_graph(keeping, contrast, save, visit):
@@ -190,7 +190,7 @@ def test_two_models_with_other_outputs_still_get_a_graph(keeping, contrast, save
 
 
 def test_no_evidence_is_kept_unless_asked_for(check):
-    assert evidence_of(check(convnet(), shape=PICTURE, route="bind", static=True)) is None
+    assert detail_of(check(convnet(), shape=PICTURE, route="bind", static=True)) is None
 
 
 def test_the_page_libraries_are_not_imported_unless_asked_for():

@@ -15,7 +15,7 @@ from partcheck.formats.symbol_file import read_symbol
 from partcheck.models.prepared import Subject
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.results.finding import INPUT_ORDER
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search.fuzz import fuzz
 from partcheck.search.generator import Taste, generate
@@ -110,7 +110,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_report(session, save, tmp
 
 def test_generated_graphs_are_valid_and_rich(session):
     graphs = [generate(Random(seed), Taste()) for seed in range(60)]
-    side = Side(session, Options(mxnet="1.4.1"))
+    side = Framework(session, Options(mxnet="1.4.1"))
     subjects = session.map(lambda graph: Subject(side, Model("generated", graph)), graphs)
     assert any(subject.aux for subject in subjects)
     assert any(spec.dtype != "float32" for subject in subjects for spec in subject.target.signature.inputs.values())

@@ -14,13 +14,13 @@ from partcheck.models.prepared import Subject
 from partcheck.numerics.judgement import Status
 from partcheck.options import Options
 from partcheck.protocol.facts import Observed, Seen
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 
 
 def reference_of(session, graph, options, many_lists=False):
-    return Reference(Subject(Side(session, options), Model("model", graph)), serves_many_lists=many_lists)
+    return Reference(Subject(Framework(session, options), Model("model", graph)), serves_many_lists=many_lists)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from partcheck.ir.builder import Builder
 from partcheck.models.prepared import Subject
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def outputs_alone(session):
     """Judges a fused candidate by its outputs only, as if the whole model were one region."""
 
     def outputs_alone(graph, scale=1.0):
-        subject = Subject(Side(session, Options(shape={"data": (2, 8, 32, 32)})), Model("model", graph))
+        subject = Subject(Framework(session, Options(shape={"data": (2, 8, 32, 32)})), Model("model", graph))
         weights = {"conv_weight": Blob.of(subject.weights["conv_weight"].load() * np.float32(scale))}
         candidate = replace(Candidate(subject, Setup("bind", "MKLDNN")), weights=weights, counterparts={})
         reference = Reference(subject)

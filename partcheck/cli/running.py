@@ -32,7 +32,7 @@ class Command:
     def __init__(self, arguments: dict[str, Any], draws_graph: bool = False) -> None:
         """With `draws_graph`, --html shows one model's graph, which the engine must then keep."""
         self._paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
-        self._keeps_evidence = draws_graph and "html" in self._paths
+        self._keeps_detail = draws_graph and "html" in self._paths
         self._jobs = arguments.pop("jobs", None)
         self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env", "scheduler"))
         for path in set(self._paths.values()) - {"-"}:
@@ -47,7 +47,7 @@ class Command:
 
         try:
             with Progress() as progress, Session(self._jobs, progress.tell) as session:
-                session.keeps_evidence = self._keeps_evidence
+                session.keeps_detail = self._keeps_detail
                 if head_start and self._uses_default_build and is_installed("mxnet"):
                     session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session

@@ -26,9 +26,9 @@ from partcheck.models.prepared import Subject
 from partcheck.models.zoo import open_model
 from partcheck.options import CompareOptions
 from partcheck.protocol.jobs import Setup
-from partcheck.results.detail import keep_evidence
+from partcheck.results.detail import keep_detail
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import JobError
 from partcheck.runtime.session import Session
 
@@ -69,8 +69,8 @@ def _compare(session: Session, reference: str, candidate: str | None, options: C
     else:
         other = Model(model.label, model.graph)
     sides = (
-        Side(session, pairing.options_for(ours, model, other)),
-        Side(session, pairing.options_for(theirs, other, model)),
+        Framework(session, pairing.options_for(ours, model, other)),
+        Framework(session, pairing.options_for(theirs, other, model)),
     )
     subject = pairing.reference_subject(sides[0], model, other)
     words = ("compare", reference, *([candidate] if candidate else []))
@@ -78,13 +78,13 @@ def _compare(session: Session, reference: str, candidate: str | None, options: C
 
 
 def compare_sides(
-    subject: Subject, side: Side, model: Model, options: CompareOptions, words: Sequence[str], outputs_decide: bool
+    subject: Subject, side: Framework, model: Model, options: CompareOptions, words: Sequence[str], outputs_decide: bool
 ) -> Report:
     reference, report = Reference(subject), new_report(subject, options, *words)
     report.model = " against ".join(dict.fromkeys([model.label, subject.model.label]))
     report.remarks += model.remarks
     report.builds = [subject.side.record("reference"), side.record("candidate")]
-    keep_evidence(report, reference)  # The graph, for a fault that comes before any trial.
+    keep_detail(report, reference)  # The graph, for a fault that comes before any trial.
     subject.weights  # noqa: B018  A reference that cannot run must fail as the reference.
     try:
         other = pairing.candidate_subject(side, model, subject)

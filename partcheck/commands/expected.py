@@ -30,14 +30,14 @@ from partcheck.models.zoo import open_model
 from partcheck.numerics.judgement import Status
 from partcheck.options import CompareOptions
 from partcheck.protocol.facts import Comparison, Observed, Seen
-from partcheck.results.detail import keep_evidence
+from partcheck.results.detail import keep_detail
 from partcheck.results.report import BuildRecord, Report
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 
 def compare_expected(session: Session, name: str, options: CompareOptions) -> Report:
-    side, path = Side(session, options.of_side("candidate")), Path(options.expected or "")
+    side, path = Framework(session, options.of_side("candidate")), Path(options.expected or "")
     if options.static:
         raise PartcheckError("--expected holds values, and --static compares none. Drop one of the two.")
     saved, model = read_expected(path), open_model(session, name, side.options.params)
@@ -63,7 +63,7 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
     run_trials(reference, trials, options, report, words)
 
     comparisons = _replay_saved(reference, outputs, saved if isinstance(saved, Recording) else None)
-    keep_evidence(report, reference, trials, outputs, comparisons)
+    keep_detail(report, reference, trials, outputs, comparisons)
     report.doubts += values.doubts(subject.graph, comparisons)
     report.remarks += values.remarks(subject.graph, comparisons)
     departures = list(values.check_values(subject.graph, (), comparisons))
@@ -77,7 +77,7 @@ def compare_expected(session: Session, name: str, options: CompareOptions) -> Re
     return report
 
 
-def _recorded_subject(side: Side, model: Model, recording: Recording, path: Path) -> Subject:
+def _recorded_subject(side: Framework, model: Model, recording: Recording, path: Path) -> Subject:
     if not model.params_file:
         model = replace(
             model, weights=translated(recording.weights, recording.graph, model.graph), params_file=str(path)
@@ -93,7 +93,7 @@ def _recorded_subject(side: Side, model: Model, recording: Recording, path: Path
     return Subject(side, model, given={name: blob for name, blob in recording.data.items() if name in names})
 
 
-def _saved_subject(side: Side, model: Model, path: Path) -> Subject:
+def _saved_subject(side: Framework, model: Model, path: Path) -> Subject:
     subject = Subject(side, model, zeroed=model.graph.input_names())
     unknown = [name for name in subject.data if name not in side.options.input and not _may_be_zeros(subject, name)]
     if unknown:

@@ -15,7 +15,7 @@ from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.results.report import REPORT_FORMAT, DataRecord
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 
@@ -53,7 +53,7 @@ class Inspection(msgspec.Struct, kw_only=True):
 
 
 def inspect(session: Session, model: str, options: Options) -> Inspection:
-    side = Side(session, options)
+    side = Framework(session, options)
     listed = listed_ops(options)
     subject = Subject(side, open_model(session, model, options.params))
     graph, signature = subject.graph, subject.target.signature
@@ -89,5 +89,6 @@ def _partition(trial: Trial) -> PartitionRecord:
         [RegionRecord(region.name, region.op, [nodes[place].name for place in region.nodes]) for region in regions],
         dict(Counter(nodes[place].op for place in trial.taken)),
         trial.moved_inputs,
-        [finding.message for finding in trial.findings] + ([str(trial.unusable)] if trial.unusable else []),
+        [finding.message for finding in trial.findings]
+        + ([str(trial.control_failure)] if trial.control_failure else []),
     )

@@ -18,12 +18,12 @@ from partcheck.options import CompareOptions
 from partcheck.releases.changes import Change, migrate_graph
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 
 def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -> Report:
-    old, new = Side(session, options.of_side("reference")), Side(session, options.of_side("candidate"))
+    old, new = Framework(session, options.of_side("reference")), Framework(session, options.of_side("candidate"))
     model = open_model(session, name, options.params)
     _require_free(prefix, model, options)
     subject = Subject(old, model)

@@ -17,7 +17,7 @@ from partcheck.ir.roles import Role, variable_uses
 from partcheck.models.prepared import Subject
 from partcheck.options import Options
 from partcheck.results.finding import Finding
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 
 
 def options_for(options: Options, model: Model, other: Model) -> Options:
@@ -29,14 +29,14 @@ def options_for(options: Options, model: Model, other: Model) -> Options:
     return msgspec.structs.replace(options, **kept)
 
 
-def reference_subject(side: Side, model: Model, other: Model) -> Subject:
+def reference_subject(side: Framework, model: Model, other: Model) -> Subject:
     if other.params_file and not model.params_file:
         borrowed = translated(other.weights, other.graph, model.graph)
         model = replace(model, weights={**model.weights, **borrowed}, params_file=other.params_file, borrows=True)
     return Subject(side, model, zeroed=_unshared_states(model, other))
 
 
-def candidate_subject(side: Side, model: Model, reference: Subject) -> Subject:
+def candidate_subject(side: Framework, model: Model, reference: Subject) -> Subject:
     """Raises JobError if MXNet cannot load the candidate or infer its shapes."""
     if not model.params_file:
         borrowed = translated(reference.weights, reference.graph, model.graph)

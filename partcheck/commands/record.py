@@ -15,13 +15,13 @@ from partcheck.formats.recording import Recording, write_recording
 from partcheck.models.prepared import Subject
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 
 def record(session: Session, name: str, output: Path, options: Options) -> tuple[Recording, list[str]]:
     """Returns what was written, and remarks."""
-    side, model = Side(session, options), open_model(session, name, options.params)
+    side, model = Framework(session, options), open_model(session, name, options.params)
     files.require_writable(output, keep=[*source_files(model), *map(Path, options.input.values())])
     subject = Subject(side, model)
     labelled, remarks = setups(subject, options)

@@ -17,7 +17,7 @@ from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.protocol.jobs import REGROUPING, Setup
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 OpLists = dict[str, tuple[str, ...] | None]
@@ -26,7 +26,7 @@ OpLists = dict[str, tuple[str, ...] | None]
 def verify(session: Session, model: str, options: Options) -> Report:
     if not options.backend:
         raise PartcheckError("Say which backend to verify, as in --backend default or --backend MKLDNN.")
-    side = Side(session, options)
+    side = Framework(session, options)
     listed = listed_ops(options)
     subject = Subject(side, open_model(session, model, options.params), remember=True)
     lists, remarks = op_lists(subject, listed)
@@ -51,7 +51,7 @@ def op_lists(subject: Subject, listed: Sequence[str]) -> tuple[OpLists, list[str
     return {"all ops": every, **({"dense ops": dense} if dense and dense != every else {})}, []
 
 
-def backend_setups(side: Side, lists: OpLists, options: Options) -> list[tuple[str, Setup]]:
+def backend_setups(side: Framework, lists: OpLists, options: Options) -> list[tuple[str, Setup]]:
     """Each op list by each route, with the list's label."""
     routes = side.with_options(options).routes(options.backend or "")
     return [

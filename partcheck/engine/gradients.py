@@ -12,7 +12,7 @@ from partcheck.checks.interface import is_allowed
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Scenario
-from partcheck.engine.values import Judged
+from partcheck.engine.values import ScenarioResult
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats.array_file import read_arrays
 from partcheck.ir import kinks, operators, surgery
@@ -31,7 +31,7 @@ from partcheck.runtime.process import Outcome
 GRADIENTS = "gradients"
 
 
-def judge_gradients(reference: Reference, candidate: Candidate) -> Judged:
+def judge_gradients(reference: Reference, candidate: Candidate) -> ScenarioResult:
     with reference.subject.side.runtime.session.spool() as spool:
         return Training(reference, candidate, spool).judge()
 
@@ -45,8 +45,8 @@ class Training:
         self._pass = reference.default_scenario.passes[0]
         self._output_gradients = _output_gradients(reference.subject)
 
-    def judge(self) -> Judged:
-        graph, judged = self._reference.graph, Judged()
+    def judge(self) -> ScenarioResult:
+        graph, judged = self._reference.graph, ScenarioResult()
         outcome = self.backward(self._candidate)
         if outcome.failure:
             self._account_for(outcome, judged)
@@ -76,7 +76,7 @@ class Training:
             judged.remarks.append("Dropout was turned off for the gradients. --scenario train checks it.")
         return judged
 
-    def _without_shared_quirks(self, found: TrainingJudged, judged: Judged) -> TrainingJudged:
+    def _without_shared_quirks(self, found: TrainingJudged, judged: ScenarioResult) -> TrainingJudged:
         """Add and null are judged against write. Some operators break that with or without a backend."""
         suspect = {
             q for q, each in found.judgements.items() if q.request in ("add", "null") and each.status is Status.WRONG
@@ -93,7 +93,7 @@ class Training:
             )
         return found._replace(judgements={q: each for q, each in found.judgements.items() if q not in shared})
 
-    def _account_for(self, outcome: Outcome[Trained], judged: Judged) -> None:
+    def _account_for(self, outcome: Outcome[Trained], judged: ScenarioResult) -> None:
         """A failure is the candidate's fault only if the reference gets further by the same route."""
         assert outcome.failure
         control = self.backward(self._control)
@@ -103,7 +103,7 @@ class Training:
         elif outcome.value:
             judged.remarks.append(f"Not checked, as the reference fails there too: {control.failure}")
         else:
-            judged.unusable = control.failure
+            judged.control_failure = control.failure
 
     def backward(self, side: Candidate) -> Outcome[Trained]:
         subject, feeds = side.subject, side.own_step(self._pass.step).feeds

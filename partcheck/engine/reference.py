@@ -27,7 +27,7 @@ class Reference:
         self.subject, self.graph, self.serves_many_lists = subject, subject.graph, serves_many_lists
         self._preparing = threading.RLock()
         self._scenarios: dict[str, Scenario | None] = {}
-        trace = subject.memory.trace() if subject.memory else Trace()
+        trace = subject.cache.trace() if subject.cache else Trace()
         #: By the label of a pass: the digests of the reference's own tensors, and their sketches.
         self.digests = {label: dict(pairs) for label, pairs in trace.digests.items()}
         self._sketches: dict[str, dict[Tensor, bytes]] = {}
@@ -85,10 +85,10 @@ class Reference:
         with self._preparing:
             if self._liveness is None:
                 self._liveness, self._has_news = self._find_liveness(), True
-            if self.subject.memory and self._has_news:
+            if self.subject.cache and self._has_news:
                 self._has_news = False
                 digests = {label: list(found.items()) for label, found in list(self.digests.items())}
-                self.subject.memory.keep_trace(Trace(digests, self._liveness))
+                self.subject.cache.keep_trace(Trace(digests, self._liveness))
             return self._liveness
 
     def _find_liveness(self) -> Liveness:

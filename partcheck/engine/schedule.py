@@ -14,7 +14,7 @@ from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.models.prepared import Subject
 from partcheck.options import SCENARIOS, Options
-from partcheck.results.detail import keep_evidence
+from partcheck.results.detail import keep_detail
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 
@@ -33,11 +33,11 @@ def run_trials(
     sound = [trial for trial in trials if trial.can_run]
     for name in _scenario_names(options) if sound else ():
         _run_scenario(reference, name, sound, options, report)
-    if all(trial.unusable for trial in trials):
+    if all(trial.control_failure for trial in trials):
         problem, fix = subject.cannot_run
-        raise PartcheckError(f"{problem}: {trials[0].unusable}. {fix}")
+        raise PartcheckError(f"{problem}: {trials[0].control_failure}. {fix}")
     _gather(report, trials, options, words)
-    keep_evidence(report, reference, trials)
+    keep_detail(report, reference, trials)
     return report
 
 
@@ -84,7 +84,9 @@ def _has_done(trial: Trial, scenario: str) -> bool:
 
 def _chosen(reference: Reference, scenario: str, sound: list[Trial], options: Options) -> list[Trial]:
     able = [
-        trial for trial in sound if not trial.unusable and (scenario in trial.scenarios or _can_do(trial, scenario))
+        trial
+        for trial in sound
+        if not trial.control_failure and (scenario in trial.scenarios or _can_do(trial, scenario))
     ]
     return _covering(able, reference.subject.multiplications, every_route=bool(options.route))
 
@@ -125,7 +127,7 @@ def _gather(report: Report, trials: list[Trial], options: Options, words: Sequen
         report.doubts += trial.doubts
         report.remarks += [*trial.remarks, *_remarks(trial, harmless=not any(each.findings for each in trials))]
     unchanged = [run for run in report.runs if run.outcome == "unchanged"]
-    partitions = [trial.partition for trial in trials if trial.candidate.setup.backend and not trial.unusable]
+    partitions = [trial.partition for trial in trials if trial.candidate.setup.backend and not trial.control_failure]
     if partitions and all(partition and not partition.changed for partition in partitions):
         report.doubts.append(f"Backend {options.backend} left the graph as it was, so nothing was put to the test.")
     elif unchanged:
@@ -134,8 +136,9 @@ def _gather(report: Report, trials: list[Trial], options: Options, words: Sequen
 
 
 def _remarks(trial: Trial, harmless: bool) -> Iterator[str]:
-    if trial.unusable:
-        yield f"Route {trial.candidate.setup.route} cannot run this model even without the backend: {trial.unusable}"
+    if trial.control_failure:
+        route = trial.candidate.setup.route
+        yield f"Route {route} cannot run this model even without the backend: {trial.control_failure}"
     if (moved := trial.moved_inputs) and harmless:
         under = f" under {trial.candidate.label}" if trial.candidate.label else ""
         yield f"Partitioning{under} changes the DFS order of {counted(len(moved), 'input')}: {listing(moved, 3)}."

@@ -22,7 +22,7 @@ class Examined:
     partition: Partition | None
     findings: list[Finding] = field(default_factory=list)
     #: How the route fails without the backend, if it does. Then it says nothing about the backend.
-    unusable: Failure | None = None
+    control_failure: Failure | None = None
 
 
 def examine(candidate: Candidate, in_series: bool = False) -> Examined:
@@ -47,7 +47,7 @@ def examine(candidate: Candidate, in_series: bool = False) -> Examined:
     if setup.backend and setup.route not in subject.plain_failures:
         subject.plain_failures[setup.route] = _bind(candidate.unpartitioned()).failure
     if setup.backend and (control := subject.plain_failures[setup.route]):
-        return Examined(None, unusable=control)
+        return Examined(None, control_failure=control)
     return Examined(bound.partition, [failure_finding(subject.graph, outcome.failure)])
 
 

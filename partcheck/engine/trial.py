@@ -14,7 +14,7 @@ from partcheck.engine.gradients import GRADIENTS, judge_gradients
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.engine.static import examine
-from partcheck.engine.values import Judged, judge_values
+from partcheck.engine.values import ScenarioResult, judge_values
 from partcheck.ir.blob import Blob
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Status
@@ -37,14 +37,14 @@ class Trial:
     outputs: list[list[Blob]] = field(default_factory=list)
     scenarios: list[str] = field(default_factory=list)
     coverage: float | None = None
-    unusable: Failure | None = None
+    control_failure: Failure | None = None
     #: Passes ran, but the reference was too unsteady for any of what the backend took to be compared.
     is_vacuous: bool = False
 
     @property
     def can_run(self) -> bool:
         differs = self.is_another_side or bool(self.partition and self.partition.changed)
-        return differs and not self.findings and not self.unusable
+        return differs and not self.findings and not self.control_failure
 
     @property
     def has_wrong_passes(self) -> bool:
@@ -70,26 +70,28 @@ class Trial:
 
     def check_statically(self, in_series: bool = False) -> None:
         examined = examine(self.candidate, in_series)
-        self.partition, self.unusable = examined.partition, examined.unusable
+        self.partition, self.control_failure = examined.partition, examined.control_failure
         self.findings += examined.findings
 
     def check_values(self, reference: Reference, scenario: Scenario) -> None:
         partition = None if self.candidate.outputs_decide else self.partition
         judged = judge_values(reference, self.candidate, scenario, partition)
         self.record(scenario.name, judged)
-        if scenario.name == DEFAULT and not self.findings and not self.unusable:
+        if scenario.name == DEFAULT and not self.findings and not self.control_failure:
             everything = {place for place, _ in reference.graph.operators()}
             self.check_coverage(reference, everything if self.is_another_side else self.taken)
 
     def check_gradients(self, reference: Reference) -> None:
         self.record(GRADIENTS, judge_gradients(reference, self.candidate))
 
-    def record(self, scenario: str, judged: Judged) -> None:
-        if judged.unusable and scenario == DEFAULT:
-            self.unusable = judged.unusable
-        elif judged.unusable:
+    def record(self, scenario: str, judged: ScenarioResult) -> None:
+        if judged.control_failure and scenario == DEFAULT:
+            self.control_failure = judged.control_failure
+        elif judged.control_failure:
             route = self.candidate.setup.route
-            self.remarks.append(f"Route {route} cannot do {scenario} even without the backend: {judged.unusable}")
+            self.remarks.append(
+                f"Route {route} cannot do {scenario} even without the backend: {judged.control_failure}"
+            )
         else:
             self.scenarios.append(scenario)
         known = {(finding.kind, finding.cause, finding.places) for finding in self.findings}
@@ -131,7 +133,7 @@ class Trial:
         )
         if self.findings or self.doubts:
             run.outcome = "different" if self.findings else "inconclusive"
-        elif self.unusable or self.is_vacuous:
+        elif self.control_failure or self.is_vacuous:
             run.outcome = "skipped"
         elif not self.can_run and not self.scenarios:
             run.outcome = "unchanged"

@@ -28,7 +28,7 @@ _KEPT_OUTPUT_BYTES = 1 << 22
 
 
 @dataclass
-class Judged:
+class ScenarioResult:
     findings: list[Finding] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
@@ -36,10 +36,12 @@ class Judged:
     #: The untapped run's outputs in each pass, where they are small enough to keep.
     outputs: list[list[Blob]] = field(default_factory=list)
     #: How the route fails without the backend, if it does. Then it says nothing about the backend.
-    unusable: Failure | None = None
+    control_failure: Failure | None = None
 
 
-def judge_values(reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None) -> Judged:
+def judge_values(
+    reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None
+) -> ScenarioResult:
     session = reference.subject.side.runtime.session
     expected = [reference.digests.get(each.label) for each in scenario.passes]
     with session.spool() as tapped_spool, session.spool() as free_spool:
@@ -54,19 +56,19 @@ def judge_values(reference: Reference, candidate: Candidate, scenario: Scenario,
         return _merged(session.map(lambda both: judge.one_pass(*both), zip(scenario.passes, tapped.value, free.value)))
 
 
-def _judge_failure(reference: Reference, candidate: Candidate, scenario: Scenario, failure: Failure) -> Judged:
+def _judge_failure(reference: Reference, candidate: Candidate, scenario: Scenario, failure: Failure) -> ScenarioResult:
     if (
         candidate.setup.backend
         and candidate.counterparts is None
         and (control := candidate.unpartitioned().run(scenario, None, False).failure)
     ):
-        return Judged(unusable=control)
-    return Judged([failure_finding(reference.graph, failure)])
+        return ScenarioResult(control_failure=control)
+    return ScenarioResult([failure_finding(reference.graph, failure)])
 
 
-def _merged(passes: Sequence[Judged]) -> Judged:
+def _merged(passes: Sequence[ScenarioResult]) -> ScenarioResult:
     """A fault that shows in several passes is one finding."""
-    merged, seen = Judged(), set()
+    merged, seen = ScenarioResult(), set()
     for judged in passes:
         for finding in judged.findings:
             if (key := (finding.kind, finding.cause, finding.places)) not in seen:
@@ -89,8 +91,8 @@ class _Judge:
         self._control: Outcome[list[Observed]] | None = None
         self._controlling = threading.Lock()
 
-    def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> Judged:
-        judged = Judged(self._check_form(each, free))
+    def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> ScenarioResult:
+        judged = ScenarioResult(self._check_form(each, free))
         blobs = [seen.blob for seen in free.outputs if seen.blob]
         # A side that fuses as it ships may have to be held against the other side's outputs later.
         if self._candidate.setup.fusion or sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
@@ -113,7 +115,7 @@ class _Judge:
         may_be_coarser = bool(self._candidate.outputs_decide and self._candidate.subject.side.options.precision)
         return check_output_forms("a forward pass", self._graph, each.target.signature, specs, may_be_coarser)
 
-    def _check_tensors(self, each: Pass, observed: Observed, judged: Judged) -> None:
+    def _check_tensors(self, each: Pass, observed: Observed, judged: ScenarioResult) -> None:
         replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)
         judged.comparisons = self._backends_own(each, observed, replayed.comparisons, judged)
         regions = self._partition.regions if self._partition else ()
@@ -125,7 +127,7 @@ class _Judge:
         judged.doubts += values.doubts(self._graph, judged.comparisons)
         judged.remarks += values.remarks(self._graph, judged.comparisons)
 
-    def _let_outputs_decide(self, each: Pass, free: Observed, judged: Judged) -> None:
+    def _let_outputs_decide(self, each: Pass, free: Observed, judged: ScenarioResult) -> None:
         outputs = self._reference.replay(each, Observed(free.outputs)).comparisons
         if values.having(Status.WRONG, outputs):
             judged.findings = judged.findings or list(values.check_values(self._graph, (), outputs))
@@ -143,7 +145,7 @@ class _Judge:
         return replace(observed, taps={tensor: seen for tensor, seen in observed.taps.items() if tensor not in folded})
 
     def _backends_own(
-        self, each: Pass, observed: Observed, comparisons: list[Comparison], judged: Judged
+        self, each: Pass, observed: Observed, comparisons: list[Comparison], judged: ScenarioResult
     ) -> list[Comparison]:
         """Leaves out the differences that this route shows without the backend too, bit for bit."""
         wrong = values.having(Status.WRONG, comparisons)

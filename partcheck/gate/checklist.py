@@ -12,7 +12,7 @@ from partcheck.formats.checkpoint import epochs_beside, symbol_path
 from partcheck.gate.file import Check
 from partcheck.models.zoo import is_path
 from partcheck.options import CompareOptions
-from partcheck.parallel.workplace import Luggage, option_files
+from partcheck.parallel.workplace import PackedFiles, option_files
 from partcheck.runtime.session import Session
 
 
@@ -30,19 +30,19 @@ def files_of(check: Check) -> Iterator[Path]:
 @dataclass(frozen=True)
 class Checklist:
     checks: list[Check]
-    luggage: Luggage = field(default_factory=Luggage)
+    packed_files: PackedFiles = field(default_factory=PackedFiles)
 
     def packed(self) -> Checklist:
-        return replace(self, luggage=Luggage.of(path for check in self.checks for path in files_of(check)))
+        return replace(self, packed_files=PackedFiles.of(path for check in self.checks for path in files_of(check)))
 
     def check(self, session: Session, number: int) -> Check:
         """The check, reading the unpacked files if it has travelled."""
 
         def moved(name: str) -> str:
-            return self.luggage.path(session, name) if is_path(name) else name
+            return self.packed_files.path(session, name) if is_path(name) else name
 
         check = self.checks[number]
-        options = self.luggage.options(session, check.options)
+        options = self.packed_files.options(session, check.options)
         return replace(
             check, model=moved(check.model), candidate=check.candidate and moved(check.candidate), options=options
         )

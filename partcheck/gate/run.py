@@ -73,7 +73,7 @@ def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, b
         if not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
         reports.append(_run_once(session, check))
-    return [checklist.luggage.at_home(session, report) for report in reports]
+    return [checklist.packed_files.at_home(session, report) for report in reports]
 
 
 def _run_once(session: Session, check: Check) -> Report:

@@ -88,7 +88,7 @@ class Blob:
                 raise OSError(f"{self.path} was cut short while it was in use")
 
 
-class Spool:
+class TensorFile:
     """A file that tensors are appended to, so that no process has to hold them all."""
 
     def __init__(self, path: Path | str) -> None:

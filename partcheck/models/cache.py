@@ -44,7 +44,7 @@ class Prepared(msgspec.Struct):
     signature: Signature
 
 
-class Memory:
+class ReferenceCache:
     def __init__(self, *identity: object) -> None:
         stem = cache_folder("results") / hashlib.sha256(ascii(identity).encode()).hexdigest()
         self._weights, self._trace, self._prepared = map(stem.with_suffix, (".params", ".trace", ".prepared"))

@@ -15,17 +15,17 @@ from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.files import require_room
 from partcheck.ir import operators
-from partcheck.ir.blob import Array, Blob, Spec, Spool
+from partcheck.ir.blob import Array, Blob, Spec, TensorFile
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import variable_uses
 from partcheck.models import data
-from partcheck.models.cache import Memory, Prepared, inputs_identity
+from partcheck.models.cache import Prepared, ReferenceCache, inputs_identity
 from partcheck.numerics import draws
 from partcheck.protocol.facts import Loaded, Signature
 from partcheck.protocol.jobs import Infer, Load, Synthesise, Target
 from partcheck.results.report import DataRecord
 from partcheck.runtime.failure import Failure
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 
 Shape = tuple[int, ...]
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
@@ -36,7 +36,7 @@ _WORTH_REMEMBERING = 1e7
 class Subject:
     def __init__(
         self,
-        side: Side,
+        side: Framework,
         model: Model,
         seed: int | None = None,
         given: Mapping[str, Blob] | None = None,
@@ -49,14 +49,14 @@ class Subject:
         """
         self.side, self.model, options = side, model, side.options
         self._seed = options.seed if seed is None else seed
-        self._spool, self._keeping = Spool(self._new_path()), threading.Lock()
+        self._spool, self._keeping = TensorFile(self._new_path()), threading.Lock()
         self._files = {**_checked_inputs(side, model), **(given or {})}
         self._zeroed = zeroed
         #: For each route that has been tried without a backend, how its bind failed, if it did.
         self.plain_failures: dict[str, Failure | None] = {}
 
         identity = remember and inputs_identity(model, options)  # While MXNet is still being imported.
-        memory = Memory(side.build.fingerprint, identity) if remember else None
+        memory = ReferenceCache(side.build.fingerprint, identity) if remember else None
         prepared = memory.prepared() if memory else None
         loaded = prepared.loaded if prepared else self._load()
         self.graph, self.aux, self.output_names = loaded.graph, loaded.aux, loaded.outputs
@@ -71,9 +71,9 @@ class Subject:
         spec = signature.tensors[largest]
         require_room(spec.nbytes, f"{model.label}: {self.graph.label(largest)}, of shape {spec.shape},")
         self.is_large = spec.nbytes > _LARGE_TENSOR_BYTES
-        self.memory = memory if memory and self.multiplications >= _WORTH_REMEMBERING else None
-        if self.memory and not prepared:
-            self.memory.keep_prepared(Prepared(loaded, signature))
+        self.cache = memory if memory and self.multiplications >= _WORTH_REMEMBERING else None
+        if self.cache and not prepared:
+            self.cache.keep_prepared(Prepared(loaded, signature))
 
     @cached_property
     def weights(self) -> dict[str, Blob]:
@@ -82,12 +82,12 @@ class Subject:
         given = {name: self._conformed(blob, specs[name]) for name, blob in self._given.items()}
         if len(given) + len(self.data) == len(specs):
             return given
-        if self.memory and (kept := self.memory.weights()) and kept.keys() == specs.keys() - {*given, *self.data}:
+        if self.cache and (kept := self.cache.weights()) and kept.keys() == specs.keys() - {*given, *self.data}:
             return given | kept
         job = Synthesise(self.target, given | self.passes[0], self._seed, self._new_path())
         made = self.side.runtime.require(job, *self.cannot_run, "synthesising weights", self.is_large)
-        if self.memory:
-            self.memory.keep_weights(made)
+        if self.cache:
+            self.cache.keep_weights(made)
         return given | made
 
     @cached_property
@@ -199,7 +199,7 @@ class Subject:
         return draws.draw_data(use.role, spec, data.index_choices(self.graph, use, signature.tensors), random)
 
 
-def _checked_inputs(side: Side, model: Model) -> dict[str, Blob | None]:
+def _checked_inputs(side: Framework, model: Model) -> dict[str, Blob | None]:
     """Reads the input files and checks the names and shapes, all before MXNet is waited for."""
     options, names = side.options, model.graph.input_names()
     for flag, given in (("shape", options.shape), ("dtype", options.dtype), ("input", options.input)):

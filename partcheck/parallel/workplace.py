@@ -16,7 +16,7 @@ from partcheck.formats.checkpoint import Model
 from partcheck.models.prepared import Subject
 from partcheck.options import Options, single_threaded
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 _FILE_OPTIONS = ("params", "reference_params", "candidate_params", "ops_file", "output_grad", "expected")
@@ -34,8 +34,8 @@ def _single_files(options: Options) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Luggage:
-    """Files for a machine that cannot see them. Empty luggage has not travelled, and leaves every path as it is."""
+class PackedFiles:
+    """Files for a machine that cannot see them. With none, nothing has travelled, which leaves every path as it is."""
 
     #: The folder that the command ran in, and each file by its absolute path on that machine.
     home: str = ""
@@ -43,7 +43,7 @@ class Luggage:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
-    def of(cls, paths: Iterable[Path]) -> Luggage:
+    def of(cls, paths: Iterable[Path]) -> PackedFiles:
         return cls(os.getcwd(), {os.path.abspath(path): path.read_bytes() for path in set(paths)})
 
     def path(self, session: Session, name: str) -> str:
@@ -79,7 +79,7 @@ class Luggage:
 class Workplace:
     options: Options
     models: tuple[Model, ...] = ()
-    luggage: Luggage = field(default_factory=Luggage)
+    packed_files: PackedFiles = field(default_factory=PackedFiles)
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def packed(self) -> Workplace:
@@ -87,11 +87,11 @@ class Workplace:
         libraries = tuple(map(os.path.abspath, self.options.library))
         options = msgspec.structs.replace(self.options, params=None, library=libraries)
         models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
-        return replace(self, options=options, models=tuple(models), luggage=Luggage.of(option_files(options)))
+        return replace(self, options=options, models=tuple(models), packed_files=PackedFiles.of(option_files(options)))
 
-    def side(self, session: Session) -> Side:
+    def side(self, session: Session) -> Framework:
         return session.shared(
-            self.key, lambda: Side(session, single_threaded(self.luggage.options(session, self.options)))
+            self.key, lambda: Framework(session, single_threaded(self.packed_files.options(session, self.options)))
         )
 
     def reference(self, session: Session, model: int) -> Reference:

@@ -82,7 +82,7 @@ class Tolerance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Probe(Job[Build]):
+class Survey(Job[Build]):
     #: Names to try besides the usual ones. MXNet cannot list its backends.
     backends: tuple[str, ...] = ()
 

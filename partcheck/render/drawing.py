@@ -10,7 +10,7 @@ from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.partition import Region
 from partcheck.render.layout import Edge, place_on_grid
 from partcheck.render.text import printable
-from partcheck.results.detail import Evidence, RunEvidence
+from partcheck.results.detail import ReportDetail, RunDetail
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 
@@ -19,17 +19,17 @@ Json = dict[str, Any]
 _ENTRY, _EXIT = -1, -2
 
 
-def drawing(report: Report, evidence: Evidence, groups: Sequence[Sequence[Finding]]) -> Json:
-    graph = evidence.graph
+def drawing(report: Report, detail: ReportDetail, groups: Sequence[Sequence[Finding]]) -> Json:
+    graph = detail.graph
     faults = fault_places(graph, [group[0] for group in groups])
     data = {record.name for record in report.data}
     weights = {place for place, node in graph.variables() if node.name not in data}
     hidden = weights.difference(*faults, (head.node for head in graph.heads))
-    partitions = list(dict.fromkeys(run.regions for run in evidence.runs)) or [()]
+    partitions = list(dict.fromkeys(run.regions for run in detail.runs)) or [()]
     depths = _depths(graph)
-    runs = [{"partition": partitions.index(run.regions), "errors": _errors(run, depths)} for run in evidence.runs]
+    runs = [{"partition": partitions.index(run.regions), "errors": _errors(run, depths)} for run in detail.runs]
     return {
-        "nodes": [_node(evidence, place) for place in range(len(graph.nodes))],
+        "nodes": [_node(detail, place) for place in range(len(graph.nodes))],
         "heads": [head.node for head in graph.heads],
         "depth": max(depths, default=0),
         "partitions": [_partition(graph, regions, hidden, weights) for regions in partitions],
@@ -60,8 +60,8 @@ def _runs_showing(report: Report, group: Sequence[Finding]) -> list[int]:
     return faulty or matching or list(range(len(report.runs) or 1))
 
 
-def _node(evidence: Evidence, place: int) -> Json:
-    node, spec = evidence.graph.nodes[place], evidence.specs.get(Tensor(place))
+def _node(detail: ReportDetail, place: int) -> Json:
+    node, spec = detail.graph.nodes[place], detail.specs.get(Tensor(place))
     return {
         "name": printable(node.name),
         "op": "" if node.is_variable else printable(node.op),
@@ -123,7 +123,7 @@ def _depths(graph: Graph) -> list[int]:
     return depths
 
 
-def _errors(run: RunEvidence, depths: Sequence[int]) -> list[Json]:
+def _errors(run: RunDetail, depths: Sequence[int]) -> list[Json]:
     """As in the JSON report, an infinite number is null."""
     return [
         {

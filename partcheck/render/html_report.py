@@ -17,7 +17,7 @@ from partcheck.ir.blob import Blob
 from partcheck.render import terminal
 from partcheck.render.drawing import drawing
 from partcheck.render.text import printable
-from partcheck.results.detail import evidence_of
+from partcheck.results.detail import detail_of
 from partcheck.results.report import Report
 
 _LARGEST_PICTURE = (800, 800)
@@ -26,17 +26,17 @@ OrderRow = tuple[int, str, str]
 
 
 def html_text(report: Report) -> str:
-    evidence, groups = evidence_of(report), terminal.grouped(report.findings)
+    detail, groups = detail_of(report), terminal.grouped(report.findings)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(_page_file("report.html")).render(
         report=report,
-        evidence=evidence,
+        detail=detail,
         groups=groups,
-        drawing=evidence and drawing(report, evidence, groups),
-        picture=evidence and evidence.picture and _data_url(evidence.picture),
+        drawing=detail and drawing(report, detail, groups),
+        picture=detail and detail.picture and _data_url(detail.picture),
         terminal=terminal,
         counted=counted,
         order_rows=order_rows,

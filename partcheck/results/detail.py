@@ -19,7 +19,7 @@ from partcheck.results.report import Report
 
 
 @dataclass(frozen=True)
-class RunEvidence:
+class RunDetail:
     regions: tuple[Region, ...]
     #: Empty if there is no partitioned graph to read it from.
     input_order: tuple[str, ...]
@@ -29,25 +29,25 @@ class RunEvidence:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ReportDetail:
     graph: Graph
     specs: dict[Tensor, Spec]
     #: One for each of the report's runs.
-    runs: tuple[RunEvidence, ...]
+    runs: tuple[RunDetail, ...]
     #: What a detector was shown, as bytes of shape (height, width, 3).
     picture: Blob | None = None
 
 
-def evidence_of(report: Report) -> Evidence | None:
-    return vars(report).get("evidence")
+def detail_of(report: Report) -> ReportDetail | None:
+    return vars(report).get("detail")
 
 
-def attach(report: Report, evidence: Evidence) -> None:
+def attach(report: Report, detail: ReportDetail) -> None:
     """Not a field, so that it stays out of the JSON."""
-    vars(report)["evidence"] = evidence
+    vars(report)["detail"] = detail
 
 
-def keep_evidence(
+def keep_detail(
     report: Report,
     reference: Reference,
     trials: Sequence[Trial] = (),
@@ -56,13 +56,13 @@ def keep_evidence(
 ) -> None:
     """Does nothing unless the session asks for it. Saved results, if there are any, stand for the reference."""
     subject = reference.subject
-    if not subject.side.runtime.session.keeps_evidence:
+    if not subject.side.runtime.session.keeps_detail:
         return
     shapes = next(([blob.spec.shape for blob in trial.outputs[0]] for trial in trials if trial.outputs), [])
     picture = picture_of(subject.passes[0].values()) if detection_outputs(shapes) else None
     expected = (saved_outputs or _unpartitioned_outputs(reference)) if picture else ()
     runs = tuple(
-        RunEvidence(
+        RunDetail(
             trial.partition.regions if trial.partition else (),
             trial.partition.input_order if trial.partition and not trial.candidate.outputs_decide else (),
             _worst([*trial.comparisons, *saved_comparisons]),
@@ -71,7 +71,7 @@ def keep_evidence(
         for trial in trials
     )
     shown = picture if any(run.detections for run in runs) else None
-    attach(report, Evidence(subject.graph, subject.target.signature.tensors, runs, shown))
+    attach(report, ReportDetail(subject.graph, subject.target.signature.tensors, runs, shown))
 
 
 def _unpartitioned_outputs(reference: Reference) -> list[Blob]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.options import Options
 from partcheck.protocol.facts import Build
-from partcheck.protocol.jobs import Probe
+from partcheck.protocol.jobs import Survey
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.runtime import Runtime
 from partcheck.runtime.session import Session
@@ -19,7 +19,7 @@ from partcheck.runtime.session import Session
 _EXTENSION_ROUTES = ("optimize_for", "gluon")
 
 
-class Side:
+class Framework:
     def __init__(self, session: Session, options: Options) -> None:
         """Starts MXNet's import, and does not wait for it."""
         self.options = options
@@ -28,7 +28,7 @@ class Side:
 
     @cached_property
     def build(self) -> Build:
-        job = Probe((self.options.backend,) if self.options.backend else ())
+        job = Survey((self.options.backend,) if self.options.backend else ())
         build = self.runtime.require(job, "MXNet fails on a trivial graph", "Check the build.", "starting MXNet")
         if self.options.device == "gpu" and not build.gpus:
             raise PartcheckError(
@@ -40,7 +40,7 @@ class Side:
     def record(self, role: str = "both") -> BuildRecord:
         return BuildRecord(role, self.build.version, self.build.library)
 
-    def with_options(self, options: Options) -> Side:
+    def with_options(self, options: Options) -> Framework:
         """The same build, with other options for what runs on it."""
         other = copy.copy(self)
         other.options, other.build = options, self.build

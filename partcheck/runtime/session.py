@@ -34,7 +34,7 @@ class Session:
         #: How far a long search has come. It stands before whatever is told.
         self.headline = ""
         #: Reports carry what the HTML report draws, which for a detector costs one more pass.
-        self.keeps_evidence = False
+        self.keeps_detail = False
         self.scratch = Path(tempfile.mkdtemp(prefix="partcheck-"))
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)

@@ -17,7 +17,7 @@ from partcheck.ir.graph import Graph, attribute_numbers
 from partcheck.models.prepared import Subject
 from partcheck.options import Options
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 
 MODEL_FILE = "model-symbol.json"
 #: The attributes that hold lengths of axes.
@@ -69,7 +69,7 @@ class Checked(NamedTuple):
     trials: list[Trial]
 
 
-def check_case(side: Side, case: Case, options: Options) -> Checked:
+def check_case(side: Framework, case: Case, options: Options) -> Checked:
     """Raises PartcheckError if the case is not a valid model."""
     own = side.with_options(msgspec.structs.replace(options, shape={}, dtype={}, input={}, params=None))
     reference = Reference(Subject(own, Model(MODEL_FILE, case.graph, case.weights), given=case.data))

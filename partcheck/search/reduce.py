@@ -19,7 +19,7 @@ from partcheck.models.zoo import open_model
 from partcheck.options import Options, SearchOptions
 from partcheck.results.finding import Finding
 from partcheck.results.report import Cause, Report, Search
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import MODEL_FILE, Case, Checked
@@ -31,7 +31,7 @@ _FIRST_LOOKS = 3
 
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
     check = options.of_one_check()
-    side, listed = Side(session, check), listed_ops(check)
+    side, listed = Framework(session, check), listed_ops(check)
     model = open_model(session, name, check.params)
     files.require_writable(folder / MODEL_FILE, keep=source_files(model))
     repro.require_own_folder(folder)
@@ -106,7 +106,7 @@ def _summary(first: Checked, best: Checked, reducer: Reducer) -> str:
     return f"Reduced from {first.case.size()[0]} to {counted(best.case.size()[0], 'operator')}{ops}.{flaky}"
 
 
-def _confirmation(side: Side, folder: Path) -> str:
+def _confirmation(side: Framework, folder: Path) -> str:
     script = folder / repro.SCRIPT
     if repro.reproduces(side, folder):
         return f"{script} reproduces it in a fresh process."

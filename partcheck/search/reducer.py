@@ -14,7 +14,7 @@ from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import symbol_json
 from partcheck.options import SCENARIOS, Options
 from partcheck.results.finding import Finding
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.search import shrinking
 from partcheck.search.case import Case, Checked, check_case
 
@@ -37,7 +37,7 @@ def narrowed(options: Options, finding: Finding) -> Options:
 
 
 class Reducer:
-    def __init__(self, side: Side, options: Options, finding: Finding, width: int = 1) -> None:
+    def __init__(self, side: Framework, options: Options, finding: Finding, width: int = 1) -> None:
         """`width` proposals are tried at once. The first that works is taken, so the result does not depend on it."""
         self._side, self._options, self._width = side, narrowed(options, finding), width
         self.finding = finding

@@ -22,7 +22,7 @@ from partcheck.ir.blob import Array
 from partcheck.options import Options
 from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
-from partcheck.runtime.framework import Side
+from partcheck.runtime.framework import Framework
 from partcheck.search.case import MODEL_FILE, Checked
 from partcheck.search.reducer import narrowed
 
@@ -69,7 +69,7 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
         (folder / name).unlink(missing_ok=True)
 
 
-def reproduces(side: Side, folder: Path) -> bool:
+def reproduces(side: Framework, folder: Path) -> bool:
     job = RunScript([str(folder.absolute() / SCRIPT), *side.runtime.libraries])
     return side.runtime.attempt(job, "replaying repro.py").value == 1
 

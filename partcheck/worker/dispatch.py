@@ -19,7 +19,7 @@ def _run_script(job: jobs.RunScript) -> int:
 
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
-    jobs.Probe: survey.probe,
+    jobs.Survey: survey.survey,
     jobs.Load: inference.load,
     jobs.Infer: inference.infer,
     jobs.Synthesise: synthesis.synthesise,

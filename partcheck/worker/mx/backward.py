@@ -7,7 +7,7 @@ from typing import Mapping
 import mxnet as mx
 import numpy as np
 
-from partcheck.ir.blob import Array, Spool
+from partcheck.ir.blob import Array, TensorFile
 from partcheck.ir.partition import read_partition
 from partcheck.protocol.facts import Trained
 from partcheck.protocol.jobs import Backward
@@ -18,7 +18,7 @@ from partcheck.worker.mx.runners import Runner
 
 
 def backward(job: Backward) -> Trained:
-    spool, names = Spool(job.spool), job.differentiate
+    spool, names = TensorFile(job.spool), job.differentiate
     runner, outputs, written = _train(job, "write", dict.fromkeys(names, "write"), {})
     aux = set(runner.symbol.list_auxiliary_states())
     trained = Trained(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mxnet as mx
 import numpy as np
 
-from partcheck.ir.blob import Array, Blob, Spool, digest
+from partcheck.ir.blob import Array, Blob, TensorFile, digest
 from partcheck.ir.graph import Tensor
 from partcheck.protocol.facts import Observed, Seen
 from partcheck.protocol.jobs import Forward, Step
@@ -25,7 +25,7 @@ def forward(job: Forward) -> list[Observed]:
         progress.stage(f"pass {number + 1}")
         if number:
             _advance(runner, job.steps[number - 1], step, job.target.data)
-        keeper = _Keeper(Spool(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
+        keeper = _Keeper(TensorFile(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
         taps = None if names is None else Taps(names, keeper.keep)
         if taps:
             mx.nd.waitall()  # The tapped run is the one without races, also with the setting of its inputs.
@@ -53,7 +53,7 @@ def _advance(runner: Runner, previous: Step, step: Step, data: tuple[str, ...]) 
 class _Keeper:
     """Spools each tensor once. Up to the first one that differs from the reference's, a digest is enough."""
 
-    def __init__(self, spool: Spool | None, expected: dict[Tensor, str] | None) -> None:
+    def __init__(self, spool: TensorFile | None, expected: dict[Tensor, str] | None) -> None:
         self._spool, self._expected = spool, expected
         self._kept: dict[str, Blob] = {}
 

@@ -12,7 +12,7 @@ import mxnet as mx
 import partcheck
 from partcheck.formats import files
 from partcheck.protocol.facts import Build
-from partcheck.protocol.jobs import Probe
+from partcheck.protocol.jobs import Survey
 from partcheck.worker.mx import compat
 
 _SETTINGS = re.compile(r"(MXNET|OMP|KMP|GOMP|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUDA|CUDNN|NVIDIA|LD)_|PYTHONPATH")
@@ -22,7 +22,7 @@ _USUAL_BACKENDS = (
 )
 
 
-def probe(job: Probe) -> Build:
+def survey(job: Survey) -> Build:
     partitions = hasattr(mx.sym.Symbol, "get_backend_symbol")
     offered = {
         "bind": partitions and compat.HAS_LEGACY_EXECUTOR,

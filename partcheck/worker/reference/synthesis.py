@@ -6,7 +6,7 @@ import mxnet as mx
 import numpy as np
 
 from partcheck.ir import operators
-from partcheck.ir.blob import Array, Blob, Spool
+from partcheck.ir.blob import Array, Blob, TensorFile
 from partcheck.ir.graph import Node, Tensor
 from partcheck.ir.roles import Role, variable_uses
 from partcheck.numerics import draws
@@ -33,7 +33,7 @@ class _Calibrator:
         self._job, self._graph = job, job.target.graph
         self._interpreter = Interpreter(job.target)
         self._readers, self._uses = self._graph.readers(), variable_uses(self._graph)
-        self._spool = Spool(job.spool)
+        self._spool = TensorFile(job.spool)
         self._made: dict[str, Blob] = {}
         #: Drawn, and still open to calibration by the first node that reads them.
         self._drafts: dict[str, Array] = {}
