@@ -12,8 +12,8 @@ import msgspec
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats.text import parse_op_list, parse_shape
 from partcheck.ir.blob import DTYPES
+from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import ROUTES
-from partcheck.protocol.jobs import Tolerance
 from partcheck.runtime.builds import BuildSpec, one_thread
 
 SCENARIOS = ("new-weights", "reshape", "train", "reload")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from partcheck.ir.graph import Graph
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
 
@@ -21,12 +22,12 @@ def failure_finding(graph: Graph, failure: Failure) -> Finding:
         nodes=graph.names(places),
         places=places,
         message=f"The candidate {verb} in {failure.stage}: {failure.line}",
-        cause=f"error: {_in_general(graph, failure.line)}" if failure.kind == "error" else f"a {failure.kind}",
+        cause=causes.failed(failure.kind, in_general(graph, failure.line)),
         stage=failure.stage,
     )
 
 
-def _in_general(graph: Graph, line: str) -> str:
+def in_general(graph: Graph, line: str) -> str:
     """The message without the names, shapes and numbers of this one occurrence."""
     names = {node.name for node in graph.nodes}
     words = [word if word.strip(",.:") not in names else "_" for word in _OPERATOR.sub("", line).split()]

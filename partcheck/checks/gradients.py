@@ -8,27 +8,40 @@ from partcheck.checks.values import describe
 from partcheck.errors import listing
 from partcheck.ir.graph import Graph
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.protocol.facts import Quantity
-from partcheck.results.finding import INPUT_ORDER, Finding, Kind
+from partcheck.protocol.facts import Quantity, TrainingJudged
+from partcheck.results import causes
+from partcheck.results.finding import Finding, Kind
 
-_REQUESTS = {"write": "", "add": " with grad_req add", "null": " while the others have grad_req null"}
 
-
-def check_training(graph: Graph, judged: Mapping[Quantity, Judgement]) -> Iterator[Finding]:
-    wrong = {quantity: judgement for quantity, judgement in judged.items() if judgement.status is Status.WRONG}
+def check_training(graph: Graph, judged: TrainingJudged) -> Iterator[Finding]:
+    notes = {q: f"the {owner.kind} of {owner.name}" for q, owner in judged.owners.items()}
+    notes |= dict.fromkeys(judged.zeros, "all zeros")
+    wrong = {q: j._replace(note=notes.get(q, j.note)) for q, j in judged.judgements.items() if j.status is Status.WRONG}
     outputs = {graph.label(graph.heads[int(q.name)]): j for q, j in wrong.items() if q.kind == "output"}
     if outputs:  # All else follows from these.
-        yield _finding("values", outputs, "In a training pass, these outputs are wrong", "wrong outputs in training")
+        yield _finding("values", outputs, "In a training pass, these outputs are wrong", causes.TRAINING_OUTPUTS)
         return
     if aux := {q.name: j for q, j in wrong.items() if q.kind == "aux"}:
-        yield _finding("values", aux, "A training step updates these states wrongly", "wrong auxiliary-state updates")
-    for request, condition in _REQUESTS.items():
-        if gradients := {q.name: j for q, j in wrong.items() if (q.kind, q.request) == ("gradient", request)}:
-            notes = {judgement.note.partition(" of ")[0] for judgement in gradients.values()}
-            special = {"all zeros": f"gradients are all zeros{condition}", "the gradient": INPUT_ORDER}
-            cause = (len(notes) == 1 and special.get(notes.pop())) or f"wrong gradients{condition}"
-            yield _finding("gradients", gradients, f"The gradients of these inputs are wrong{condition}", cause)
+        yield _finding("values", aux, "A training step updates these states wrongly", causes.TRAINING_STATES)
+    for request, condition in causes.GRADIENT_CONDITIONS.items():
+        if gradients := {q for q in wrong if (q.kind, q.request) == ("gradient", request)}:
+            named = {q.name: judgement for q, judgement in wrong.items() if q in gradients}
+            cause = _cause(judged, gradients, request)
+            yield _finding("gradients", named, f"The gradients of these inputs are wrong{condition}", cause)
             return
+
+
+def missing_gradients(names: tuple[str, ...]) -> Finding:
+    message = f"The candidate gives no gradient for {listing(names)}."
+    return Finding(kind="gradients", names=names, message=message, cause=causes.MISSING_GRADIENTS)
+
+
+def _cause(judged: TrainingJudged, wrong: set[Quantity], request: str) -> str:
+    if wrong <= judged.zeros:
+        return causes.zero_gradients(request)
+    if all(quantity in judged.owners and judged.owners[quantity].kind == "gradient" for quantity in wrong):
+        return causes.INPUT_ORDER
+    return causes.wrong_gradients(request)
 
 
 def training_doubts(judged: Mapping[Quantity, Judgement]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
 from partcheck.protocol.facts import Bound
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 
 
@@ -16,10 +17,10 @@ def check_interface(graph: Graph, aux: Collection[str], bound: Bound, allowed: S
         return
     before, after = set(graph.input_names()), {*bound.arguments, *bound.aux}
     changes = {
-        "lost inputs": before - after,
-        "gained inputs": after - before,
-        "turned auxiliary states into arguments": set(aux) & set(bound.arguments),
-        "turned arguments into auxiliary states": before & set(bound.aux) - set(aux),
+        causes.LOST_INPUTS: before - after,
+        causes.GAINED_INPUTS: after - before,
+        causes.STATES_BECAME_ARGUMENTS: set(aux) & set(bound.arguments),
+        causes.ARGUMENTS_BECAME_STATES: before & set(bound.aux) - set(aux),
     }
     for change, changed in changes.items():
         if names := tuple(sorted(name for name in changed if not is_allowed(name, allowed))):
@@ -38,7 +39,7 @@ def changed_output_count(graph: Graph, count: int) -> Finding:
         kind="interface",
         names=tuple(map(graph.label, graph.heads)),
         message=f"The candidate has {counted(count, 'output')}, and the reference {len(graph.heads)}.",
-        cause="another number of outputs",
+        cause=causes.OUTPUT_COUNT,
     )
 
 

@@ -10,7 +10,8 @@ from partcheck.errors import counted
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph
 from partcheck.protocol.facts import Bound, Signature, Specs
-from partcheck.results.finding import INPUT_ORDER, Finding
+from partcheck.results import causes
+from partcheck.results.finding import Finding
 
 Aspect = Literal["shape", "dtype"]
 _ASPECTS: tuple[Aspect, ...] = ("shape", "dtype")
@@ -53,7 +54,7 @@ def _check_outputs(
         kind=aspect,
         names=tuple(row[0] for row in rows),
         message=f"{source.capitalize()} gives {counted(len(rows), 'output')} the wrong {aspect}.",
-        cause=f"wrong output {aspect}s",
+        cause=causes.wrong_output(aspect),
         table=(("output", "needs", "got"), *rows),
     )
 
@@ -73,9 +74,9 @@ def _check_inputs(
         ):
             message += " Partitioning changed the DFS order of these inputs, and results came back by position."
             table = ((*header, "which belongs to"), *((*row, owner[row[0]]) for row in rows))
-            return Finding(kind=aspect, names=tuple(wrong), message=message, cause=INPUT_ORDER, table=table)
+            return Finding(kind=aspect, names=tuple(wrong), message=message, cause=causes.INPUT_ORDER, table=table)
     return Finding(
-        kind=aspect, names=tuple(wrong), message=message, cause=f"wrong input {aspect}s", table=(header, *rows)
+        kind=aspect, names=tuple(wrong), message=message, cause=causes.wrong_input(aspect), table=(header, *rows)
     )
 
 

@@ -10,10 +10,8 @@ from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Region
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
-from partcheck.results.finding import INPUT_ORDER, Finding
-
-RACE = "wrong values only when the engine runs freely"
-AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)
+from partcheck.results import causes
+from partcheck.results.finding import Finding
 
 
 def having(status: Status, comparisons: Iterable[Comparison]) -> list[Comparison]:
@@ -38,7 +36,7 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
             nodes=graph.names(places),
             places=places,
             message=f"{subject} computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}.",
-            cause=f"wrong values from {culprit.op}" if isinstance(culprit, Region) else "wrong values",
+            cause=causes.wrong_values_from(culprit.op) if isinstance(culprit, Region) else causes.WRONG_VALUES,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
         )
@@ -55,7 +53,7 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[
                 f"Running freely, the candidate computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}. "
                 "It is right when each tensor is read on the way, which makes the engine wait: that points to a race."
             ),
-            cause=RACE,
+            cause=causes.RACE,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
         )
@@ -78,7 +76,7 @@ def check_inputs_kept(graph: Graph, comparisons: Iterable[Comparison], allowed: 
             nodes=graph.names(places),
             places=places,
             message=f"The candidate overwrote its input {listing(wrong)}, read by {listing(graph.names(places))}.",
-            cause="an input is overwritten",
+            cause=causes.OVERWRITTEN_INPUT,
         )
 
 
@@ -92,7 +90,7 @@ def mixup_finding(mixup: dict[str, str], symptoms: Sequence[Finding]) -> Finding
             "The results are wrong, and exactly what the original gives with these inputs exchanged. "
             "Partitioning changed their DFS order, and values were handed over by position."
         ),
-        cause=INPUT_ORDER,
+        cause=causes.INPUT_ORDER,
         table=(("input", "got the values of"), *mixup.items()),
     )
 

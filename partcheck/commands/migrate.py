@@ -16,6 +16,7 @@ from partcheck.models.prepared import Subject
 from partcheck.models.zoo import open_model
 from partcheck.options import CompareOptions
 from partcheck.releases.changes import Change, migrate_graph
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
@@ -72,5 +73,5 @@ def _unrepairable(graph: Graph, place: int, change: Change) -> Finding:
         nodes=graph.names([place]),
         places=(place,),
         message=f"Stock operators cannot restore {graph.nodes[place].name}. {change.summary}",
-        cause="an operator changed its meaning",
+        cause=causes.CHANGED_MEANING,
     )

@@ -16,6 +16,7 @@ from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.roles import Role, variable_uses
 from partcheck.models.prepared import Subject
 from partcheck.options import Options
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
 
@@ -52,7 +53,7 @@ def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
     graph, theirs = reference.graph, candidate.target.signature.tensors
     lost, gained = _unshared_data(reference, candidate), _unshared_data(candidate, reference)
     if lost or gained:
-        yield changed_inputs("lost inputs" if lost else "gained inputs", lost or gained)
+        yield changed_inputs(causes.LOST_INPUTS if lost else causes.GAINED_INPUTS, lost or gained)
     elif len(graph.heads) != len(candidate.graph.heads):
         yield changed_output_count(graph, len(candidate.graph.heads))
     elif set(candidate.graph.heads) <= theirs.keys():

@@ -65,8 +65,8 @@ def explained(findings: list[Finding], subject: Subject, one: str, other: str) -
 
     def with_changes(finding: Finding) -> Finding:
         specs = subject.target.signature.tensors
-        changes = [c for p in finding.places for c in changes.explain(subject.graph, p, specs, one, other)]
-        summaries = dict.fromkeys(change.summary for change in changes)
+        known = [c for p in finding.places for c in changes.explain(subject.graph, p, specs, one, other)]
+        summaries = dict.fromkeys(change.summary for change in known)
         return msgspec.structs.replace(finding, message=" ".join([finding.message, *summaries]))
 
     return list(map(with_changes, findings)) if one != other else findings

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.gradients import check_training, training_doubts
+from partcheck.checks.gradients import check_training, missing_gradients, training_doubts
 from partcheck.checks.interface import is_allowed
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
@@ -62,7 +62,7 @@ class Training:
         if differs and any(operators.is_random(node, training=True) for node in steady.nodes):
             judged.doubts.append("The model draws random numbers, so its gradients cannot be compared.")
             return judged
-        judged.findings += [*check_training(graph, found.judgements), *self._missing(outcome.value)]
+        judged.findings += [*check_training(graph, found), *self._missing(outcome.value)]
         judged.doubts += training_doubts(found.judgements)
         judged.doubts += self._unmatched(found)
         if not found.alive:
@@ -169,6 +169,7 @@ class Training:
             },
             tensors or {},
             subject.side.options.tolerance,
+            self._spool,
         )
         problem = f"{subject.model.label} cannot be differentiated on MXNet {subject.side.build.version}"
         return subject.side.runtime.require(job, problem, "Drop --grad.", "reference", subject.is_large)
@@ -200,8 +201,7 @@ class Training:
         names = tuple(
             n for n in _differentiable(subject) if n not in theirs.gradients["write"] and not is_allowed(n, allowed)
         )
-        message = f"The candidate gives no gradient for {listing(names)}."
-        return [Finding(kind="gradients", names=names, message=message, cause="gradients are missing")] if names else []
+        return [missing_gradients(names)] if names else []
 
 
 def _steady(subject: Subject) -> Target:

@@ -8,7 +8,6 @@ import msgspec
 
 from partcheck.checks.coverage import check_coverage
 from partcheck.checks.interface import moved_inputs
-from partcheck.checks.values import AGREED
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.gradients import GRADIENTS, judge_gradients
 from partcheck.engine.reference import Reference
@@ -17,8 +16,9 @@ from partcheck.engine.static import examine
 from partcheck.engine.values import ScenarioResult, judge_values
 from partcheck.ir.blob import Blob
 from partcheck.ir.partition import Partition
-from partcheck.numerics.judgement import Status
+from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.results.report import Run
 from partcheck.runtime.failure import Failure
@@ -94,11 +94,11 @@ class Trial:
             )
         else:
             self.scenarios.append(scenario)
-        known = {(finding.kind, finding.cause, finding.places) for finding in self.findings}
+        known = set(map(causes.occurrence, self.findings))
         self.findings += [
             msgspec.structs.replace(finding, scenario=scenario)
             for finding in judged.findings
-            if (finding.kind, finding.cause, finding.places) not in known
+            if causes.occurrence(finding) not in known
         ]
         self.doubts += judged.doubts
         self.remarks += judged.remarks

@@ -17,7 +17,7 @@ from partcheck.engine.scenarios import Pass, Scenario
 from partcheck.errors import listing
 from partcheck.ir.blob import Blob
 from partcheck.ir.partition import Partition
-from partcheck.numerics.judgement import Status
+from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.results.finding import Finding
@@ -173,7 +173,7 @@ class _Judge:
         for mixup in (*positional_mixups(names, order, set(subject.aux)), *positional_mixups(before, after, set())):
             if all(feeds[name].spec == feeds[other].spec for name, other in mixup.items()):
                 replayed = self._reference.replay_exchanged(each, observed, mixup.items())
-                if all(comparison.judgement.status in values.AGREED for comparison in replayed.comparisons):
+                if all(comparison.judgement.status in AGREED for comparison in replayed.comparisons):
                     return mixup
         return None
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.checks.values import RACE
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 
@@ -88,5 +88,5 @@ def accepted(reports: Sequence[Report], before: Known) -> Known:
         fault = faults.setdefault(key, KnownFault(cause=finding.cause, scenario=finding.scenario))
         fault.nodes, fault.routes = sorted({*fault.nodes, *finding.nodes}), sorted({*fault.routes, finding.route})
         fault.names = sorted({*fault.names, *finding.names})
-        fault.intermittent |= finding.cause == RACE or not all((*key, finding.route) in shown for shown in showings)
+        fault.intermittent |= causes.is_race(finding) or not all((*key, finding.route) in shown for shown in showings)
     return Known(faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]))

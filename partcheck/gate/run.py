@@ -21,6 +21,7 @@ from partcheck.gate.checklist import Checklist, files_of
 from partcheck.gate.file import Check, errors_in, read_gate
 from partcheck.options import CompareOptions, Options
 from partcheck.parallel.pool import open_pool
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.results.report import Entry, Report, Run, Verdict
 from partcheck.runtime.session import Session
@@ -85,20 +86,15 @@ def _run_once(session: Session, check: Check) -> Report:
         return Report(verdict="error", error=str(error))
     if report.expect_fail and report.exit_code < 2:
         message = "The two sides agree, and expect-fail asks for a difference."
-        missing = Finding(
-            kind="values", message=message, cause="an expected difference is gone", command=report.command
-        )
+        missing = Finding(kind="values", message=message, cause=causes.EXPECTED_DIFFERENCE_GONE, command=report.command)
         report.verdict, report.findings = ("different", [missing]) if report.exit_code else ("equivalent", [])
     return report
 
 
 def _new(reports: Sequence[Report], known: Known) -> list[Finding]:
     """The unknown faults that every run shows. One that comes and goes is put down to the known intermittent one."""
-    causes = [{(finding.cause, finding.names, finding.nodes) for finding in report.findings} for report in reports]
-    unknown = [finding for finding in reports[0].findings if not known.covers(finding)]
-    return [
-        finding for finding in unknown if all((finding.cause, finding.names, finding.nodes) in each for each in causes)
-    ]
+    steady = set.intersection(*(set(map(causes.occurrence, report.findings)) for report in reports))
+    return [found for found in reports[0].findings if not known.covers(found) and causes.occurrence(found) in steady]
 
 
 def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from partcheck.ir.blob import Array
-from partcheck.numerics.gap import distance, measure_gap
+from partcheck.numerics.gap import distance
 
 
 class Status(Enum):
@@ -34,6 +34,10 @@ class Worst(NamedTuple):
     size: int
 
 
+#: The statuses under which a tensor counts as compared and right.
+AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)
+
+
 class Judgement(NamedTuple):
     status: Status
     error: float = 0.0
@@ -46,14 +50,3 @@ def worst_element(candidate: Array, reference: Array, off: Array) -> Worst:
     flat = int(np.argmax(np.where(off, distance(candidate, reference), -1)))
     position = tuple(int(index) for index in np.unravel_index(flat, reference.shape)) if reference.ndim else ()
     return Worst(position, float(candidate[position]), float(reference[position]), int(off.sum()), reference.size)
-
-
-def judge_by_tolerance(candidate: Array, reference: Array, rtol: float, atol: float) -> Judgement:
-    """`allclose`, for users who state their own tolerance."""
-    gap = measure_gap(candidate, reference)
-    off = np.atleast_1d(~np.isclose(candidate, reference, rtol, atol, equal_nan=True))
-    budget = rtol + atol / gap.scale
-    if not off.any():
-        return Judgement(Status.ROUNDING, gap.error, budget)
-    worst = worst_element(candidate, reference, off)
-    return Judgement(Status.WRONG, gap.error, budget, worst, f"beyond rtol={rtol:g}, atol={atol:g}")

@@ -18,6 +18,13 @@ class Precision(NamedTuple):
     tiny: float
 
 
+class Tolerance(NamedTuple):
+    #: The dtype that the backend computes in, if that is coarser than the graph's.
+    precision: str | None = None
+    #: rtol and atol, which replace the measured budget.
+    explicit: tuple[float, float] | None = None
+
+
 PRECISIONS = {
     # Correct fused regions of real detectors err by up to 5e-6; one weight rounded to float16 gives 7e-5 or more.
     "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3, tiny=1e-36),

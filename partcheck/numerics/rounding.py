@@ -10,13 +10,14 @@ import numpy as np
 from partcheck.ir.blob import Array
 from partcheck.numerics.gap import Gap, as_float, by_channel, channel_maxima, distance
 from partcheck.numerics.judgement import Judgement, Status, worst_element
+from partcheck.numerics.noise import Noise
 from partcheck.numerics.precision import CASCADE, MARGIN, MOST_EXCUSED, WIDENINGS, Precision
 
 #: Recomputes the reference under nudges of a signed relative size, in the pattern that a seed picks.
 Rerun = Callable[[float, int], Array]
 
 _PATTERN_LENGTH = 65537  # A prime, so that the pattern lines up with no axis.
-_SMALL_TENSOR = 256
+_SMALL_TENSOR, _MOST_DRAWS = 256, 6
 _MOST_ROWS = 4096
 _FEW_ELEMENTS = 8
 
@@ -44,20 +45,25 @@ def shaken(result: Array, source: Array, size: float, seed: int) -> Array:
     return (result + size * pattern * magnitudes).astype(result.dtype)
 
 
+def moved_alike(array: Array, before: Array, after: Array) -> Array:
+    """`array`, moved as a nudge moved `before` to `after`."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(distance(after, before).reshape(array.shape) > 0, array + (after - before), array)
+
+
 def is_plain_rounding(gap: Gap, precision: Precision) -> bool:
     return gap.error <= precision.plain and not _suspect_channels(gap, precision).any()
 
 
 def judge_by_noise(
-    candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, ranked: bool
+    candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, noise: Noise
 ) -> Judgement:
-    """`ranked` says that the rows were ordered by value on the way, as detections are."""
-    trial = _Trial(candidate, reference, gap, precision, rerun, ranked)
+    trial = _Trial(candidate, reference, gap, precision, rerun, noise)
     trial.measure_noise()
     for number, widening in enumerate(WIDENINGS):
         if trial.is_explained() or (number and trial.is_hopeless()):
             break
-        trial.widen(widening)
+        trial.widen(widening, seed=_MOST_DRAWS + number)
     return trial.judgement()
 
 
@@ -65,31 +71,33 @@ class _Trial:
     """Keeps track of which elements and channels no nudge has explained yet."""
 
     def __init__(
-        self, candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, ranked: bool
+        self, candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, noise: Noise
     ) -> None:
         self._candidate, self._reference, self._gap = candidate, reference, gap
         self._precision, self._rerun = precision, rerun
-        self._as_sets = ranked and reference.ndim > 1 and reference.size // reference.shape[-1] <= _MOST_ROWS
+        self._is_smooth = noise.is_smooth
+        self._as_sets = noise.is_ranked and reference.ndim > 1 and reference.size // reference.shape[-1] <= _MOST_ROWS
         self._difference = distance(candidate, reference)
         self._off_channels = _suspect_channels(gap, precision)
         self._samples: list[Array] = []
-        self._seed = 0
         # The furthest that a nudge has thrown the reference, and the most elements (or rows) that one has thrown.
         self._furthest, self._most_thrown = 0.0, 0
 
     def measure_noise(self) -> None:
         scale = self._gap.scale
         # A few elements give a poor estimate of the noise, but cost little to draw again.
-        draws = [self._pair(1) for _ in range(6 if self._reference.size < _SMALL_TENSOR else 2)]
+        draws = [self._pair(1, seed) for seed in range(_MOST_DRAWS if self._reference.size < _SMALL_TENSOR else 2)]
         noise = np.maximum.reduce([np.maximum(*pair) for pair in draws])
-        typical = float(noise[noise <= self._precision.jump * scale].max(initial=0))
+        typical = float(
+            noise[noise < np.inf if self._is_smooth else noise <= self._precision.jump * scale].max(initial=0)
+        )
         self._budget = max(self._precision.plain * scale, MARGIN * typical)
         self._off = self._difference > np.maximum(self._budget, MARGIN * noise)
         self._off_channels &= self._gap.differences > MARGIN * channel_maxima(noise)
 
-    def widen(self, widening: int) -> None:
+    def widen(self, widening: int, seed: int) -> None:
         smooth_reach = widening * min(self._budget, self._precision.jump * self._gap.scale)
-        for moved in self._pair(widening):
+        for moved in self._pair(widening, seed):
             thrown = moved > smooth_reach
             self._off &= ~(thrown & (self._difference <= 2 * moved))
             self._off_channels &= self._gap.differences > 2 * channel_maxima(moved)
@@ -150,11 +158,9 @@ class _Trial:
         worst = worst_element(self._candidate, self._reference, off)
         return Judgement(Status.WRONG, error, self._precision.channel, worst, f"on the scale of channel {channel}")
 
-    def _pair(self, widening: int) -> list[Array]:
+    def _pair(self, widening: int, seed: int) -> list[Array]:
         """How far two opposite nudges move each element. One of the two crosses any step that is near enough."""
-        self._seed += 1
-        samples = [self._rerun(sign * widening * self._precision.nudge, self._seed) for sign in (1, -1)]
-        samples = [sample if sample.shape == self._reference.shape else self._reference for sample in samples]
+        samples = [self._rerun(sign * widening * self._precision.nudge, seed + 1) for sign in (1, -1)]
         if self._as_sets:
             self._samples += samples
         return [distance(sample, self._reference) for sample in samples]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Mapping, NamedTuple
 
 from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
@@ -133,3 +133,6 @@ class TrainingJudged(NamedTuple):
     alive: bool
     #: The ReLU elements that had to be taken on the other side of their kink.
     flips: tuple[str, ...] = ()
+    #: Of the wrong quantities: those that are all zeros, and those that hold the value of another.
+    zeros: frozenset[Quantity] = frozenset()
+    owners: Mapping[Quantity, Quantity] = {}

@@ -5,10 +5,11 @@ from __future__ import annotations
 import pickle
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, TypeVar
+from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, Sequence, TypeVar
 
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
+from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.channel import dumps
 from partcheck.protocol.facts import (
     Bound,
@@ -72,13 +73,6 @@ class Step(NamedTuple):
 
     feeds: dict[str, Blob]
     training: bool = False
-
-
-class Tolerance(NamedTuple):
-    #: The dtype that the backend computes in, if that is coarser than the graph's.
-    precision: str | None = None
-    #: rtol and atol, which replace the measured budget.
-    explicit: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -152,6 +146,8 @@ class Replay(Job[Replayed]):
     all_digests: bool = False
     #: Where only outputs were observed: a folder in which replays of this step share their reruns.
     memo: str | None = None
+    #: Another run's outputs, which the observed ones are judged against in place of the graph's own.
+    stand_ins: Sequence[Blob] = ()
 
 
 @dataclass(frozen=True)
@@ -177,6 +173,7 @@ class JudgeTraining(Job[TrainingJudged]):
     #: The other side's forward tensors, where known.
     their_tensors: Mapping[Tensor, Blob]
     tolerance: Tolerance
+    spool: str
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from click import style
 
 from partcheck.errors import listing
-from partcheck.render.terminal import closing_lines, finding_lines, grouped, title
+from partcheck.render.terminal import closing_lines, finding_lines, title
 from partcheck.render.text import printable, table
+from partcheck.results.causes import grouped
 from partcheck.results.report import Entry, Report
 
 

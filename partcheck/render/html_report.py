@@ -17,6 +17,7 @@ from partcheck.ir.blob import Blob
 from partcheck.render import terminal
 from partcheck.render.drawing import drawing
 from partcheck.render.text import printable
+from partcheck.results.causes import grouped
 from partcheck.results.detail import detail_of
 from partcheck.results.report import Report
 
@@ -26,7 +27,7 @@ OrderRow = tuple[int, str, str]
 
 
 def html_text(report: Report) -> str:
-    detail, groups = detail_of(report), terminal.grouped(report.findings)
+    detail, groups = detail_of(report), grouped(report.findings)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
     )

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 from click import unstyle
 
-from partcheck.render.terminal import conclusion, finding_lines, grouped, title
+from partcheck.render.terminal import conclusion, finding_lines, title
 from partcheck.render.text import printable
+from partcheck.results.causes import grouped
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from click import unstyle
 
 from partcheck.render.gate import entry_rows
-from partcheck.render.terminal import conclusion, finding_lines, grouped, run_rows, title
+from partcheck.render.terminal import conclusion, finding_lines, run_rows, title
 from partcheck.render.text import printable
+from partcheck.results.causes import grouped
 from partcheck.results.report import Report
 
 _MOST_FAULTS = 30

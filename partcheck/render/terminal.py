@@ -9,6 +9,7 @@ from click import style
 
 from partcheck.errors import counted
 from partcheck.render.text import paragraph, printable, table
+from partcheck.results.causes import grouped
 from partcheck.results.finding import Finding
 from partcheck.results.report import DataRecord, Report, Run
 
@@ -65,15 +66,6 @@ def heading(group: Sequence[Finding], version: str) -> str:
     routes = [route for route in dict.fromkeys(finding.route for finding in group) if route]
     where = f"route{'s' * (len(routes) > 1)} {', '.join(routes)}" if routes else ""
     return " · ".join(filter(None, [group[0].kind, where, group[0].stage, group[0].entry or f"MXNet {version}"]))
-
-
-def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """One fault that several routes show is told once."""
-    groups: dict[object, list[Finding]] = {}
-    for finding in findings:
-        fault = (finding.entry, finding.kind, finding.cause, finding.names, finding.places)
-        groups.setdefault(fault, []).append(finding)
-    return list(groups.values())
 
 
 def conclusion(report: Report) -> str:

@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 
 Kind = Literal["interface", "structure", "shape", "dtype", "values", "gradients", "error", "crash", "hang"]
-INPUT_ORDER = "inputs are matched by DFS position, not by name"
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,3 +33,5 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     entry: str = ""
     #: Repeats this failure.
     command: str = ""
+    #: In a comparison, the reference may be the one that departs from the graph.
+    side: Literal["reference", "candidate"] = "candidate"

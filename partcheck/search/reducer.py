@@ -8,11 +8,11 @@ from itertools import islice
 
 import msgspec
 
-from partcheck.checks.values import RACE
 from partcheck.engine.gradients import GRADIENTS
 from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import symbol_json
 from partcheck.options import SCENARIOS, Options
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
 from partcheck.search import shrinking
@@ -52,7 +52,7 @@ class Reducer:
         while not any(samples) and len(samples) < _MOST_TRIES:
             samples.append(self._shows(case))
         rate = sum(map(bool, samples)) / len(samples)
-        if 0 < rate < 1 or (rate and self.finding.cause == RACE):
+        if 0 < rate < 1 or (rate and causes.is_race(self.finding)):
             self.tries = min(_MOST_TRIES, 2 * math.ceil(math.log(_MISS) / math.log(1 - min(rate, 0.7))))
         return next(filter(None, samples), None)
 
@@ -71,8 +71,7 @@ class Reducer:
                 return best
 
     def fault_in(self, checked: Checked) -> Finding | None:
-        same = (self.finding.kind, self.finding.cause)
-        return next((found for found in checked.report.findings if (found.kind, found.cause) == same), None)
+        return causes.same_defect_among(checked.report.findings, self.finding)
 
     def _first_better(
         self, best: Checked, shrink: shrinking.Pass, skip: int, is_late: Callable[[], bool]

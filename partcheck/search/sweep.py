@@ -18,6 +18,7 @@ from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
 from partcheck.parallel.pool import open_pool
 from partcheck.parallel.workplace import Workplace
+from partcheck.results.causes import same_defect_among
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord, Cause, Report, Search
 from partcheck.runtime.session import Session
@@ -144,7 +145,7 @@ def _minimise(session: Session, workplace: Workplace, item: tuple[int, Finding])
     for op in finding.ops or ():
         if fewer := tuple(other for other in finding.ops or () if other != op):
             report = verify_lists(workplace.reference(session, model), {"": fewer}, options)[0]
-            finding = next((found for found in report.findings if found.cause == finding.cause), finding)
+            finding = same_defect_among(report.findings, finding) or finding
     return finding
 
 

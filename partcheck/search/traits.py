@@ -8,10 +8,10 @@ from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node
 from partcheck.ir.partition import Partition
 from partcheck.options import SCENARIOS
+from partcheck.results.causes import WRONG_VALUES, is_wrong_kernel
 from partcheck.results.finding import Finding
 from partcheck.search.shrinking import ESSENTIAL
 
-WRONG_VALUES = "wrong values"
 # These change a layer's size or cost, and hardly ever what a backend does with it.
 _INCIDENTAL = ESSENTIAL | {"pad"}
 
@@ -19,7 +19,7 @@ _INCIDENTAL = ESSENTIAL | {"pad"}
 def traits(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
     """What the faulty region looks like. A failure that has all the traits of a reduced case is taken for its fault."""
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
-    if not (partition and finding.cause.startswith(WRONG_VALUES) and finding.places) or "_CachedOp" in finding.cause:
+    if not partition or not is_wrong_kernel(finding):
         return frozenset({finding.cause, *scenario})
     blamed, lost = set(finding.places), set(partition.lost)
     members = {place for region in partition.regions if blamed & set(region.nodes) for place in region.nodes}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import os
 import re
 import tempfile
@@ -54,8 +55,14 @@ def from_json(text: str) -> Symbol:
     return (getattr(mx.sym, "load_json", None) or mx.sym.fromjson)(text)
 
 
+def to_json(symbol: Symbol) -> str:
+    """Left to itself, `tojson` drops the casts of mixed precision."""
+    drops_casts = "remove_amp_cast" in inspect.signature(symbol.tojson).parameters
+    return symbol.tojson(remove_amp_cast=False) if drops_casts else symbol.tojson()
+
+
 def to_graph(symbol: Symbol) -> Graph:
-    return parse_symbol(symbol.tojson())
+    return parse_symbol(to_json(symbol))
 
 
 def visible_tensors(internals: Symbol) -> tuple[Tensor, ...]:

@@ -117,7 +117,7 @@ class Route:
     def _ready_to_bind(self, symbol: Symbol) -> Symbol:
         if self._setup.reload:
             progress.stage("reload")
-            symbol = compat.from_json(symbol.tojson())
+            symbol = compat.from_json(compat.to_json(symbol))
         self.on_partitioned(symbol)
         compat.set_bind_backend(self._target.off_switch)  # Or the build would fuse what the backend left.
         return symbol

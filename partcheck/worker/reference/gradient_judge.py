@@ -9,55 +9,27 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Mapping
 
-import mxnet as mx
 import numpy as np
 
 from partcheck.ir import kinks
 from partcheck.ir.blob import Array, Blob, Spec
 from partcheck.ir.graph import Tensor
-from partcheck.numerics import rounding
 from partcheck.numerics.gap import distance, measure_gap
-from partcheck.numerics.judgement import Judgement, Status, judge_by_tolerance, worst_element
+from partcheck.numerics.judge import judge
+from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.precision import CASCADE, MARGIN, MOST_FLIPS, WIDENINGS, coarsest
 from partcheck.protocol.facts import Quantity, TrainingJudged
-from partcheck.protocol.jobs import JudgeTraining, Setup, Target
+from partcheck.protocol.jobs import JudgeTraining
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
-from partcheck.worker.mx.routes import Route
 from partcheck.worker.reference.interpreter import Interpreter
-
-Results = Mapping[Quantity, Array]
-_NOISE_DRAWS = 3
+from partcheck.worker.reference.trainer import QuantityNoise, Results, Trainer, TrainingNoise
 
 
 def judge_training(job: JudgeTraining) -> TrainingJudged:
     progress.stage("backward")
     return _Judge(job).run()
-
-
-class _Trainer:
-    """The unpartitioned graph, bound once and trained on any values."""
-
-    def __init__(self, job: JudgeTraining, target: Target, feeds: Mapping[str, Blob]) -> None:
-        self._job, self.feeds = job, dict(feeds)
-        self._runner = Route(target, Setup("bind-arrays"), feeds, dict.fromkeys(job.differentiate, "write")).open()
-        self._aux = set(self._runner.symbol.list_auxiliary_states())
-        self._held = dict(feeds)
-
-    def results(self, changed: Mapping[str, Blob] | None = None) -> Results:
-        progress.stage("backward")
-        wanted = {**self.feeds, **(changed or {})}
-        # Each step updates the auxiliary states. Every other input still holds what it was given.
-        self._runner.assign({n: blob for n, blob in wanted.items() if n in self._aux or blob is not self._held[n]})
-        self._held = wanted
-        outputs = self._runner.train([blob.load() for blob in self._job.output_gradients])
-        mx.nd.waitall()  # BatchNorm updates its statistics in the backward pass, without telling the engine.
-        found = {Quantity("output", str(position)): output for position, output in enumerate(outputs)}
-        found.update({Quantity("aux", name): a.asnumpy() for name, a in self._runner.inputs() if name in self._aux})
-        gradients = {name: buffer.asnumpy() for name, buffer in self._runner.gradients()}
-        found.update({q: gradients[q.name] for q in self._job.theirs if q.kind == "gradient" and q.name in gradients})
-        return found
 
 
 class _Judge:
@@ -69,36 +41,35 @@ class _Judge:
 
     def run(self) -> TrainingJudged:
         job = self._job
-        ours = _Trainer(job, job.target, job.feeds).results()
+        ours = Trainer(job, job.target, job.feeds).results()
         self._theirs = {quantity: array for quantity, array in self._theirs.items() if quantity in ours}
         alive = any(q.kind == "gradient" and np.nan_to_num(ours[q]).any() for q in self._theirs)
-        if job.tolerance.explicit:
-            verdicts = {q: judge_by_tolerance(t, ours[q], *job.tolerance.explicit) for q, t in self._theirs.items()}
-            return TrainingJudged(verdicts, alive)
-        self._budgets = {q: self._precision.plain * measure_gap(t, ours[q]).scale for q, t in self._theirs.items()}
+        self._noise: TrainingNoise | None = None
         flips: list[str] = []
         undecided = False
-        if self._excess(ours):
+        if self._differs(ours) and not job.tolerance.explicit:
             ours, flips, undecided = self._explain()
-        return TrainingJudged({q: self._judgement(q, ours, undecided) for q in self._theirs}, alive, tuple(flips))
+        judgements = {quantity: self._judge(quantity, ours) for quantity in self._theirs}
+        wrong = [quantity for quantity, judgement in judgements.items() if judgement.status is Status.WRONG]
+        judgements.update({q: judgements[q]._replace(status=Status.UNDECIDED) for q in wrong if undecided})
+        zeros = frozenset(quantity for quantity in wrong if not self._theirs[quantity].any())
+        owners = {q: owner for q in wrong if q not in zeros for owner in self._owners(q, ours)}
+        return TrainingJudged(judgements, alive, tuple(flips), zeros, owners)
 
     def _explain(self) -> tuple[Results, list[str], bool]:
         """The results that come nearest to theirs, the flips that gave them, and whether more could be hidden."""
         sources = self._gate_sources()
         slopes = {g.variable: np.where(x > 0, 1, g.low).astype(x.dtype) for g, x in zip(self._gates, sources)}
         trainer = self._gated_trainer(slopes)
-        best = trainer.results()
-        for seed in range(_NOISE_DRAWS):
-            moved = self._nudged(trainer, 1, seed)
-            for q, budget in self._budgets.items():
-                self._budgets[q] = max(
-                    budget, MARGIN * float(np.nan_to_num(distance(moved[q], best[q]), posinf=0).max())
-                )
+        self._noise = TrainingNoise(self._job, trainer)
+        best = self._noise.base
+        self._units = {quantity: self._unit(quantity, self._noise) for quantity in self._theirs}
 
         flips, furthest = [], 0.0
         candidates = self._near_kinks(sources)
+        differs = self._differs(best)
         for _, number, index in candidates[:MOST_FLIPS]:
-            if not self._excess(best):
+            if not differs:
                 break
             gate = self._gates[number]
             flipped = trainer.feeds[gate.variable].load().copy()
@@ -107,18 +78,17 @@ class _Judge:
             tried = trainer.results(flip)
             furthest = max(furthest, self._apart(tried, best))
             if self._apart(tried, self._theirs) < self._apart(best, self._theirs):
-                best = tried
+                best, differs = tried, self._differs(tried)
                 trainer.feeds.update(flip)
                 label = self._job.target.graph.label(gate.output)
                 position = [int(at) for at in np.unravel_index(index, flipped.shape)]
                 flips.append(f"{label}{position} (input {sources[number].flat[index]:.1e})")
-        if not self._excess(best):
+        if not differs:
             return best, flips, False
 
         reach = furthest * max(0, len(candidates) - MOST_FLIPS) ** 0.5
         if kinks.has_hidden_kinks(self._job.target.graph):
-            thrown = (self._nudged(trainer, widening, seed) for seed, widening in enumerate(WIDENINGS))
-            reach = max(reach, *(self._apart(moved, best) for moved in thrown if self._is_thrown(moved, best)), 0)
+            reach = max(reach, self._hidden_reach(self._noise))
         return best, flips, self._apart(best, self._theirs) <= CASCADE * reach
 
     def _gate_sources(self) -> list[Array]:
@@ -139,13 +109,13 @@ class _Judge:
         interpreter.walk(graph.producers(wanted), fetch, compute)
         return [values[gate.source] for gate in self._gates]
 
-    def _gated_trainer(self, slopes: Mapping[str, Array]) -> _Trainer:
+    def _gated_trainer(self, slopes: Mapping[str, Array]) -> Trainer:
         target = self._job.target
         inputs = {**target.signature.inputs, **{name: Spec.of(array) for name, array in slopes.items()}}
         gated = replace(
             target, graph=kinks.gated(target.graph, self._gates), signature=replace(target.signature, inputs=inputs)
         )
-        return _Trainer(self._job, gated, {**self._job.feeds, **{name: Blob.of(a) for name, a in slopes.items()}})
+        return Trainer(self._job, gated, {**self._job.feeds, **{name: Blob.of(a) for name, a in slopes.items()}})
 
     def _near_kinks(self, sources: list[Array]) -> list[tuple[float, int, int]]:
         """The elements within rounding of their kink, likeliest first: those that the other side saw across it."""
@@ -160,34 +130,40 @@ class _Judge:
                     found.append((float(nearness[index]) - crossed, number, int(index)))
         return sorted(found)
 
-    def _nudged(self, trainer: _Trainer, widening: int, seed: int) -> Results:
-        size = widening * self._precision.nudge
-        feeds = enumerate(self._job.feeds.items(), start=seed * 100_003)
-        return trainer.results({name: Blob.of(rounding.nudged(blob.load(), size, n)) for n, (name, blob) in feeds})
+    def _judge(self, quantity: Quantity, results: Results, theirs: Array | None = None) -> Judgement:
+        noise = QuantityNoise(self._job, quantity, results[quantity], self._noise)
+        return judge(
+            self._theirs[quantity] if theirs is None else theirs, results[quantity], self._job.tolerance, noise
+        )
 
-    def _excess(self, results: Results) -> bool:
-        return any(distance(theirs, results[q]).max() > self._budgets[q] for q, theirs in self._theirs.items())
+    def _differs(self, results: Results) -> bool:
+        return any(self._judge(quantity, results).status is not Status.ROUNDING for quantity in self._theirs)
 
-    def _is_thrown(self, moved: Results, base: Results) -> bool:
-        return any(distance(moved[q], base[q]).max() > WIDENINGS[-1] * budget for q, budget in self._budgets.items())
+    def _owners(self, quantity: Quantity, results: Results) -> list[Quantity]:
+        """The other quantity whose value this one holds, if there is one."""
+        theirs = self._theirs[quantity]
+        others = (other for other in self._theirs if other != quantity and results[other].shape == theirs.shape)
+        near = (other for other in others if measure_gap(theirs, results[other]).error <= self._precision.channel)
+        return [other for other in near if self._judge(other, results, theirs).status is Status.ROUNDING][:1]
+
+    def _unit(self, quantity: Quantity, noise: TrainingNoise) -> float:
+        """About what rounding does to it. The search measures its progress in these."""
+        base, moved = noise.base[quantity], noise.nudged(quantity, self._precision.nudge, 1)
+        scatter = float(np.nan_to_num(distance(moved, base), posinf=0).max(initial=0))
+        return max(self._precision.plain * measure_gap(base, base).scale, MARGIN * scatter)
+
+    def _hidden_reach(self, noise: TrainingNoise) -> float:
+        """How far wider nudges throw the results, where they cross kinks that have no gate."""
+        reach = 0.0
+        for seed, widening in enumerate(WIDENINGS):
+            moved = {q: noise.nudged(q, widening * self._precision.nudge, seed) for q in self._theirs}
+            if any(distance(moved[q], noise.base[q]).max() > WIDENINGS[-1] * unit for q, unit in self._units.items()):
+                reach = max(reach, self._apart(moved, noise.base))
+        return reach
 
     def _apart(self, one: Results, other: Results) -> float:
-        """A distance over all quantities together, each in units of its budget."""
-        squares = (np.square(distance(one[q], other[q]) / b, dtype="float64").sum() for q, b in self._budgets.items())
+        """A distance over all quantities together."""
+        squares = (
+            np.square(distance(one[q], other[q]) / unit, dtype="float64").sum() for q, unit in self._units.items()
+        )
         return float(sum(squares)) ** 0.5
-
-    def _judgement(self, quantity: Quantity, results: Results, undecided: bool) -> Judgement:
-        theirs, ours, budget = self._theirs[quantity], results[quantity], self._budgets[quantity]
-        gap, off = measure_gap(theirs, ours), distance(theirs, ours) > budget
-        if not off.any():
-            return Judgement(Status.ROUNDING, gap.error, budget / gap.scale)
-        status = Status.UNDECIDED if undecided else Status.WRONG
-        note = "all zeros" if not theirs.any() else self._owner(quantity, results)
-        return Judgement(status, gap.error, budget / gap.scale, worst_element(theirs, ours, off), note)
-
-    def _owner(self, quantity: Quantity, results: Results) -> str:
-        theirs = self._theirs[quantity]
-        for other, budget in self._budgets.items():
-            if results[other].shape == theirs.shape and distance(theirs, results[other]).max() <= budget:
-                return f"the {other.kind} of {other.name}"
-        return ""

@@ -10,8 +10,10 @@ import numpy as np
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, digest
 from partcheck.ir.graph import Tensor
-from partcheck.numerics.judgement import Judgement, Status, judge_by_tolerance
-from partcheck.numerics.precision import coarsest
+from partcheck.numerics.judge import judge
+from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.noise import RunningSum, Untouched
+from partcheck.numerics.precision import Tolerance
 from partcheck.numerics.sketch import sketch
 from partcheck.protocol.facts import Comparison, Replayed, Seen
 from partcheck.protocol.jobs import Replay
@@ -20,7 +22,7 @@ from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
 from partcheck.worker.reference.interpreter import Interpreter
 from partcheck.worker.reference.reruns import LONG_RERUN, Reruns
-from partcheck.worker.reference.segment import Segment
+from partcheck.worker.reference.segment import Segment, StandIn
 
 
 def replay(job: Replay) -> Replayed:
@@ -113,14 +115,17 @@ class _Replayer:
             self._result.comparisons += [comparison._replace(output=position)] if comparison else []
 
     def _compare(self, tensor: Tensor, position: int | None, seen: Seen, reference: Array) -> Comparison | None:
-        if seen.blob is None or _is_identical(seen.blob.load(), reference):
+        stands_in = position is not None and position < len(self._job.stand_ins)
+        expected = self._job.stand_ins[position or 0].load() if stands_in else reference
+        if seen.blob is None or _is_identical(seen.blob.load(), expected):
             return Comparison(tensor, position, Judgement(Status.IDENTICAL))
         own = self._reruns([tensor])
         if len(self._blamed.intersection(own.places)) >= LONG_RERUN:
             return None  # Judging it would take many passes, and could only blame the same nodes again.
         reruns = self._whole if self._whole and len(own.places) >= LONG_RERUN else own
-        segment = Segment(self._interpreter, tensor, own.places, reruns, self._job.tolerance)
-        judgement = segment.judge(seen.blob.load(), reference)
+        segment = Segment(self._interpreter, tensor, own.places, reruns)
+        segment = StandIn(segment, reference, expected) if stands_in else segment
+        judgement = judge(seen.blob.load(), expected, self._job.tolerance, segment)
         blamed = (
             ()
             if judgement.status is Status.ROUNDING
@@ -144,10 +149,10 @@ class _Replayer:
         seen = self._job.observed.overwritten.get(node.name) if node.is_variable else None
         if seen is not None and seen.blob is not None:
             given, reference = self._job.step.feeds[node.name].load(), array.asnumpy()
-            precision = coarsest([reference.dtype.name, self._job.tolerance.precision or ""])
-            # An update of running statistics sums a whole batch, hence the loose bound.
-            slack = 0 if _is_identical(given, reference) else precision.jump * float(np.abs(reference).max())
-            judgement = judge_by_tolerance(seen.blob.load(), reference, 0, slack)._replace(note="")
+            if _is_identical(given, reference):
+                judgement = judge(seen.blob.load(), reference, Tolerance(), Untouched())
+            else:
+                judgement = judge(seen.blob.load(), reference, self._job.tolerance, RunningSum(reference))
             self._result.inputs.append(Comparison(source, None, judgement, (reader,)))
 
 

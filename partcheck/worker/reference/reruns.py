@@ -16,7 +16,7 @@ from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import rounding
 from partcheck.numerics.gap import distance, measure_gap
-from partcheck.protocol.jobs import Tolerance
+from partcheck.numerics.precision import Tolerance
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray

@@ -1,0 +1,109 @@
+"""The one judge of tensors: outputs, inner tensors, gradients and overwritten inputs all come here."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import numpy as np
+
+from partcheck.ir.blob import Array
+from partcheck.numerics import distribution, rounding
+from partcheck.numerics.gap import Gap, find_giants, measure_gap
+from partcheck.numerics.judgement import Judgement, Status, worst_element
+from partcheck.numerics.noise import Noise
+from partcheck.numerics.precision import Tolerance, coarsest
+
+View = Callable[[Array], Array]
+_PASSED = (Status.ROUNDING, Status.SENSITIVE)
+
+
+def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> Judgement:
+    if candidate.shape != reference.shape:
+        return Judgement(Status.WRONG, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
+    case = _Case(candidate, reference, tolerance, noise)
+    judgement = case.judge(lambda array: array)
+    if noise.has_leading_channels and reference.ndim and judgement.status in _PASSED and judgement.error:
+        by_row = case.judge(lambda array: array.reshape(1, len(array), 1, -1))
+        if by_row.status is Status.WRONG:
+            return _located_in(reference.shape, by_row)
+    return judgement
+
+
+class _Case:
+    def __init__(self, candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> None:
+        self._candidate, self._reference, self._noise = candidate, reference, noise
+        self._stated = tolerance.explicit
+        self._precision = coarsest([reference.dtype.name, tolerance.precision or "", *noise.dtypes])
+        if (noise.is_exact or reference.dtype.kind != "f") and not tolerance.precision:
+            self._precision = self._precision._replace(plain=0.0)
+
+    def judge(self, view: View) -> Judgement:
+        """Judges the part or the layout of both tensors that `view` gives."""
+        candidate, reference = view(self._candidate), view(self._reference)
+        gap = measure_gap(candidate, reference)
+        judgement = self._on_one_scale(candidate, reference, gap, view)
+        if judgement.status not in _PASSED or self._stated or not gap.error:
+            return judgement
+        # On the scale of a few huge values, any error in the others would pass for rounding.
+        giants = find_giants(reference, gap.scale)
+        if giants is None:
+            return judgement
+        finer = self.judge(lambda array: np.where(giants, np.zeros((), array.dtype), view(array)))
+        note = f"leaving aside magnitudes near {gap.scale:.0e}"
+        return finer._replace(note=finer.note or note) if finer.status is Status.WRONG else judgement
+
+    def _on_one_scale(self, candidate: Array, reference: Array, gap: Gap, view: View) -> Judgement:
+        noise, precision = self._noise, self._precision
+        first = self._at_first_sight(candidate, reference, gap)
+        if first.status is Status.ROUNDING:
+            return first
+        if noise.is_random:
+            return self._by_distribution(candidate, view)
+        unsteady = noise.unsteady(precision.plain)
+        if unsteady.all():
+            return Judgement(Status.UNSTABLE, gap.error)
+        if unsteady.any():
+            candidate = np.where(view(unsteady), reference, candidate)
+            gap = measure_gap(candidate, reference)
+            first = self._at_first_sight(candidate, reference, gap)
+        if self._stated or first.status is Status.ROUNDING:
+            return first
+
+        def rerun(size: float, seed: int) -> Array:
+            sample = noise.nudged(size, seed)
+            return reference if sample is None or sample.shape != self._reference.shape else view(sample)
+
+        return rounding.judge_by_noise(candidate, reference, gap, precision, rerun, noise)
+
+    def _at_first_sight(self, candidate: Array, reference: Array, gap: Gap) -> Judgement:
+        """What can be said without running anything."""
+        if self._stated:
+            return _by_stated_tolerance(candidate, reference, gap, *self._stated)
+        is_plain = rounding.is_plain_rounding(gap, self._precision)
+        return Judgement(Status.ROUNDING if is_plain else Status.UNDECIDED, gap.error, self._precision.plain)
+
+    def _by_distribution(self, candidate: Array, view: View) -> Judgement:
+        calm = self._noise.calm()
+        return distribution.judge_by_distribution(
+            distribution.thinned(candidate),
+            lambda: distribution.thinned(view(self._noise.drawn())),
+            None if calm is None else distribution.thinned(view(calm)),
+            self._precision.plain,
+        )
+
+
+def _by_stated_tolerance(candidate: Array, reference: Array, gap: Gap, rtol: float, atol: float) -> Judgement:
+    off = np.atleast_1d(~np.isclose(candidate, reference, rtol, atol, equal_nan=True))
+    budget = rtol + atol / gap.scale
+    if not off.any():
+        return Judgement(Status.ROUNDING, gap.error, budget)
+    worst = worst_element(candidate, reference, off)
+    return Judgement(Status.WRONG, gap.error, budget, worst, f"beyond rtol={rtol:g}, atol={atol:g}")
+
+
+def _located_in(shape: tuple[int, ...], by_row: Judgement) -> Judgement:
+    if by_row.worst is None:
+        return by_row
+    _, row, _, rest = by_row.worst.position
+    position = (row, *map(int, np.unravel_index(rest, shape[1:]))) if shape[1:] else (row,)
+    return by_row._replace(worst=by_row.worst._replace(position=position))

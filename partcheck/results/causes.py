@@ -1,0 +1,96 @@
+"""The causes of faults, and when two findings are the same.
+
+Baselines hold these texts, so none is ever reworded. Code that reads a cause asks here, and parses no prose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from partcheck.results.finding import Finding
+
+LOST_INPUTS, GAINED_INPUTS = "lost inputs", "gained inputs"
+STATES_BECAME_ARGUMENTS = "turned auxiliary states into arguments"
+ARGUMENTS_BECAME_STATES = "turned arguments into auxiliary states"
+OUTPUT_COUNT = "another number of outputs"
+INPUT_ORDER = "inputs are matched by DFS position, not by name"
+
+LOST_NODES, DOUBLED_NODES = "nodes were lost", "nodes were doubled"
+UNLISTED_OPS = "regions took ops that are not on the list"
+CYCLE, REGION_WITHOUT_INPUTS = "a cycle between regions", "a region without inputs"
+
+WRONG_VALUES = "wrong values"
+RACE = "wrong values only when the engine runs freely"
+OVERWRITTEN_INPUT = "an input is overwritten"
+CHANGED_MEANING = "an operator changed its meaning"
+EXPECTED_DIFFERENCE_GONE = "an expected difference is gone"
+
+TRAINING_OUTPUTS, TRAINING_STATES = "wrong outputs in training", "wrong auxiliary-state updates"
+MISSING_GRADIENTS = "gradients are missing"
+#: By the way in which the gradients were asked for.
+GRADIENT_CONDITIONS = {"write": "", "add": " with grad_req add", "null": " while the others have grad_req null"}
+
+
+def wrong_input(aspect: str) -> str:
+    return f"wrong input {aspect}s"
+
+
+def wrong_output(aspect: str) -> str:
+    return f"wrong output {aspect}s"
+
+
+def wrong_values_from(region_op: str) -> str:
+    return f"{WRONG_VALUES} from {region_op}"
+
+
+def wrong_gradients(request: str) -> str:
+    return f"wrong gradients{GRADIENT_CONDITIONS[request]}"
+
+
+def zero_gradients(request: str) -> str:
+    return f"gradients are all zeros{GRADIENT_CONDITIONS[request]}"
+
+
+def failed(kind: str, general_message: str) -> str:
+    return f"error: {general_message}" if kind == "error" else f"a {kind}"
+
+
+def is_wrong_output_form(finding: Finding) -> bool:
+    return finding.cause in (wrong_output("shape"), wrong_output("dtype"))
+
+
+def is_wrong_kernel(finding: Finding) -> bool:
+    """Wrong values from known nodes. A region that only regroups nodes has no kernel of its own to be wrong."""
+    is_located = finding.cause == WRONG_VALUES or finding.cause.startswith(wrong_values_from(""))
+    return is_located and bool(finding.places) and finding.cause != wrong_values_from("_CachedOp")
+
+
+def is_race(finding: Finding) -> bool:
+    return finding.cause == RACE
+
+
+def defect(finding: Finding) -> Hashable:
+    """The same for findings that have one defect behind them, in whatever model."""
+    return finding.kind, finding.cause
+
+
+def occurrence(finding: Finding) -> Hashable:
+    """The same for one defect at one place of one model, by whatever route and in whatever pass."""
+    where = () if is_race(finding) else (finding.places, finding.nodes) if finding.nodes else finding.names
+    return finding.entry, finding.side, defect(finding), where
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """By occurrence, in the order of their first findings."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(occurrence(finding), []).append(finding)
+    return list(groups.values())
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    return [group[0] for group in grouped(findings)]
+
+
+def same_defect_among(findings: Iterable[Finding], finding: Finding) -> Finding | None:
+    return next((other for other in findings if defect(other) == defect(finding)), None)
