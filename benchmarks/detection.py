@@ -13,14 +13,20 @@ import numpy as np
 from planting import Planted, Planter
 from trained import trained_resnet
 
-from partcheck.engine.candidate import Candidate
+from partcheck.commands.setups import open_framework
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Scope
 from partcheck.engine.static import examine
-from partcheck.engine.values import ScenarioResult, judge_values
+from partcheck.engine.values import judge_values
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Array
-from partcheck.models.prepared import Subject
+from partcheck.models.data import Inputs
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
+from partcheck.numerics.precision import Tolerance
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.render.text import table
@@ -41,23 +47,24 @@ Tally = Counter[tuple[str, str]]
 class Bench:
     """One model with one seed."""
 
-    def __init__(self, side: Framework, model: Model, seed: int) -> None:
-        self.subject = Subject(side, model, seed)
-        self._reference = Reference(self.subject)
-        with side.runtime.session.spool() as spool:
-            plain = Candidate(self.subject, Setup()).run(self._reference.default_scenario, spool, tapped=False).value
+    def __init__(self, framework: Framework, model: Model, inputs: Inputs) -> None:
+        self.feeds = Feeds(PreparedModel(framework, model, inputs))
+        self._reference = Reference(self.feeds, Tolerance())
+        with framework.runtime.session.spool() as spool:
+            plain = Candidate(self.feeds, Setup()).run(self._reference.default_scenario, spool, tapped=False).value
             self._expected: list[Array] = [s.blob.load().copy() for each in plain or [] for s in each.outputs if s.blob]
 
     def correct_run(self) -> dict[str, bool]:
-        judged = self._judge(Candidate(self.subject, FUSED))
+        judged = self._judge(Candidate(self.feeds, FUSED))
         for problem in [*(finding.message for finding in judged.findings), *judged.doubts]:
-            print(f"false alarm in {self.subject.model.label}: {problem}", flush=True)
+            print(f"false alarm in {self.feeds.model.source.label}: {problem}", flush=True)
         return {"runs": True, "caught": bool(judged.findings or judged.doubts), "allclose": self._differs(judged)}
 
     def faulty_run(self, kind: str, planted: Planted) -> dict[str, bool]:
-        original = self.subject
-        model = replace(original.model, graph=planted.graph, weights={**original.weights, **planted.weights})
-        candidate = Candidate.standing_in_for(original, Subject(original.side, model), FUSED)
+        original = self.feeds.model
+        model = replace(original.source, graph=planted.graph, weights={**self.feeds.weights, **planted.weights})
+        feeds = Feeds(PreparedModel(original.framework, model, original.inputs))
+        candidate = Candidate.standing_in_for(self.feeds, feeds, Kinship.SAME_MODEL, FUSED)
         judged = self._judge(candidate)
         named = {place for finding in judged.findings for place in finding.places}
         located = set(planted.places) <= named <= self._regions_of(candidate, planted)
@@ -66,7 +73,7 @@ class Bench:
         return {"runs": True, "caught": bool(judged.findings), "located": located, "allclose": self._differs(judged)}
 
     def _judge(self, candidate: Candidate) -> ScenarioResult:
-        return judge_values(self._reference, candidate, self._reference.default_scenario, None)
+        return judge_values(self._reference, candidate, self._reference.default_scenario, None, Scope())
 
     def _differs(self, judged: ScenarioResult) -> bool:
         outputs = [blob.load() for each in judged.outputs for blob in each]
@@ -74,21 +81,23 @@ class Bench:
 
     def _regions_of(self, candidate: Candidate, planted: Planted) -> set[int]:
         """The planted nodes, and whatever the backend fused with them."""
-        partition = examine(candidate).partition
+        partition = examine(self._reference, candidate, Scope())[0]
         assert partition and candidate.counterparts
         places = {ours.node: theirs.node for ours, theirs in candidate.counterparts.items()}
         regions = [{places[node] for node in region.nodes if node in places} for region in partition.regions]
         return set(planted.places).union(*(region for region in regions if region & set(planted.places)))
 
 
-def measure(side: Framework, model: Model, faults: int, correct: int, tally: Tally) -> None:
-    session, bench = side.runtime.session, Bench(side, model, 0)
-    kinds = Planter(bench.subject, Random(model.label)).kinds()
+def measure(framework: Framework, model: Model, inputs: Inputs, faults: int, correct: int, tally: Tally) -> None:
+    session, bench = framework.runtime.session, Bench(framework, model, inputs)
+    kinds = Planter(bench.feeds, Random(model.label)).kinds()
     # Few models have a slope, so those that do take everyone's share.
     counts = {kind: faults * (3 if kind == "wrong slope" else 1) for kind in kinds}
     planted = [(kind, fault) for kind, plant in kinds.items() for _ in range(counts[kind]) if (fault := plant())]
     results = session.map(lambda pair: (pair[0], bench.faulty_run(*pair)), planted)
-    results += session.map(lambda seed: (CORRECT, Bench(side, model, seed).correct_run()), range(correct))
+    results += session.map(
+        lambda seed: (CORRECT, Bench(framework, model, replace(inputs, seed=seed)).correct_run()), range(correct)
+    )
     tally.update((kind, key) for kind, result in results for key, happened in result.items() if happened)
     print(f"done: {model.label}", flush=True)
 
@@ -115,12 +124,13 @@ def main() -> None:
     picture = {"data": arguments.trained} if arguments.trained else {}
     tally: Tally = Counter()
     with Session() as session:
-        side = Framework(session, Options(shape={"data": (1, 3, arguments.size, arguments.size)}, input=picture))
+        framework = open_framework(session, Options())
+        inputs = Inputs({"data": (1, 3, arguments.size, arguments.size)}, files=picture)
         models = (
             [trained_resnet(session)] if picture else [open_model(session, f"gluoncv:{n}") for n in arguments.models]
         )
         for model in models:
-            measure(side, model, arguments.faults, arguments.correct, tally)
+            measure(framework, model, inputs, arguments.faults, arguments.correct, tally)
     print_tally(tally)
 
 

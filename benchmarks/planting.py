@@ -7,7 +7,7 @@ from random import Random
 from partcheck.ir import operators, surgery
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Planted:
 class Planter:
     """Each method plants one fault at a random place, or returns None if the model has no place for it."""
 
-    def __init__(self, subject: Subject, random: Random) -> None:
-        self._subject, self._graph, self._random = subject, subject.graph, random
+    def __init__(self, feeds: Feeds, random: Random) -> None:
+        self._feeds, self._graph, self._random = feeds, feeds.model.graph, random
         # A layer whose values nothing reads cannot be wrong.
         self._used = {tensor.node for tensor in operators.read_tensors(self._graph)}
 
@@ -97,4 +97,4 @@ class Planter:
 
     def _weight(self, place: int) -> tuple[str, Blob]:
         name = self._graph.label(self._graph.nodes[place].inputs[1])
-        return name, self._subject.weights[name]
+        return name, self._feeds.weights[name]

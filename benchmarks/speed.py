@@ -16,12 +16,14 @@ from statistics import mean, median
 from footprint import Footprint, measure
 from rnn_graphs import long_chain
 
+from partcheck.commands.setups import open_framework
 from partcheck.formats.checkpoint import load_model, save_checkpoint
 from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.formats.text import read_op_list
-from partcheck.models.prepared import Subject
+from partcheck.models.data import Inputs
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
-from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 
@@ -143,8 +145,8 @@ class Bench:
 
 def _save_with_weights(symbol: Path, prefix: Path) -> None:
     with Session() as session:
-        subject = Subject(Framework(session, Options()), load_model(str(symbol)))
-        save_checkpoint(str(prefix), subject.graph, subject.weights, subject.aux)
+        model = PreparedModel(open_framework(session, Options()), load_model(str(symbol)), Inputs())
+        save_checkpoint(str(prefix), model.graph, Feeds(model).weights, model.aux)
 
 
 def main() -> None:

@@ -9,14 +9,16 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from partcheck.engine.scenarios import GRADIENTS, SCENARIOS, Scope
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats.text import parse_op_list, parse_shape
 from partcheck.ir.blob import DTYPES
+from partcheck.models.data import Inputs
 from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import ROUTES
+from partcheck.results.finding import Finding
 from partcheck.runtime.builds import BuildSpec, one_thread
 
-SCENARIOS = ("new-weights", "reshape", "train", "reload")
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 AnyOptions = TypeVar("AnyOptions", bound="Options")
@@ -56,6 +58,28 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     def tolerance(self) -> Tolerance:
         stated = self.rtol is not None or self.atol is not None
         return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.shape, self.dtype, self.input, self.seed)
+
+    @property
+    def scope(self) -> Scope:
+        allowed = self.allow_interface_change
+        return Scope(self.static, self.scenario, self.grad, self.output_grad, allowed, every_route=bool(self.route))
+
+    def narrowed(self: AnyOptions, finding: Finding) -> AnyOptions:
+        """Only what it takes to see this fault again: its route, its op list and its scenario."""
+        has_gradients = finding.scenario == GRADIENTS
+        return msgspec.structs.replace(
+            self,
+            route=(finding.route,) if self.backend not in (None, "NONE") else self.route,
+            ops=self.ops if self.ops_file else finding.ops or (),
+            static=not finding.scenario and not getattr(self, "expected", None),
+            scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
+            grad=has_gradients,
+            output_grad=self.output_grad if has_gradients else None,
+        )
 
     def command(self, *words: str, output: str | None = None) -> str:
         """The shell command that has these options."""

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from partcheck.ir.builder import Builder
 
-FASTER_RCNN = Path(__file__).parent.parent / "examples" / "faster-rcnn-symbol.json"
+ROOT = Path(__file__).parent.parent
+FASTER_RCNN = ROOT / "examples" / "faster-rcnn-symbol.json"
 PICTURE = {"data": (2, 8, 8, 8)}
 #: Under these ops, `reordered` lists its inputs as first, third, second.
 REORDERING_OPS = ["exp", "cos", "elemwise_mul"]

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import partcheck.runtime
+from partcheck.commands.setups import open_framework
 from partcheck.options import Options
-from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 RELEASES = (
@@ -14,6 +14,6 @@ RELEASES = (
 
 if __name__ == "__main__":
     with Session(tell=print) as session:
-        names = {name for release in RELEASES for name in Framework(session, Options(mxnet=release)).build.ops}
+        names = {name for release in RELEASES for name in open_framework(session, Options(mxnet=release)).build.ops}
     forward = sorted(name for name in names if "backward" not in name)
     Path(partcheck.runtime.__file__).with_name("released_ops.txt").write_text("\n".join(forward) + "\n")

@@ -7,33 +7,37 @@ departs from that too, the two departures are weighed against each other.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import msgspec
 
 from partcheck.checks.failures import failure_finding
+from partcheck.checks.values import having
 from partcheck.commands import pairing
 from partcheck.commands.converter import convert
 from partcheck.commands.expected import compare_expected
-from partcheck.commands.shipped import add_departures, commanded, explained, setups
-from partcheck.engine.candidate import Candidate
+from partcheck.commands.reporting import report_of
+from partcheck.commands.setups import open_framework, shipped_setups
+from partcheck.commands.shipped import explained, weigh_departures
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
-from partcheck.engine.schedule import new_report, run_trials
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Scope
+from partcheck.engine.schedule import TrialSet, run_trials
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
 from partcheck.models.zoo import open_model
+from partcheck.numerics.judgement import Status
 from partcheck.options import CompareOptions
 from partcheck.protocol.jobs import Setup
-from partcheck.results.detail import keep_detail
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import JobError
 from partcheck.runtime.session import Session
 
 
-def compare(session: Session, reference: str, candidate: str | None, options: CompareOptions) -> Report:
+def compare(session: Session, reference: Model | str, candidate: Model | str | None, options: CompareOptions) -> Report:
     if options.expected and (candidate or options.convert or options.grad):
         raise PartcheckError(
             "--expected takes the place of the reference. Give one model, without --convert or --grad."
@@ -48,75 +52,81 @@ def compare(session: Session, reference: str, candidate: str | None, options: Co
         else _compare(session, reference, candidate, options)
     )
     report.expect_fail = options.expect_fail
-    return report.concluded()
+    return report
 
 
-def _compare(session: Session, reference: str, candidate: str | None, options: CompareOptions) -> Report:
+def _compare(
+    session: Session, reference: Model | str, candidate: Model | str | None, options: CompareOptions
+) -> Report:
     ours, theirs = options.of_side("reference"), options.of_side("candidate")
     if not candidate and ours == theirs:
         raise PartcheckError(
             "Both sides are the same. Give a second model, --expected, --backend, or a build for one side, "
             "as in --reference-mxnet 1.4.1."
         )
-    for each in (ours, theirs):
-        session.supervisor(each.build)  # MXNet's import goes on while the files are read.
+    frameworks = [open_framework(session, each) for each in (ours, theirs)]
     model = open_model(session, reference, ours.params)
-    if options.convert and candidate:
+    if options.convert and isinstance(candidate, str):
         session.tell("running the converter")
         convert(options.convert, candidate, bool(options.candidate_params), options.timeout)
     if candidate or options.candidate_params or options.reference_params:
         other = open_model(session, candidate or reference, options.candidate_params if candidate else theirs.params)
     else:
         other = Model(model.label, model.graph)
-    sides = (
-        Framework(session, pairing.options_for(ours, model, other)),
-        Framework(session, pairing.options_for(theirs, other, model)),
-    )
-    subject = pairing.reference_subject(sides[0], model, other)
-    words = ("compare", reference, *([candidate] if candidate else []))
-    return compare_sides(subject, sides[1], other, options, words, outputs_decide=bool(candidate or other.params_file))
+    feeds = pairing.reference_feeds(frameworks[0], model, other, options.inputs)
+    kinship = Kinship.OTHER_MODEL if candidate or other.params_file else Kinship.SAME_MODEL
+    tried = compare_sides(feeds, frameworks[1], other, kinship, options)
+    words = ("compare", model.label, *([other.label] if candidate else []))
+    return comparison_report(tried, frameworks[1], other, options, words)
 
 
 def compare_sides(
-    subject: Subject, side: Framework, model: Model, options: CompareOptions, words: Sequence[str], outputs_decide: bool
-) -> Report:
-    reference, report = Reference(subject), new_report(subject, options, *words)
-    report.model = " against ".join(dict.fromkeys([model.label, subject.model.label]))
-    report.remarks += model.remarks
-    report.builds = [subject.side.record("reference"), side.record("candidate")]
-    keep_detail(report, reference)  # The graph, for a fault that comes before any trial.
-    subject.weights  # noqa: B018  A reference that cannot run must fail as the reference.
+    feeds: Feeds, framework: Framework, model: Model, kinship: Kinship, options: CompareOptions
+) -> TrialSet:
+    """`feeds` are the reference's. The candidate is `model` on `framework`."""
+    reference = Reference(feeds, options.tolerance)
+    feeds.weights  # noqa: B018  A reference that cannot run must fail as the reference.
     try:
-        other = pairing.candidate_subject(side, model, subject)
+        other = pairing.candidate_feeds(framework, model, feeds, options.inputs)
     except JobError as error:
         assert error.failure
-        report.findings = commanded([failure_finding(subject.graph, error.failure)], report)
-        return report
+        return TrialSet(reference, shared=ScenarioResult([failure_finding(reference.graph, error.failure)]))
+    if findings := list(pairing.check_pair(feeds.model, other.model, options.scope, options.tolerance)):
+        return TrialSet(reference, shared=ScenarioResult(findings))
 
-    report.findings = commanded(list(pairing.check_pair(subject, other)), report)
-    if not report.findings:
-        labelled, remarks = setups(other, options)
-        zeros = [*subject.zeros, *other.zeros]
-        report.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]
-        trials = [
-            Trial(replace(Candidate.standing_in_for(subject, other, setup, outputs_decide), label=label))
-            for label, setup in labelled
-        ]
-        run_trials(reference, trials, options, report, words)
-        if options.backend is None and subject.side.build.fuses_by_default and not options.static:
-            _weigh_shipped_reference(reference, trials, report)
-    report.findings = explained(report.findings, subject, subject.side.build.version, side.build.version)
+    setups, remarks = shipped_setups(other.model, options)
+    candidates = [Candidate.standing_in_for(feeds, other, kinship, setup, label) for label, setup in setups]
+    tried = run_trials(reference, candidates, options.scope)
+    zeros = [*feeds.zeros, *other.zeros]
+    tried.shared.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]
+    if options.backend is None and feeds.model.framework.build.fuses_by_default and not options.static:
+        weigh_departures(tried, _departures_as_shipped(reference, options.scope))
+    return tried
+
+
+def comparison_report(
+    tried: TrialSet, framework: Framework, model: Model, options: CompareOptions, words: Sequence[str]
+) -> Report:
+    report, ours = report_of(tried, options, words), tried.reference.model
+    report.model = " against ".join(dict.fromkeys([model.label, ours.source.label]))
+    report.remarks = list(dict.fromkeys([*model.remarks, *report.remarks]))
+    report.builds = [ours.framework.record("reference"), framework.record("candidate")]
+    report.findings = explained(report.findings, ours, ours.framework.build.version, framework.build.version)
     return report
 
 
-def _weigh_shipped_reference(reference: Reference, trials: list[Trial], report: Report) -> None:
-    shipped = Trial(Candidate(reference.subject, Setup(fusion=True), "reference"))
+def _departures_as_shipped(reference: Reference, scope: Scope) -> ScenarioResult:
+    shipped = Trial(reference, Candidate(reference.feeds, Setup(fusion=True), "reference"), scope)
     shipped.check_statically()
     if shipped.can_run:
-        shipped.check_values(reference, reference.default_scenario)
-    for finding in shipped.findings:
+        shipped.check_values(reference.default_scenario)
+    findings = shipped.result.findings
+    for finding in findings:
         if finding.kind != "values":
             raise PartcheckError(f"The reference fails as its build ships. {finding.message} Try --backend NONE.")
     prefix = "Here it is the reference that departs from the graph, by fusing as its build ships. "
-    departures = [msgspec.structs.replace(each, message=prefix + each.message) for each in shipped.findings]
-    add_departures(report, reference, departures, shipped.outputs, trials)
+    return ScenarioResult(
+        [msgspec.structs.replace(each, message=prefix + each.message, side="reference") for each in findings],
+        comparisons=having(Status.WRONG, shipped.result.comparisons),
+        outputs=shipped.result.outputs,
+    )

@@ -6,16 +6,17 @@ from collections import Counter
 
 import msgspec
 
-from partcheck.commands.verify import listed_ops, op_lists
+from partcheck.commands.setups import listed_ops, op_lists, open_framework, routes
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.reference import Reference
 from partcheck.engine.trial import Trial
 from partcheck.ir.blob import Spec
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.results.report import REPORT_FORMAT, DataRecord
-from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 
@@ -52,36 +53,38 @@ class Inspection(msgspec.Struct, kw_only=True):
     remarks: list[str]
 
 
-def inspect(session: Session, model: str, options: Options) -> Inspection:
-    side = Framework(session, options)
-    listed = listed_ops(options)
-    subject = Subject(side, open_model(session, model, options.params))
-    graph, signature = subject.graph, subject.target.signature
-    lists, remarks = op_lists(subject, listed) if options.backend else ({}, [])
-    route = side.routes(options.backend)[0] if options.backend else ""
+def inspect(session: Session, name: str, options: Options) -> Inspection:
+    framework, listed = open_framework(session, options), listed_ops(options)
+    model = PreparedModel(framework, open_model(session, name, options.params), options.inputs)
+    reference, graph, signature = Reference(Feeds(model), options.tolerance), model.graph, model.signature
+    lists, remarks = op_lists(model, options.backend, listed) if options.backend else ({}, [])
+    route = routes(framework, options)[0] if options.backend else ""
     setups = {label: Setup(route, options.backend, ops, options.backend_option) for label, ops in lists.items()}
-    weights = [spec for name, spec in signature.inputs.items() if name not in subject.data]
+    weights = [spec for key, spec in signature.inputs.items() if key not in model.data]
     outputs = [(head, signature.tensors.get(head, Spec((), "unknown"))) for head in graph.heads]
     return Inspection(
-        model=model,
-        mxnet=side.build.version,
+        model=name,
+        mxnet=framework.build.version,
         backend=options.backend,
-        backends=[*side.build.backends, *side.build.extensions],
-        data=subject.data_records(),
+        backends=[*framework.build.backends, *framework.build.extensions],
+        data=reference.feeds.data_records(),
         outputs=[DataRecord(graph.label(head), spec.shape, spec.dtype, "inferred") for head, spec in outputs],
-        weights=subject.model.params_file or "synthesised",
+        weights=model.source.params_file or "synthesised",
         weight_count=len(weights),
-        aux_count=len(subject.aux),
+        aux_count=len(model.aux),
         weight_values=sum(spec.size for spec in weights),
         operators=dict(Counter(node.op for _, node in graph.operators()).most_common()),
-        partitions=[_partition(Trial(Candidate(subject, setup, label))) for label, setup in setups.items()],
-        remarks=[*subject.model.remarks, *remarks],
+        partitions=[
+            _partition(Trial(reference, Candidate(reference.feeds, setup, label), options.scope))
+            for label, setup in setups.items()
+        ],
+        remarks=[*model.source.remarks, *remarks],
     )
 
 
 def _partition(trial: Trial) -> PartitionRecord:
     trial.check_statically()
-    nodes = trial.candidate.subject.graph.nodes
+    nodes = trial.candidate.model.graph.nodes
     regions = trial.partition.regions if trial.partition else ()
     return PartitionRecord(
         trial.candidate.label,
@@ -89,6 +92,6 @@ def _partition(trial: Trial) -> PartitionRecord:
         [RegionRecord(region.name, region.op, [nodes[place].name for place in region.nodes]) for region in regions],
         dict(Counter(nodes[place].op for place in trial.taken)),
         trial.moved_inputs,
-        [finding.message for finding in trial.findings]
-        + ([str(trial.control_failure)] if trial.control_failure else []),
+        [finding.message for finding in trial.result.findings]
+        + ([str(trial.result.control_failure)] if trial.result.control_failure else []),
     )

@@ -2,69 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
 
 from partcheck.checks.interface import changed_inputs, changed_output_count, is_allowed
 from partcheck.checks.shapes import check_output_forms
+from partcheck.engine.scenarios import Scope
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
 from partcheck.ir.counterparts import counterparts, translated
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.roles import Role, variable_uses
-from partcheck.models.prepared import Subject
-from partcheck.options import Options
+from partcheck.models.data import Inputs
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
+from partcheck.numerics.precision import Tolerance
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
 
 
-def options_for(options: Options, model: Model, other: Model) -> Options:
-    """Leaves out what is said about inputs that only the other model has."""
-    foreign = set(other.graph.input_names()) - set(model.graph.input_names())
-    kept = {
-        key: {n: v for n, v in getattr(options, key).items() if n not in foreign} for key in ("shape", "dtype", "input")
-    }
-    return msgspec.structs.replace(options, **kept)
-
-
-def reference_subject(side: Framework, model: Model, other: Model) -> Subject:
+def reference_feeds(framework: Framework, model: Model, other: Model, inputs: Inputs) -> Feeds:
     if other.params_file and not model.params_file:
         borrowed = translated(other.weights, other.graph, model.graph)
         model = replace(model, weights={**model.weights, **borrowed}, params_file=other.params_file, borrows=True)
-    return Subject(side, model, zeroed=_unshared_states(model, other))
+    return Feeds(PreparedModel(framework, model, _own(inputs, model, other)), _unshared_states(model, other))
 
 
-def candidate_subject(side: Framework, model: Model, reference: Subject) -> Subject:
+def candidate_feeds(framework: Framework, model: Model, reference: Feeds, inputs: Inputs) -> Feeds:
     """Raises JobError if MXNet cannot load the candidate or infer its shapes."""
+    other = reference.model.source
     if not model.params_file:
-        borrowed = translated(reference.weights, reference.graph, model.graph)
-        source = reference.model.params_file or f"{reference.model.label}, whose weights {model.label} takes,"
+        borrowed = translated(reference.weights, reference.model.graph, model.graph)
+        source = other.params_file or f"{other.label}, whose weights {model.label} takes,"
         model = replace(model, weights={**model.weights, **borrowed}, params_file=source, borrows=True)
-    names, zeroed = set(model.graph.input_names()), _unshared_states(model, reference.model)
+    names = set(model.graph.input_names())
     data = {name: blob for name, blob in reference.passes[0].items() if name in names}
-    return Subject(side, model, given=data, zeroed=zeroed)
+    return Feeds(PreparedModel(framework, model, _own(inputs, model, other), data), _unshared_states(model, other))
 
 
-def check_pair(reference: Subject, candidate: Subject) -> Iterator[Finding]:
+def _own(inputs: Inputs, model: Model, other: Model) -> Inputs:
+    """Leaves out what is said about inputs that only the other model has."""
+    return inputs.without(set(other.graph.input_names()) - set(model.graph.input_names()))
+
+
+def check_pair(
+    reference: PreparedModel, candidate: PreparedModel, scope: Scope, tolerance: Tolerance
+) -> Iterator[Finding]:
     """The two take the same data, and give outputs of the same form."""
-    graph, theirs = reference.graph, candidate.target.signature.tensors
-    lost, gained = _unshared_data(reference, candidate), _unshared_data(candidate, reference)
+    graph, theirs, allowed = reference.graph, candidate.signature.tensors, scope.allowed_changes
+    lost, gained = _unshared_data(reference, candidate, allowed), _unshared_data(candidate, reference, allowed)
     if lost or gained:
         yield changed_inputs(causes.LOST_INPUTS if lost else causes.GAINED_INPUTS, lost or gained)
     elif len(graph.heads) != len(candidate.graph.heads):
         yield changed_output_count(graph, len(candidate.graph.heads))
     elif set(candidate.graph.heads) <= theirs.keys():
-        specs, may_be_coarser = [theirs[head] for head in candidate.graph.heads], bool(candidate.side.options.precision)
-        for finding in check_output_forms("inference", graph, reference.target.signature, specs, may_be_coarser):
+        specs, may_be_coarser = [theirs[head] for head in candidate.graph.heads], bool(tolerance.precision)
+        for finding in check_output_forms("inference", graph, reference.signature, specs, may_be_coarser):
             places = _first_reshaped(reference, candidate) if finding.kind == "shape" else ()
             yield msgspec.structs.replace(finding, places=places, nodes=graph.names(places))
 
 
-def _unshared_data(ours: Subject, theirs: Subject) -> tuple[str, ...]:
-    allowed = ours.side.options.allow_interface_change
+def _unshared_data(ours: PreparedModel, theirs: PreparedModel, allowed: Sequence[str]) -> tuple[str, ...]:
     main = [name for name in ours.data if ours.uses[name].role.is_main_data]
     unshared = [name for name in main if name not in theirs.uses and not is_allowed(name, allowed)]
     shares_data = set(ours.data) & set(theirs.data)
@@ -85,10 +86,10 @@ def _is_first_state(name: str, ours: Graph, theirs: Graph) -> bool:
     return any((node.op == "RNN" and slot >= 2) or (fused > own and is_in_cell(node)) for node, slot in reads)
 
 
-def _first_reshaped(reference: Subject, candidate: Subject) -> tuple[int, ...]:
+def _first_reshaped(reference: PreparedModel, candidate: PreparedModel) -> tuple[int, ...]:
     """The nodes that give another shape from inputs of the same shape."""
-    graph, specs = reference.graph, reference.target.signature.tensors
-    alike = set(counterparts(candidate.graph, candidate.target.signature.tensors, graph, specs).values())
+    graph, specs = reference.graph, reference.signature.tensors
+    alike = set(counterparts(candidate.graph, candidate.signature.tensors, graph, specs).values())
     alike |= {Tensor(place) for place, _ in graph.variables()}
     shared = {node.name for node in candidate.graph.nodes}
     return tuple(

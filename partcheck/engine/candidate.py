@@ -4,45 +4,75 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from partcheck.engine.scenarios import Scenario
 from partcheck.ir.blob import Blob
 from partcheck.ir.counterparts import counterparts
 from partcheck.ir.graph import Tensor
-from partcheck.models.prepared import Subject
-from partcheck.protocol.facts import Observed
-from partcheck.protocol.jobs import Forward, Setup, Step
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
+from partcheck.protocol.facts import Bound, Observed
+from partcheck.protocol.jobs import Bind, Forward, Setup, Step
 from partcheck.runtime.process import Outcome
+
+
+class Kinship(Enum):
+    """What the candidate is to the reference."""
+
+    #: The reference's own model on the reference's own build, by some setup.
+    PARTITIONED = auto()
+    #: The same, where results that were saved earlier stand for the reference.
+    AGAINST_SAVED = auto()
+    #: A model whose tensors must all agree with their namesakes: on another build, say, or migrated.
+    SAME_MODEL = auto()
+    #: A model whose tensors may differ from their namesakes on purpose.
+    OTHER_MODEL = auto()
 
 
 @dataclass(frozen=True)
 class Candidate:
-    subject: Subject
+    feeds: Feeds
     setup: Setup
     label: str = ""
+    kinship: Kinship = Kinship.PARTITIONED
     #: For a candidate with a graph of its own: its weights, and the reference's tensor for each of its own.
     weights: Mapping[str, Blob] = field(default_factory=dict)
-    counterparts: Mapping[Tensor, Tensor] | None = None
-    #: Between two different models, tensors that share a name may differ on purpose, and only help to locate.
-    outputs_decide: bool = False
+    counterparts: Mapping[Tensor, Tensor] = field(default_factory=dict)
 
     @classmethod
     def standing_in_for(
-        cls, reference: Subject, subject: Subject, setup: Setup, outputs_decide: bool = False
+        cls, reference: Feeds, feeds: Feeds, kinship: Kinship, setup: Setup, label: str = ""
     ) -> Candidate:
         """A candidate with a graph of its own, whose tensors are paired with the reference's by name."""
-        specs, reference_specs = subject.target.signature.tensors, reference.target.signature.tensors
-        pairs = counterparts(subject.graph, specs, reference.graph, reference_specs)
+        ours, theirs = feeds.model, reference.model
+        pairs = counterparts(ours.graph, ours.signature.tensors, theirs.graph, theirs.signature.tensors)
         # Shared weights are left to the steps, which may change them.
-        weights = {name: blob for name, blob in subject.weights.items() if blob != reference.weights.get(name)}
-        return cls(subject, setup, "", weights, pairs, outputs_decide)
+        weights = {name: blob for name, blob in feeds.weights.items() if blob != reference.weights.get(name)}
+        return cls(feeds, setup, label, kinship, weights, pairs)
+
+    @property
+    def model(self) -> PreparedModel:
+        return self.feeds.model
 
     @property
     def name(self) -> str:
         return ", ".join(filter(None, [f"route {self.setup.route}", self.label]))
 
-    def unpartitioned(self) -> Candidate:
-        return replace(self, setup=Setup(self.setup.route), label="without the backend")
+    @property
+    def has_own_graph(self) -> bool:
+        return self.kinship in (Kinship.SAME_MODEL, Kinship.OTHER_MODEL)
+
+    @property
+    def outputs_decide(self) -> bool:
+        return self.kinship is Kinship.OTHER_MODEL
+
+    def bind(self, allocate: bool = True, in_series: bool = False) -> Outcome[Bound]:
+        """`in_series` lets it follow other op lists in their process, which spares a fork and a load."""
+        # What one route leaves behind in MXNet can hide a fault of another, so only the op list may differ in a series.
+        series = (self.model, repr(replace(self.setup, ops=None)), allocate) if in_series else None
+        job = Bind(self.model.target, self.setup, allocate)
+        return self.model.framework.runtime.attempt(job, self.name, series=series)
 
     def run(
         self,
@@ -51,18 +81,16 @@ class Candidate:
         tapped: bool,
         expected: Sequence[dict[Tensor, str] | None] = (),
     ) -> Outcome[list[Observed]]:
-        subject = self.subject
         setup = replace(self.setup, reload=scenario.name == "reload")
         steps = [self.own_step(each.step) for each in scenario.passes]
-        known = list(expected) if expected and self.counterparts is None else None
-        job = Forward(subject.target, setup, steps, subject.side.options.seed, spool, tapped, known)
-        outcome = subject.side.runtime.attempt(job, self.name + ", tapped" * tapped, subject.is_large)
-        if self.counterparts is not None:
-            for observed in outcome.value or []:
-                observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}
+        known = list(expected) if expected and not self.has_own_graph else None
+        job = Forward(self.model.target, setup, steps, self.model.inputs.seed, spool, tapped, known)
+        outcome = self.model.attempt(job, self.name + ", tapped" * tapped)
+        for observed in outcome.value or [] if self.has_own_graph else []:
+            observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}
         return outcome
 
     def own_step(self, step: Step) -> Step:
-        own_data = self.subject.passes[0] if self.counterparts is not None else {}
+        own_data = self.feeds.passes[0] if self.has_own_graph else {}
         feeds = {**own_data, **step.feeds, **self.weights}
-        return step._replace(feeds={name: feeds[name] for name in self.subject.target.signature.inputs})
+        return step._replace(feeds={name: feeds[name] for name in self.model.signature.inputs})

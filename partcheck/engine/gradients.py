@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from partcheck.checks.failures import failure_finding
 from partcheck.checks.gradients import check_training, missing_gradients, training_doubts
 from partcheck.checks.interface import is_allowed
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
-from partcheck.engine.scenarios import Scenario
-from partcheck.engine.values import ScenarioResult
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Scenario, Scope
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats.array_file import read_arrays
 from partcheck.ir import kinks, operators, surgery
@@ -20,7 +19,8 @@ from partcheck.ir.blob import Blob
 from partcheck.ir.counterparts import in_output_order, translated
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import Role
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.numerics import draws
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Quantity, Trained, TrainingJudged
@@ -28,28 +28,28 @@ from partcheck.protocol.jobs import Backward, JudgeTraining, Setup, Target
 from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
 
-GRADIENTS = "gradients"
 
-
-def judge_gradients(reference: Reference, candidate: Candidate) -> ScenarioResult:
-    with reference.subject.side.runtime.session.spool() as spool:
-        return Training(reference, candidate, spool).judge()
+def judge_gradients(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
+    with reference.session.spool() as spool:
+        return Training(reference, candidate, scope, spool).judge()
 
 
 class Training:
-    def __init__(self, reference: Reference, candidate: Candidate, spool: str) -> None:
+    def __init__(self, reference: Reference, candidate: Candidate, scope: Scope, spool: str) -> None:
         self._reference, self._candidate, self._spool = reference, candidate, spool
-        self._plain = Candidate(reference.subject, Setup("bind-arrays"))
-        #: The reference, by the candidate's route if the two have one graph.
-        self._control = candidate.unpartitioned() if candidate.subject is reference.subject else self._plain
+        self._allowed = scope.allowed_changes
+        self._plain = Candidate(reference.feeds, Setup("bind-arrays"))
         self._pass = reference.default_scenario.passes[0]
-        self._output_gradients = _output_gradients(reference.subject)
+        self._output_gradients = _output_gradients(reference.feeds, scope.output_grad)
 
     def judge(self) -> ScenarioResult:
         graph, judged = self._reference.graph, ScenarioResult()
         outcome = self.backward(self._candidate)
         if outcome.failure:
-            self._account_for(outcome, judged)
+            judged = self._reference.control.account_for(self._candidate, outcome.failure, self.backward)
+        if outcome.value and judged.control_failure:
+            judged.remarks.append(f"Not checked, as the reference fails there too: {judged.control_failure}")
+            judged.control_failure = None
         if outcome.value is None:
             return judged
         if self._candidate.setup.backend and not outcome.value.partitioned:
@@ -57,7 +57,7 @@ class Training:
             judged.remarks.append(f"Route {route} does not apply the backend when gradients are asked for.")
 
         found = self._without_shared_quirks(self._compare(outcome.value), judged)
-        steady = _steady(self._reference.subject).graph
+        steady = _steady(self._reference.model).graph
         differs = any(judgement.status is not Status.ROUNDING for judgement in found.judgements.values())
         if differs and any(operators.is_random(node, training=True) for node in steady.nodes):
             judged.doubts.append("The model draws random numbers, so its gradients cannot be compared.")
@@ -77,15 +77,10 @@ class Training:
         return judged
 
     def _without_shared_quirks(self, found: TrainingJudged, judged: ScenarioResult) -> TrainingJudged:
-        """Add and null are judged against write. Some operators break that with or without a backend."""
-        suspect = {
-            q for q, each in found.judgements.items() if q.request in ("add", "null") and each.status is Status.WRONG
-        }
-        own = self.backward(self._control).value if suspect else None
-        if own is None:
-            return found
-        control = self._judge_on(self._plain, own, self._reference.subject).judgements
-        shared = {q for q in suspect if q in control and control[q].status is Status.WRONG}
+        def judge(trained: Trained) -> TrainingJudged:
+            return self._judge_on(self._plain, trained, self._reference.model)
+
+        shared = self._reference.control.shared_quirks(self._candidate, found.judgements, self.backward, judge)
         if shared:
             judged.remarks.append(
                 f"The reference itself mishandles grad_req {listing(sorted({q.request for q in shared}))} for "
@@ -93,41 +88,29 @@ class Training:
             )
         return found._replace(judgements={q: each for q, each in found.judgements.items() if q not in shared})
 
-    def _account_for(self, outcome: Outcome[Trained], judged: ScenarioResult) -> None:
-        """A failure is the candidate's fault only if the reference gets further by the same route."""
-        assert outcome.failure
-        control = self.backward(self._control)
-        reached = [len(each.value.gradients) if each.value else 0 for each in (outcome, control)]
-        if not control.failure or reached[1] > reached[0]:
-            judged.findings.append(failure_finding(self._reference.graph, outcome.failure))
-        elif outcome.value:
-            judged.remarks.append(f"Not checked, as the reference fails there too: {control.failure}")
-        else:
-            judged.control_failure = control.failure
-
     def backward(self, side: Candidate) -> Outcome[Trained]:
-        subject, feeds = side.subject, side.own_step(self._pass.step).feeds
+        model, feeds = side.model, side.own_step(self._pass.step).feeds
         job = Backward(
-            _steady(subject),
+            _steady(model),
             side.setup,
             feeds,
             self._output_gradients,
-            _differentiable(subject),
-            subject.side.options.seed,
+            _differentiable(model),
+            model.inputs.seed,
             self._spool,
         )
-        return subject.side.runtime.attempt(job, f"route {side.setup.route}", subject.is_large)
+        return model.attempt(job, f"route {side.setup.route}")
 
     def _compare(self, theirs: Trained) -> TrainingJudged:
-        ours, candidate = self._reference.subject, self._candidate
-        found = self._judge_on(self._plain, theirs, candidate.subject)
+        ours, candidate = self._reference.model, self._candidate
+        found = self._judge_on(self._plain, theirs, candidate.model)
         statuses = {judgement.status for judgement in found.judgements.values()}
         if statuses == {Status.ROUNDING}:
             return found
-        if len(kinks.find_gates(candidate.subject.graph)) > len(kinks.find_gates(ours.graph)):
+        if len(kinks.find_gates(candidate.model.graph)) > len(kinks.find_gates(ours.graph)):
             return self._judged_from_the_other_side(found, theirs)
         return (
-            self._judge_on(self._plain, theirs, candidate.subject, self._tensors())
+            self._judge_on(self._plain, theirs, candidate.model, self._tensors())
             if Status.UNDECIDED in statuses
             else found
         )
@@ -135,59 +118,60 @@ class Training:
     def _judged_from_the_other_side(self, found: TrainingJudged, theirs: Trained) -> TrainingJudged:
         """Only a side whose ReLUs are nodes can flip them. If that is the candidate, it does the judging."""
         own = None if self._candidate.setup.backend else self.backward(self._plain).value
-        subject = self._candidate.subject
+        model = self._candidate.model
         if own is None:
             return found
-        swapped = self._judge_on(self._candidate, own, self._reference.subject)
+        swapped = self._judge_on(self._candidate, own, self._reference.model)
         statuses = {judgement.status for judgement in swapped.judgements.values()}
         if statuses != {Status.ROUNDING}:
             status = Status.WRONG if Status.WRONG in statuses else Status.UNDECIDED
             off = {q: j._replace(status=status) for q, j in found.judgements.items() if j.status is not Status.ROUNDING}
             return found._replace(judgements=found.judgements | off)
         # That settles grad_req write. The other requests must agree with it.
-        return self._judge_on(self._candidate, theirs, subject)._replace(flips=swapped.flips)
+        return self._judge_on(self._candidate, theirs, model)._replace(flips=swapped.flips)
 
     def _judge_on(
-        self, side: Candidate, theirs: Trained, source: Subject, tensors: Mapping[Tensor, Blob] | None = None
+        self, side: Candidate, theirs: Trained, source: PreparedModel, tensors: Mapping[Tensor, Blob] | None = None
     ) -> TrainingJudged:
-        subject = side.subject
+        model = side.model
         results = {Quantity("output", str(position)): blob for position, blob in enumerate(theirs.outputs)}
         results |= {Quantity("aux", name): blob for name, blob in theirs.aux.items()}
         for request, gradients in theirs.gradients.items():
-            renamed = translated(gradients, source.graph, subject.graph)
+            renamed = translated(gradients, source.graph, model.graph)
             results |= {Quantity("gradient", name, request): blob for name, blob in renamed.items()}
-        specs = subject.target.signature.inputs
+        specs = model.signature.inputs
         job = JudgeTraining(
-            _steady(subject),
+            _steady(model),
             side.own_step(self._pass.step).feeds,
             self._output_gradients,
-            _differentiable(subject),
+            _differentiable(model),
             {
                 q: b
                 for q, b in results.items()
                 if q.kind == "output" or (q.name in specs and b.spec.shape == specs[q.name].shape)
             },
             tensors or {},
-            subject.side.options.tolerance,
+            self._reference.tolerance,
             self._spool,
         )
-        problem = f"{subject.model.label} cannot be differentiated on MXNet {subject.side.build.version}"
-        return subject.side.runtime.require(job, problem, "Drop --grad.", "reference", subject.is_large)
+        problem = f"{model.source.label} cannot be differentiated on MXNet {model.framework.build.version}"
+        return model.framework.runtime.require(job, problem, "Drop --grad.", "reference", model.is_large)
 
     def _tensors(self) -> dict[Tensor, Blob]:
         """The candidate's tensors in a training pass, which show which of very many ReLUs it flipped."""
         training = Scenario("train", [self._pass._replace(step=self._pass.step._replace(training=True))])
-        passes = self._candidate.unpartitioned().run(training, self._spool, tapped=True).value or []
+        plain = replace(self._candidate, setup=Setup(self._candidate.setup.route))
+        passes = plain.run(training, self._spool, tapped=True).value or []
         return {tensor: taps[0].blob for each in passes for tensor, taps in each.taps.items() if taps[0].blob}
 
     def _unmatched(self, found: TrainingJudged) -> list[str]:
-        ours, theirs = self._reference.subject, self._candidate.subject
+        ours = self._reference.model
         compared = {quantity.name for quantity in found.judgements if quantity.kind == "gradient"}
         unmatched = [
             name
             for name in _differentiable(ours)
             if name not in compared and name not in ours.data
-            if theirs is not ours and not is_allowed(name, theirs.side.options.allow_interface_change)
+            if self._candidate.has_own_graph and not is_allowed(name, self._allowed)
         ]
         doubt = (
             f"The gradients of {listing(unmatched)} were not compared: the candidate has no weight of that name and "
@@ -196,47 +180,48 @@ class Training:
         return [doubt] if unmatched else []
 
     def _missing(self, theirs: Trained) -> list[Finding]:
-        subject = self._candidate.subject
-        allowed = subject.side.options.allow_interface_change
+        model = self._candidate.model
+        allowed = self._allowed
         names = tuple(
-            n for n in _differentiable(subject) if n not in theirs.gradients["write"] and not is_allowed(n, allowed)
+            n for n in _differentiable(model) if n not in theirs.gradients["write"] and not is_allowed(n, allowed)
         )
         return [missing_gradients(names)] if names else []
 
 
-def _steady(subject: Subject) -> Target:
+def _steady(model: PreparedModel) -> Target:
     """The graph with dropout off. Two sides need not draw the same masks, even from one seed."""
     changed = {
         place: replace(node, attrs={**node.attrs, "p": "0"})
-        for place, node in subject.graph.operators()
+        for place, node in model.graph.operators()
         if node.op in ("Dropout", "RNN") and operators.is_random(node, training=True)
     }
-    return replace(subject.target, graph=surgery.with_nodes(subject.graph, changed))
+    return replace(model.target, graph=surgery.with_nodes(model.graph, changed))
 
 
-def _differentiable(subject: Subject) -> list[str]:
-    specs = subject.target.signature.inputs
+def _differentiable(model: PreparedModel) -> list[str]:
+    specs = model.signature.inputs
     return [
         name
-        for name, use in subject.uses.items()
-        if name not in subject.aux
+        for name, use in model.uses.items()
+        if name not in model.aux
         and specs[name].dtype.startswith("float")
         and use.role not in (Role.LABEL, Role.INDEX, Role.LENGTH)
     ]
 
 
-def _output_gradients(subject: Subject) -> list[Blob]:
-    options, graph, tensors = subject.side.options, subject.graph, subject.target.signature.tensors
+def _output_gradients(feeds: Feeds, path: str | None) -> list[Blob]:
+    model = feeds.model
+    graph, tensors = model.graph, model.signature.tensors
     if not set(graph.heads) <= tensors.keys():
-        raise PartcheckError(f"{subject.model.label}: the shape of an output depends on the data. Drop --grad.")
+        raise PartcheckError(f"{model.source.label}: the shape of an output depends on the data. Drop --grad.")
     specs = [tensors[head] for head in graph.heads]
-    if not options.output_grad:
-        random = draws.generator(options.seed, "output gradients")
-        return [subject.keep(random.standard_normal(spec.shape).astype(spec.dtype)) for spec in specs]
-    given = in_output_order(graph, subject.output_names, read_arrays(Path(options.output_grad)))
+    if not path:
+        random = draws.generator(model.inputs.seed, "output gradients")
+        return [feeds.keep(random.standard_normal(spec.shape).astype(spec.dtype)) for spec in specs]
+    given = in_output_order(graph, model.output_names, read_arrays(Path(path)))
     if [blob.spec.shape for blob in given] != [spec.shape for spec in specs]:
         raise PartcheckError(
-            f"{options.output_grad} holds the shapes {[blob.spec.shape for blob in given]}. "
+            f"{path} holds the shapes {[blob.spec.shape for blob in given]}. "
             f"Save one array for each output, with the shapes {[spec.shape for spec in specs]}."
         )
     return [Blob.of(blob.load().astype(spec.dtype)) for blob, spec in zip(given, specs)]

@@ -5,50 +5,55 @@ from __future__ import annotations
 import shutil
 import threading
 import weakref
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 
 from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
 from partcheck.checks.values import having
+from partcheck.engine.control import Control
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, make_scenario
+from partcheck.ir.blob import Blob, digest
 from partcheck.ir.graph import Tensor
 from partcheck.ir.operators import read_tensors
 from partcheck.models.cache import Trace
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.protocol.facts import Comparison, Observed, Replayed
+from partcheck.numerics.precision import Tolerance
+from partcheck.protocol.facts import Comparison, Observed, Replayed, Seen
 from partcheck.protocol.jobs import Replay
 
 
 class Reference:
     """One serves any number of candidates, from any thread."""
 
-    def __init__(self, subject: Subject, serves_many_lists: bool = False) -> None:
+    def __init__(self, feeds: Feeds, tolerance: Tolerance, serves_many_lists: bool = False) -> None:
         """Over many op lists it pays to take the digest of every tensor, and to let binds share a process."""
-        self.subject, self.graph, self.serves_many_lists = subject, subject.graph, serves_many_lists
+        self.feeds, self.model, self.graph = feeds, feeds.model, feeds.model.graph
+        self.tolerance, self.serves_many_lists = tolerance, serves_many_lists
+        self.session, self.control, model = feeds.model.framework.session, Control(feeds), feeds.model
         self._preparing = threading.RLock()
         self._scenarios: dict[str, Scenario | None] = {}
-        trace = subject.cache.trace() if subject.cache else Trace()
+        trace = model.cache.trace() if model.cache else Trace()
         #: By the label of a pass: the digests of the reference's own tensors, and their sketches.
         self.digests = {label: dict(pairs) for label, pairs in trace.digests.items()}
         self._sketches: dict[str, dict[Tensor, bytes]] = {}
         self._liveness, self._has_news = trace.liveness, False
         # What only zeros reach cannot be asked to change, unless there is nothing else: then all is dead.
-        self._varied = set(subject.data) - set(subject.zeros) or set(subject.data)
-        self._implied = implied_liveness(self.graph, subject.target.signature.tensors, self._varied)
-        self._tensor_count = len(read_tensors(self.graph)) - len(subject.uses)
+        self._varied = set(model.data) - set(feeds.zeros) or set(model.data)
+        self._implied = implied_liveness(self.graph, model.signature.tensors, self._varied)
+        self._tensor_count = len(read_tensors(self.graph)) - len(model.uses)
         self._replays: dict[Hashable, Replayed] = {}
-        self._memos = subject.side.runtime.session.new_path()
+        self._memos = self.session.new_path()
         weakref.finalize(self, shutil.rmtree, self._memos, ignore_errors=True)
 
     def draw_data(self) -> None:
         """Ahead of the first scenario, which otherwise does it."""
         with self._preparing:
-            self.subject.passes  # noqa: B018
+            self.feeds.passes  # noqa: B018
 
     def scenario(self, name: str) -> Scenario | None:
         with self._preparing:
             if name not in self._scenarios:
-                self._scenarios[name] = make_scenario(self.subject, name)
+                self._scenarios[name] = make_scenario(self.feeds, name)
             return self._scenarios[name]
 
     @property
@@ -85,10 +90,10 @@ class Reference:
         with self._preparing:
             if self._liveness is None:
                 self._liveness, self._has_news = self._find_liveness(), True
-            if self.subject.cache and self._has_news:
+            if self.model.cache and self._has_news:
                 self._has_news = False
                 digests = {label: list(found.items()) for label, found in list(self.digests.items())}
-                self.subject.cache.keep_trace(Trace(digests, self._liveness))
+                self.model.cache.keep_trace(Trace(digests, self._liveness))
             return self._liveness
 
     def _find_liveness(self) -> Liveness:
@@ -108,6 +113,11 @@ class Reference:
         feeds = each.step.feeds | {name: each.step.feeds[other] for name, other in exchanges}
         return self._run(each._replace(step=each.step._replace(feeds=feeds)), observed)
 
+    def compare_outputs(self, each: Pass, outputs: Sequence[Blob], others: Sequence[Blob]) -> list[Comparison]:
+        """Two runs' outputs against each other, where neither need be what the graph gives."""
+        observed = Observed([Seen(digest(blob.load()), blob) for blob in outputs])
+        return self._run(each, observed, memo=str(self._memos / each.label), stand_ins=others).comparisons
+
     def _run(
         self,
         each: Pass,
@@ -115,11 +125,12 @@ class Reference:
         sketch_all_but: Collection[int] | None = None,
         digests: bool = False,
         memo: str | None = None,
+        stand_ins: Sequence[Blob] = (),
     ) -> Replayed:
-        subject, options = self.subject, self.subject.side.options
         unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
-        job = Replay(each.target, each.step, observed, options.tolerance, options.seed, unsketched, digests, memo)
-        return subject.side.runtime.require(job, *subject.cannot_run, f"reference, {each.label}", subject.is_large)
+        seed = self.model.inputs.seed
+        job = Replay(each.target, each.step, observed, self.tolerance, seed, unsketched, digests, memo, stand_ins)
+        return self.model.require(job, f"reference, {each.label}")
 
     def _has_all_digests(self, each: Pass) -> bool:
         return len(self.digests.get(each.label, ())) >= self._tensor_count

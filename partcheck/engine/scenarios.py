@@ -6,17 +6,38 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from partcheck.ir.roles import Role
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
 from partcheck.numerics import draws
 from partcheck.protocol.jobs import Step, Target
 
-DEFAULT = "data"
+DEFAULT, GRADIENTS = "data", "gradients"
+#: Those that `--scenario` asks for.
+SCENARIOS = ("new-weights", "reshape", "train", "reload")
 # One group at a time: a cache that watches only the weight would be refreshed by a change to all.
 _WEIGHT_GROUPS = {
     "weights": {Role.WEIGHT, Role.TABLE, Role.PACKED, Role.SLOPE},
     "biases": {Role.BIAS},
     "BatchNorm inputs": {Role.GAMMA, Role.BETA, Role.MEAN, Role.VARIANCE},
 }
+
+
+@dataclass(frozen=True)
+class Scope:
+    """How far a check goes."""
+
+    static: bool = False
+    #: Some of SCENARIOS, or "all".
+    scenarios: tuple[str, ...] = ()
+    grad: bool = False
+    output_grad: str | None = None
+    #: Patterns of the inputs that the candidate changes on purpose.
+    allowed_changes: tuple[str, ...] = ()
+    #: Each route gets its passes, whatever they cost.
+    every_route: bool = False
+
+    def scenario_names(self) -> list[str]:
+        asked = SCENARIOS if "all" in self.scenarios else dict.fromkeys(self.scenarios)
+        return [] if self.static else [DEFAULT, *asked, *[GRADIENTS] * self.grad]
 
 
 class Pass(NamedTuple):
@@ -32,33 +53,33 @@ class Scenario:
     passes: list[Pass]
 
 
-def make_scenario(subject: Subject, name: str) -> Scenario | None:
+def make_scenario(feeds: Feeds, name: str) -> Scenario | None:
     """None if the model gives the scenario nothing to vary."""
-    target = subject.target
-    first, second = (Pass(f"pass {n + 1}", target, Step(subject.weights | subject.passes[n])) for n in range(2))
+    target = feeds.model.target
+    first, second = (Pass(f"pass {n + 1}", target, Step(feeds.weights | feeds.passes[n])) for n in range(2))
     if name == "train":
         return Scenario(name, [Pass("a training pass", target, first.step._replace(training=True))])
     if name == "reshape":
-        reshaped = subject.reshaped()
+        reshaped = feeds.model.reshaped(feeds.weights)
         if reshaped is None:
             return None
-        step = Step(subject.weights | subject.draw_data(reshaped.signature, 1))
+        step = Step(feeds.weights | feeds.draw_data(reshaped.signature, 1))
         return Scenario(name, [first, Pass("a pass after reshaping", reshaped, step)])
     if name == "new-weights":
-        later = _with_new_weights(subject, first)
+        later = _with_new_weights(feeds, first)
         return Scenario(name, [first, *later]) if later else None
     return Scenario(name, [first, second])
 
 
-def _with_new_weights(subject: Subject, first: Pass) -> list[Pass]:
-    passes, feeds = [], first.step.feeds
+def _with_new_weights(feeds: Feeds, first: Pass) -> list[Pass]:
+    passes, values = [], first.step.feeds
     for label, roles in _WEIGHT_GROUPS.items():
         fresh = {}
-        for name, blob in subject.weights.items():
-            if (role := subject.uses[name].role) in roles:
-                random = draws.generator(subject.side.options.seed, name, purpose=99)
-                fresh[name] = subject.keep(draws.redraw_weight(role, blob.load(), random))
+        for name, blob in feeds.weights.items():
+            if (role := feeds.model.uses[name].role) in roles:
+                random = draws.generator(feeds.model.inputs.seed, name, purpose=99)
+                fresh[name] = feeds.keep(draws.redraw_weight(role, blob.load(), random))
         if fresh:
-            feeds = feeds | fresh
-            passes.append(Pass(f"a pass with new {label}", first.target, Step(feeds)))
+            values = values | fresh
+            passes.append(Pass(f"a pass with new {label}", first.target, Step(values)))
     return passes

@@ -1,59 +1,50 @@
-"""One candidate's way through the checks, and what it adds to the report."""
+"""One candidate's way through the checks."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from partcheck.checks.coverage import check_coverage
 from partcheck.checks.interface import moved_inputs
-from partcheck.engine.candidate import Candidate
-from partcheck.engine.gradients import GRADIENTS, judge_gradients
+from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.gradients import judge_gradients
 from partcheck.engine.reference import Reference
-from partcheck.engine.scenarios import DEFAULT, Scenario
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import DEFAULT, GRADIENTS, Scenario, Scope
 from partcheck.engine.static import examine
-from partcheck.engine.values import ScenarioResult, judge_values
-from partcheck.ir.blob import Blob
+from partcheck.engine.values import judge_values
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
-from partcheck.protocol.facts import Comparison
-from partcheck.results import causes
-from partcheck.results.finding import Finding
-from partcheck.results.report import Run
-from partcheck.runtime.failure import Failure
-
-_MEASURED = (Status.ROUNDING, Status.WRONG)
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
+    reference: Reference
     candidate: Candidate
+    scope: Scope
     partition: Partition | None = None
-    findings: list[Finding] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    comparisons: list[Comparison] = field(default_factory=list)
-    outputs: list[list[Blob]] = field(default_factory=list)
+    #: All that the checks have found so far. Its outputs are those of the first scenario.
+    result: ScenarioResult = field(default_factory=ScenarioResult)
+    #: The scenarios that it has been through.
     scenarios: list[str] = field(default_factory=list)
     coverage: float | None = None
-    control_failure: Failure | None = None
     #: Passes ran, but the reference was too unsteady for any of what the backend took to be compared.
     is_vacuous: bool = False
 
     @property
+    def differs(self) -> bool:
+        """Whether the candidate is anything but the reference itself."""
+        return self.candidate.kinship is not Kinship.PARTITIONED or bool(self.partition and self.partition.changed)
+
+    @property
     def can_run(self) -> bool:
-        differs = self.is_another_side or bool(self.partition and self.partition.changed)
-        return differs and not self.findings and not self.control_failure
+        return self.differs and not self.result.findings and not self.result.control_failure
 
     @property
     def has_wrong_passes(self) -> bool:
-        return any(finding.scenario == DEFAULT for finding in self.findings)
-
-    @property
-    def is_another_side(self) -> bool:
-        """Another build or model, as in `compare`, and not the reference partitioned."""
-        return self.candidate.counterparts is not None
+        return any(finding.scenario == DEFAULT for finding in self.result.findings)
 
     @property
     def taken(self) -> set[int]:
@@ -66,75 +57,43 @@ class Trial:
 
     @property
     def moved_inputs(self) -> list[str]:
-        return moved_inputs(self.candidate.subject.graph, self.partition.input_order) if self.partition else []
+        return moved_inputs(self.candidate.model.graph, self.partition.input_order) if self.partition else []
 
-    def check_statically(self, in_series: bool = False) -> None:
-        examined = examine(self.candidate, in_series)
-        self.partition, self.control_failure = examined.partition, examined.control_failure
-        self.findings += examined.findings
+    def check_statically(self) -> None:
+        self.partition, examined = examine(self.reference, self.candidate, self.scope)
+        self.result.add(examined)
 
-    def check_values(self, reference: Reference, scenario: Scenario) -> None:
+    def check_values(self, scenario: Scenario) -> None:
         partition = None if self.candidate.outputs_decide else self.partition
-        judged = judge_values(reference, self.candidate, scenario, partition)
-        self.record(scenario.name, judged)
-        if scenario.name == DEFAULT and not self.findings and not self.control_failure:
-            everything = {place for place, _ in reference.graph.operators()}
-            self.check_coverage(reference, everything if self.is_another_side else self.taken)
+        self.record(scenario.name, judge_values(self.reference, self.candidate, scenario, partition, self.scope))
+        if scenario.name == DEFAULT and self.can_run:
+            self.check_coverage()
 
-    def check_gradients(self, reference: Reference) -> None:
-        self.record(GRADIENTS, judge_gradients(reference, self.candidate))
+    def check_gradients(self) -> None:
+        self.record(GRADIENTS, judge_gradients(self.reference, self.candidate, self.scope))
 
     def record(self, scenario: str, judged: ScenarioResult) -> None:
-        if judged.control_failure and scenario == DEFAULT:
-            self.control_failure = judged.control_failure
-        elif judged.control_failure:
+        findings = [msgspec.structs.replace(finding, scenario=scenario) for finding in judged.findings]
+        judged = replace(judged, findings=findings, outputs=[] if self.result.outputs else judged.outputs)
+        if not judged.control_failure:
+            self.scenarios.append(scenario)
+        elif scenario != DEFAULT:
             route = self.candidate.setup.route
-            self.remarks.append(
+            judged.remarks.append(
                 f"Route {route} cannot do {scenario} even without the backend: {judged.control_failure}"
             )
-        else:
-            self.scenarios.append(scenario)
-        known = set(map(causes.occurrence, self.findings))
-        self.findings += [
-            msgspec.structs.replace(finding, scenario=scenario)
-            for finding in judged.findings
-            if causes.occurrence(finding) not in known
-        ]
-        self.doubts += judged.doubts
-        self.remarks += judged.remarks
-        self.comparisons += judged.comparisons
-        self.outputs = self.outputs or judged.outputs
+            judged.control_failure = None
+        self.result.add(judged)
 
-    def check_coverage(self, reference: Reference, taken: set[int]) -> None:
-        unsteady = {each.tensor for each in self.comparisons if each.judgement.status is Status.UNSTABLE}
-        compared = {each.tensor for each in self.comparisons if each.judgement.status in AGREED} - unsteady
-        if unsteady and not taken & set(reference.graph.producers(compared)):
+    def check_coverage(self) -> None:
+        graph, comparisons = self.reference.graph, self.result.comparisons
+        everything = {place for place, _ in graph.operators()}
+        taken = self.taken if self.candidate.kinship is Kinship.PARTITIONED else everything
+        unsteady = {each.tensor for each in comparisons if each.judgement.status is Status.UNSTABLE}
+        compared = {each.tensor for each in comparisons if each.judgement.status in AGREED} - unsteady
+        if unsteady and not taken & set(graph.producers(compared)):
             self.is_vacuous = True
             return
-        coverage = check_coverage(reference.graph, reference.liveness(), taken, compared | unsteady)
+        coverage = check_coverage(graph, self.reference.liveness(), taken, compared | unsteady)
         self.coverage = coverage.live / coverage.taken if coverage.taken else None
-        self.doubts += [coverage.doubt] if coverage.doubt and not self.doubts else []
-
-    def summary(self) -> Run:
-        setup = self.candidate.setup
-        run = Run(
-            route=setup.route,
-            label=self.candidate.label,
-            ops=setup.ops,
-            regions=len(self.partition.regions) if self.partition else 0,
-            nodes_taken=len(self.taken),
-            moved_inputs=tuple(self.moved_inputs),
-            scenarios=self.scenarios,
-            tensors_compared=len({each.tensor for each in self.comparisons}),
-            largest_error=max(
-                (c.judgement.error for c in self.comparisons if c.judgement.status in _MEASURED), default=0
-            ),
-            coverage=self.coverage,
-        )
-        if self.findings or self.doubts:
-            run.outcome = "different" if self.findings else "inconclusive"
-        elif self.control_failure or self.is_vacuous:
-            run.outcome = "skipped"
-        elif not self.can_run and not self.scenarios:
-            run.outcome = "unchanged"
-        return run
+        self.result.doubts += [coverage.doubt] if coverage.doubt and not self.result.doubts else []

@@ -2,47 +2,30 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import msgspec
 
 from partcheck.checks import values
-from partcheck.checks.failures import failure_finding
 from partcheck.checks.shapes import check_output_forms, positional_mixups
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
-from partcheck.engine.scenarios import Pass, Scenario
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Pass, Scenario, Scope
 from partcheck.errors import listing
-from partcheck.ir.blob import Blob
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.results.finding import Finding
-from partcheck.runtime.failure import Failure
-from partcheck.runtime.process import Outcome
 
 _KEPT_OUTPUT_BYTES = 1 << 22
 
 
-@dataclass
-class ScenarioResult:
-    findings: list[Finding] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-    comparisons: list[Comparison] = field(default_factory=list)
-    #: The untapped run's outputs in each pass, where they are small enough to keep.
-    outputs: list[list[Blob]] = field(default_factory=list)
-    #: How the route fails without the backend, if it does. Then it says nothing about the backend.
-    control_failure: Failure | None = None
-
-
 def judge_values(
-    reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None
+    reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None, scope: Scope
 ) -> ScenarioResult:
-    session = reference.subject.side.runtime.session
+    session = reference.session
     expected = [reference.digests.get(each.label) for each in scenario.passes]
     with session.spool() as tapped_spool, session.spool() as free_spool:
         tapped, free = session.map(
@@ -50,53 +33,28 @@ def judge_values(
             [(tapped_spool, True, expected), (free_spool, False, ())],
         )
         if failure := free.failure or tapped.failure:
-            return _judge_failure(reference, candidate, scenario, failure)
+            with_taps = free.failure is None
+            return reference.control.account_for(candidate, failure, lambda it: it.run(scenario, None, with_taps))
         assert tapped.value is not None and free.value is not None
-        judge = _Judge(reference, candidate, scenario, partition)
-        return _merged(session.map(lambda both: judge.one_pass(*both), zip(scenario.passes, tapped.value, free.value)))
+        passes, result = _Passes(reference, candidate, scenario, partition, scope), ScenarioResult()
+        for judged in session.map(lambda both: passes.one_pass(*both), zip(scenario.passes, tapped.value, free.value)):
+            result.add(judged)
+        return result
 
 
-def _judge_failure(reference: Reference, candidate: Candidate, scenario: Scenario, failure: Failure) -> ScenarioResult:
-    if (
-        candidate.setup.backend
-        and candidate.counterparts is None
-        and (control := candidate.unpartitioned().run(scenario, None, False).failure)
-    ):
-        return ScenarioResult(control_failure=control)
-    return ScenarioResult([failure_finding(reference.graph, failure)])
-
-
-def _merged(passes: Sequence[ScenarioResult]) -> ScenarioResult:
-    """A fault that shows in several passes is one finding."""
-    merged, seen = ScenarioResult(), set()
-    for judged in passes:
-        for finding in judged.findings:
-            if (key := (finding.kind, finding.cause, finding.places)) not in seen:
-                seen.add(key)
-                merged.findings.append(finding)
-        merged.doubts += judged.doubts
-        merged.remarks += judged.remarks
-        merged.comparisons += judged.comparisons
-        merged.outputs += judged.outputs
-    return merged
-
-
-class _Judge:
+class _Passes:
     def __init__(
-        self, reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None
+        self, reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None, scope: Scope
     ) -> None:
         self._reference, self._candidate, self._scenario, self._partition = reference, candidate, scenario, partition
-        self._graph, self._allowed = reference.graph, candidate.subject.side.options.allow_interface_change
-        #: The same route and scenario without the backend, run only if something is wrong.
-        self._control: Outcome[list[Observed]] | None = None
-        self._controlling = threading.Lock()
+        self._graph, self._allowed = reference.graph, scope.allowed_changes
 
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> ScenarioResult:
         judged = ScenarioResult(self._check_form(each, free))
         blobs = [seen.blob for seen in free.outputs if seen.blob]
         # A side that fuses as it ships may have to be held against the other side's outputs later.
         if self._candidate.setup.fusion or sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
-            judged.outputs = [[self._reference.subject.keep(blob.load()) for blob in blobs]]
+            judged.outputs = [[self._reference.feeds.keep(blob.load()) for blob in blobs]]
         if not judged.findings:
             overwritten = {} if self._candidate.outputs_decide else free.overwritten
             self._check_tensors(each, replace(self._trusted(tapped), overwritten=overwritten), judged)
@@ -112,7 +70,7 @@ class _Judge:
 
     def _check_form(self, each: Pass, free: Observed) -> list[Finding]:
         specs = [seen.blob.spec for seen in free.outputs if seen.blob]
-        may_be_coarser = bool(self._candidate.outputs_decide and self._candidate.subject.side.options.precision)
+        may_be_coarser = bool(self._candidate.outputs_decide and self._reference.tolerance.precision)
         return check_output_forms("a forward pass", self._graph, each.target.signature, specs, may_be_coarser)
 
     def _check_tensors(self, each: Pass, observed: Observed, judged: ScenarioResult) -> None:
@@ -147,15 +105,10 @@ class _Judge:
     def _backends_own(
         self, each: Pass, observed: Observed, comparisons: list[Comparison], judged: ScenarioResult
     ) -> list[Comparison]:
-        """Leaves out the differences that this route shows without the backend too, bit for bit."""
-        wrong = values.having(Status.WRONG, comparisons)
-        if not wrong or not self._candidate.setup.backend or self._candidate.subject is not self._reference.subject:
-            return comparisons
-        number = self._scenario.passes.index(each)
-        with self._controlling:
-            self._control = self._control or self._candidate.unpartitioned().run(self._scenario, None, tapped=True)
-        control = self._control.value
-        shared = [c for c in wrong if control and _digests(observed, c) == _digests(control[number], c)]
+        """Leaves out the differences that the control shows too."""
+        shared = self._reference.control.shared_differences(
+            self._candidate, self._scenario, each, observed, comparisons
+        )
         if shared:
             names = listing(self._graph.names(comparison.tensor.node for comparison in shared))
             judged.remarks.append(
@@ -167,18 +120,12 @@ class _Judge:
     def _mixup(self, each: Pass, observed: Observed) -> dict[str, str] | None:
         """The confusion of input orders under which the reference gives what the candidate gave, if there is one."""
         order, feeds = self._partition.input_order if self._partition else (), each.step.feeds
-        subject, names = self._reference.subject, self._graph.input_names()
+        model, names = self._reference.model, self._graph.input_names()
         # After a reshape the weights are already in place, and only the data can be confused.
-        before, after = ([name for name in listed if name in subject.data] for listed in (names, order))
-        for mixup in (*positional_mixups(names, order, set(subject.aux)), *positional_mixups(before, after, set())):
+        before, after = ([name for name in listed if name in model.data] for listed in (names, order))
+        for mixup in (*positional_mixups(names, order, set(model.aux)), *positional_mixups(before, after, set())):
             if all(feeds[name].spec == feeds[other].spec for name, other in mixup.items()):
                 replayed = self._reference.replay_exchanged(each, observed, mixup.items())
                 if all(comparison.judgement.status in AGREED for comparison in replayed.comparisons):
                     return mixup
         return None
-
-
-def _digests(observed: Observed, comparison: Comparison) -> set[str]:
-    if comparison.output is not None:
-        return {observed.outputs[comparison.output].digest}
-    return {seen.digest for seen in observed.taps.get(comparison.tensor, [])}

@@ -12,8 +12,7 @@ import msgspec
 
 from partcheck.commands.compare import compare
 from partcheck.commands.verify import verify
-from partcheck.engine.gradients import GRADIENTS
-from partcheck.engine.scenarios import DEFAULT
+from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
 from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
@@ -23,7 +22,8 @@ from partcheck.options import CompareOptions, Options
 from partcheck.parallel.pool import open_pool
 from partcheck.results import causes
 from partcheck.results.finding import Finding
-from partcheck.results.report import Entry, Report, Run, Verdict
+from partcheck.results.report import Entry, Report, Run
+from partcheck.results.verdict import entry_outcome
 from partcheck.runtime.session import Session
 
 #: How often an entry runs to tell a steady fault from an intermittent one.
@@ -99,34 +99,29 @@ def _new(reports: Sequence[Report], known: Known) -> list[Finding]:
 
 def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     report, new = reports[0], _new(reports, known)
-    entry = Entry(name=check.name, outcome="equivalent", builds=report.builds, seed=report.seed, command=report.command)
-    entry.new = [msgspec.structs.replace(finding, entry=check.name) for finding in new]
-    entry.known = [finding for finding in report.findings if finding not in new]
-    if report.verdict == "error":
-        entry.outcome, entry.notes = "error", [report.error or ""]
-        return entry
-    taken = nodes_taken(report)
-    fewer = [
-        f"{taken[run]} for {count} by {run}"
-        for run, count in known.nodes_taken.items()
-        if taken.get(run, count) < count
-    ]
-    entry.notes = [
-        *report.doubts,
-        *([f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."] if fewer else []),
-    ]
-    untouched = bool(report.runs) and all(run.outcome == "unchanged" for run in report.runs)
-    if new:
-        entry.outcome = "different"
-    elif untouched and check.group != check.name:
-        entry.outcome, entry.notes = "unchanged", entry.notes[len(report.doubts) :]
-    elif report.doubts or report.verdict == "inconclusive":
-        entry.outcome = "inconclusive"
-    else:
-        entry.outcome = "known" if entry.known else "equivalent"
-        entry.notes += _unchecked(check.options, report.runs) if entry.known else []
+    old = [finding for finding in report.findings if finding not in new]
+    outcome = entry_outcome(
+        new=new,
+        known=old,
+        doubts=report.doubts,
+        proved=report.verdict == "equivalent",
+        errors=report.verdict == "error",
+        unchanged=check.group != check.name and {run.outcome for run in report.runs} == {"unchanged"},
+    )
+    entry = Entry(name=check.name, outcome=outcome, builds=report.builds, seed=report.seed, command=report.command)
+    entry.new, entry.known = [msgspec.structs.replace(finding, entry=check.name) for finding in new], old
+    entry.notes = [report.error] if report.error else [] if outcome == "unchanged" else list(report.doubts)
+    entry.notes += _fewer_nodes(report, known)
+    if outcome in ("known", "equivalent"):
+        entry.notes += _unchecked(check.options, report.runs) if old else []
         entry.fixed = [f.cause for f in known.faults if not f.intermittent and not any(map(f.covers, report.findings))]
     return entry
+
+
+def _fewer_nodes(report: Report, known: Known) -> Iterator[str]:
+    taken = nodes_taken(report)
+    if fewer := [f"{taken[run]} for {n} by {run}" for run, n in known.nodes_taken.items() if taken.get(run, n) < n]:
+        yield f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."
 
 
 def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
@@ -140,7 +135,6 @@ def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _report(path: Path, checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
-    outcomes = {entry.outcome for entry in entries}
     report = Report(
         model=str(path),
         entries=entries,
@@ -157,12 +151,7 @@ def _report(path: Path, checks: list[Check], entries: list[Entry], remarks: list
     changed = {check.group for check, entry in zip(checks, entries) if entry.outcome != "unchanged"}
     for group in dict.fromkeys(check.group for check in checks if check.group not in changed):
         report.doubts.append(f"{group}: the backend changed none of the graphs, so nothing was put to the test.")
-    ranked: list[tuple[Verdict, object]] = [
-        ("different", report.findings),
-        ("error", "error" in outcomes),
-        ("inconclusive", report.doubts),
-    ]
-    report.verdict = next((verdict for verdict, holds in ranked if holds), "equivalent")
+    report.concluded()
     report.error = next((entry.notes[0] for entry in entries if entry.outcome == report.verdict == "error"), None)
     return report
 

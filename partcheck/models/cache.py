@@ -23,7 +23,7 @@ from partcheck.formats.files import stamp
 from partcheck.formats.symbol_file import symbol_json
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Tensor
-from partcheck.options import Options
+from partcheck.models.data import Inputs
 from partcheck.protocol.facts import Loaded, Signature
 from partcheck.runtime.cache import cache_folder
 
@@ -97,12 +97,12 @@ def _evict(folder: Path) -> None:
                 path.unlink()
 
 
-def inputs_identity(model: Model, options: Options) -> str:
+def inputs_identity(model: Model, inputs: Inputs) -> str:
     facts = (
         symbol_json(model.graph),
         [(name, blob_identity(blob)) for name, blob in model.weights.items()],
-        {name: stamp(path) for name, path in options.input.items()},
-        (options.shape, options.dtype, options.seed, options.device),
+        {name: stamp(path) for name, path in inputs.files.items()},
+        (inputs.shapes, inputs.dtypes, inputs.seed),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,9 +18,27 @@ from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Role, Use
 from partcheck.numerics.draws import is_channels_last
 
+Value = TypeVar("Value")
 _PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
 # What models that were trained on ImageNet expect.
 _PIXEL_MEAN, _PIXEL_DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user said about a model's inputs, each by its name."""
+
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    #: For all that is synthesised.
+    seed: int = 0
+
+    def without(self, names: Collection[str]) -> Inputs:
+        def kept(said: Mapping[str, Value]) -> dict[str, Value]:
+            return {name: value for name, value in said.items() if name not in names}
+
+        return Inputs(kept(self.shapes), kept(self.dtypes), kept(self.files), self.seed)
 
 
 def data_names(model: Model, uses: Mapping[str, Use], named: Collection[str]) -> tuple[str, ...]:

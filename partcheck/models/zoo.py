@@ -22,7 +22,10 @@ ZOO_PREFIX = "gluoncv:"
 _CONSTANTS_SUFFIX = ".constants"
 
 
-def open_model(session: Session, name: str, params: str | None = None) -> Model:
+def open_model(session: Session, name: Model | str, params: str | None = None) -> Model:
+    """A model that is open already stays as it is."""
+    if isinstance(name, Model):
+        return name
     if is_path(name):
         return load_model(name, Path(params) if params else None)
     constants: dict[str, Blob] = {}

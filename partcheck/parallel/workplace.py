@@ -10,10 +10,12 @@ from pathlib import Path
 
 import msgspec
 
+from partcheck.commands.setups import open_framework
 from partcheck.engine.reference import Reference
 from partcheck.formats import files
 from partcheck.formats.checkpoint import Model
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, single_threaded
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
@@ -89,15 +91,17 @@ class Workplace:
         models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
         return replace(self, options=options, models=tuple(models), packed_files=PackedFiles.of(option_files(options)))
 
-    def side(self, session: Session) -> Framework:
-        return session.shared(
-            self.key, lambda: Framework(session, single_threaded(self.packed_files.options(session, self.options)))
-        )
+    def framework(self, session: Session) -> Framework:
+        return session.shared(self.key, lambda: open_framework(session, self.local_options(session)))
 
-    def reference(self, session: Session, model: int) -> Reference:
-        return session.shared(
-            (self.key, model), lambda: Reference(self._subject(session, model), serves_many_lists=True)
-        )
+    def local_options(self, session: Session) -> Options:
+        """The options as a job on this machine has them."""
+        return single_threaded(self.packed_files.options(session, self.options))
 
-    def _subject(self, session: Session, model: int) -> Subject:
-        return Subject(self.side(session), self.models[model], remember=True)
+    def reference(self, session: Session, number: int) -> Reference:
+        def make() -> Reference:
+            options = self.local_options(session)
+            model = PreparedModel(self.framework(session), self.models[number], options.inputs, remember=True)
+            return Reference(Feeds(model), options.tolerance, serves_many_lists=True)
+
+        return session.shared((self.key, number), make)

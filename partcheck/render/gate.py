@@ -18,7 +18,7 @@ def gate_lines(report: Report) -> Iterator[str]:
     yield from table(entry_rows(report.entries))
     for group in grouped(report.findings):
         yield ""
-        yield from finding_lines(group, "")
+        yield from finding_lines(group, report)
     yield from closing_lines(report)
 
 

@@ -33,13 +33,12 @@ def junit_text(report: Report) -> str:
     builds = [(f"build {build.side}", f"{build.version} {build.library}") for build in report.builds]
     for name, value in (*builds, ("seed", str(report.seed)), ("command", report.command)):
         ElementTree.SubElement(properties, "property", name=name, value=printable(value))
-    version = report.builds[-1].version if report.builds else ""
     for case in _cases(report):
         element = ElementTree.SubElement(suite, "testcase", classname="partcheck", name=printable(case.name))
         if case.outcome in _ELEMENTS:
             summary = next(iter([*(finding.message for finding in case.findings), *case.notes]), case.outcome)
             detail = ElementTree.SubElement(element, _ELEMENTS[case.outcome], message=printable(summary))
-            lines = [line for group in grouped(case.findings) for line in finding_lines(group, version)]
+            lines = [line for group in grouped(case.findings) for line in finding_lines(group, report)]
             detail.text = unstyle("\n".join([*lines, *map(printable, case.notes)]))
     for attribute, path in {
         "tests": "testcase",

@@ -25,7 +25,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"**{_text(conclusion(report))}** {_text(title(report))}"
     groups = grouped(report.findings)
     for group in groups[:_MOST_FAULTS]:
-        yield _code(unstyle("\n".join(finding_lines(group, report.builds[-1].version))))
+        yield _code(unstyle("\n".join(finding_lines(group, report))))
     if len(groups) > _MOST_FAULTS:
         yield f"… and {len(groups) - _MOST_FAULTS} more."
     if report.entries or report.runs:

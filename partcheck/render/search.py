@@ -23,7 +23,7 @@ def search_lines(report: Report) -> Iterator[str]:
         yield from table([("count", "cause"), *((cause.count, cause.cause) for cause in search.causes)])
     for cause in search.causes:
         yield ""
-        yield from finding_lines([cause.finding], report.builds[0].version)
+        yield from finding_lines([cause.finding], report)
         if cause.folder:
             yield f"  Reduced and confirmed: python {printable(cause.folder)}/repro.py"
         else:

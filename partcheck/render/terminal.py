@@ -27,7 +27,7 @@ def report_lines(report: Report) -> Iterator[str]:
     groups = grouped(report.findings)
     for group in groups[:_MOST_FINDINGS]:
         yield ""
-        yield from finding_lines(group, report.builds[-1].version)
+        yield from finding_lines(group, report)
     if len(groups) > _MOST_FINDINGS:
         yield f"\n… and {counted(len(groups) - _MOST_FINDINGS, 'more fault')}, which --json lists."
     yield from closing_lines(report)
@@ -47,9 +47,9 @@ def note_lines(notes: Iterable[str], label: str = "note") -> Iterator[str]:
         yield from paragraph(note, label.ljust(_NOTE_INDENT), " " * _NOTE_INDENT)
 
 
-def finding_lines(group: Sequence[Finding], version: str) -> Iterator[str]:
+def finding_lines(group: Sequence[Finding], report: Report) -> Iterator[str]:
     finding = group[0]
-    yield f"{style('FAIL', fg='red', bold=True)}  {printable(heading(group, version))}"
+    yield f"{style('FAIL', fg='red', bold=True)}  {printable(heading(group, report))}"
     yield from table(finding.table, _MOST_ROWS)
     yield from paragraph(finding.message)
     if finding.command:
@@ -62,10 +62,12 @@ def title(report: Report) -> str:
     return " · ".join(filter(None, parts)) or "partcheck"
 
 
-def heading(group: Sequence[Finding], version: str) -> str:
+def heading(group: Sequence[Finding], report: Report) -> str:
     routes = [route for route in dict.fromkeys(finding.route for finding in group) if route]
     where = f"route{'s' * (len(routes) > 1)} {', '.join(routes)}" if routes else ""
-    return " · ".join(filter(None, [group[0].kind, where, group[0].stage, group[0].entry or f"MXNet {version}"]))
+    first = group[0]
+    build = f"MXNet {report.version_of(first.side)}" + " (the reference)" * (first.side == "reference")
+    return " · ".join(filter(None, [first.kind, where, first.stage, first.entry or build]))
 
 
 def conclusion(report: Report) -> str:

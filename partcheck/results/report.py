@@ -1,16 +1,13 @@
-"""The report, and the one rule that makes a verdict of it."""
+"""The report: what `--json` writes, and Python callers get."""
 
 from __future__ import annotations
-
-from typing import Literal
 
 import msgspec
 
 from partcheck import __version__
 from partcheck.results.finding import Finding
+from partcheck.results.verdict import EXIT_CODES, EntryOutcome, RunOutcome, Verdict, verdict_of
 
-Verdict = Literal["equivalent", "different", "error", "inconclusive"]
-EXIT_CODES: dict[Verdict, int] = {"equivalent": 0, "different": 1, "error": 2, "inconclusive": 3}
 REPORT_FORMAT = 1
 
 
@@ -35,8 +32,7 @@ class Run(msgspec.Struct, kw_only=True):
     route: str
     label: str = ""
     ops: tuple[str, ...] | None = None
-    #: "unchanged" and "skipped" runs prove nothing, and count only if all are so.
-    outcome: Literal["equivalent", "different", "inconclusive", "unchanged", "skipped"] = "equivalent"
+    outcome: RunOutcome = "equivalent"
     regions: int = 0
     nodes_taken: int = 0
     moved_inputs: tuple[str, ...] = ()
@@ -78,8 +74,7 @@ class Entry(msgspec.Struct, kw_only=True):
     """One model, backend, op list and build of a gate."""
 
     name: str
-    #: "known" has only faults that are in the baseline, and "unchanged" is a suite's graph that the backend left.
-    outcome: Literal["equivalent", "known", "different", "error", "inconclusive", "unchanged"]
+    outcome: EntryOutcome
     new: list[Finding] = []
     known: list[Finding] = []
     #: The causes in the baseline that are gone.
@@ -122,10 +117,19 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
         code = EXIT_CODES[self.verdict]
         return 1 - code if self.expect_fail and code < 2 else code
 
+    def version_of(self, side: str) -> str:
+        """Of the MXNet build on this side, "reference" or "candidate"."""
+        return next((build.version for build in self.builds if build.side in (side, "both")), "")
+
     def concluded(self) -> Report:
         self.doubts, self.remarks = list(dict.fromkeys(self.doubts)), list(dict.fromkeys(self.remarks))
         self.coverage = min((run.coverage for run in self.runs if run.coverage is not None), default=None)
-        proved = any(run.outcome == "equivalent" for run in self.runs)
-        proved |= bool(self.search and self.search.outcomes.get("equivalent"))
-        self.verdict = "different" if self.findings else "equivalent" if proved and not self.doubts else "inconclusive"
+        outcomes: set[str] = {*(run.outcome for run in self.runs), *(entry.outcome for entry in self.entries)}
+        outcomes |= {outcome for outcome, count in self.search.outcomes.items() if count} if self.search else set()
+        self.verdict = verdict_of(
+            faults=self.findings,
+            errors=any(entry.outcome == "error" for entry in self.entries),
+            doubts=self.doubts or any(entry.outcome == "inconclusive" for entry in self.entries),
+            proved=outcomes & {"equivalent", "known"},
+        )
         return self

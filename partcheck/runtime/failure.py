@@ -29,6 +29,8 @@ class Failure:
     kind: Literal["error", "crash", "hang"]
     stage: str
     line: str
+    #: How many stages the job had completed.
+    progress: int = 0
 
     def __str__(self) -> str:
         return f"{self.kind} in {self.stage}: {self.line}"

@@ -2,63 +2,51 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from functools import cached_property
 from importlib import resources
-from pathlib import Path
 
 from partcheck.errors import PartcheckError, listing, suggest
-from partcheck.options import Options
 from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import Survey
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.runtime import Runtime
-from partcheck.runtime.session import Session
 
 _EXTENSION_ROUTES = ("optimize_for", "gluon")
 
 
 class Framework:
-    def __init__(self, session: Session, options: Options) -> None:
-        """Starts MXNet's import, and does not wait for it."""
-        self.options = options
-        libraries = [Path(library) for library in options.library]
-        self.runtime = Runtime(session, options.build, libraries, options.device, options.timeout)
+    def __init__(self, runtime: Runtime, backend: str | None = None) -> None:
+        """`backend` is looked for besides the usual ones, since MXNet cannot list what it has."""
+        self.runtime, self.session, self._backend = runtime, runtime.session, backend
 
     @cached_property
     def build(self) -> Build:
-        job = Survey((self.options.backend,) if self.options.backend else ())
+        job = Survey((self._backend,) if self._backend else ())
         build = self.runtime.require(job, "MXNet fails on a trivial graph", "Check the build.", "starting MXNet")
-        if self.options.device == "gpu" and not build.gpus:
+        if self.runtime.device == "gpu" and not build.gpus:
             raise PartcheckError(
                 f"--device gpu: MXNet {build.version} sees no GPU here. It needs a GPU, its driver and a CUDA build, "
                 "such as --mxnet mxnet-cu112==1.9.1."
             )
         return build
 
-    def record(self, role: str = "both") -> BuildRecord:
-        return BuildRecord(role, self.build.version, self.build.library)
+    def record(self, side: str = "both") -> BuildRecord:
+        return BuildRecord(side, self.build.version, self.build.library)
 
-    def with_options(self, options: Options) -> Framework:
-        """The same build, with other options for what runs on it."""
-        other = copy.copy(self)
-        other.options, other.build = options, self.build
-        return other
-
-    def routes(self, backend: str) -> tuple[str, ...]:
+    def routes(self, backend: str, asked: Sequence[str] = (), has_options: bool = False) -> tuple[str, ...]:
         """The routes that were asked for, or else all that apply this backend."""
-        build, asked = self.build, tuple(dict.fromkeys(self.options.route))
+        build, asked = self.build, tuple(dict.fromkeys(asked))
         if not build.routes:
             raise PartcheckError(f"MXNet {build.version} cannot partition graphs. Use 1.4 or later.")
         if backend not in (known := (*build.backends, *build.extensions)):
             raise PartcheckError(f"MXNet {build.version} has no backend {backend!r}. {suggest(backend, known)}")
         offered = [route for route in build.routes if backend not in build.extensions or route in _EXTENSION_ROUTES]
-        if self.options.backend_option:
+        if has_options:
             offered = [route for route in offered if route in _EXTENSION_ROUTES]
         missing = [route for route in asked if route not in offered]
         if missing or not offered:
-            with_options = " with --backend-option" if self.options.backend_option else ""
+            with_options = " with --backend-option" if has_options else ""
             raise PartcheckError(
                 f"MXNet {build.version} does not apply {backend}{with_options} by {listing(missing) or 'any route'}. "
                 f"It offers: {listing(offered) or 'none'}."

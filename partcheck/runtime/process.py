@@ -8,7 +8,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -54,7 +54,15 @@ class JobProcess:
             self._pid = started.pid
         self._jobs_run, self._has_answered = self._jobs_run + 1, False
         self._channel.send(request)
-        stage, kept = "import", None
+        stages = ["import"]
+        outcome = self._follow(request, limit, on_stage, stages)
+        progress = sum(stage not in ("import", "library") for stage in stages[:-1])
+        return replace(outcome, failure=outcome.failure and replace(outcome.failure, progress=progress))
+
+    def _follow(
+        self, request: messages.Request, limit: float, on_stage: Callable[[str], None], stages: list[str]
+    ) -> Outcome[Any]:
+        stage, kept = stages[0], None
         while True:
             try:
                 message = self._channel.receive()
@@ -65,7 +73,7 @@ class JobProcess:
             self._has_answered = isinstance(message, (messages.Done, messages.Raised))
             match message:
                 case messages.Stage(name):
-                    stage = name
+                    stages.append(stage := name)
                     self._channel.connection.settimeout(limit)
                     on_stage(stage)
                 case messages.Partial(value):

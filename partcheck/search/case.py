@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
-
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, attribute_numbers
-from partcheck.models.prepared import Subject
+from partcheck.models.data import Inputs
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
@@ -69,8 +69,8 @@ class Checked(NamedTuple):
     trials: list[Trial]
 
 
-def check_case(side: Framework, case: Case, options: Options) -> Checked:
+def check_case(framework: Framework, case: Case, options: Options) -> Checked:
     """Raises PartcheckError if the case is not a valid model."""
-    own = side.with_options(msgspec.structs.replace(options, shape={}, dtype={}, input={}, params=None))
-    reference = Reference(Subject(own, Model(MODEL_FILE, case.graph, case.weights), given=case.data))
+    model = PreparedModel(framework, Model(MODEL_FILE, case.graph, case.weights), Inputs(seed=options.seed), case.data)
+    reference = Reference(Feeds(model), options.tolerance)
     return Checked(case, reference, *verify_lists(reference, {"": case.ops}, options))

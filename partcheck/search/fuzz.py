@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.verify import listed_ops
+from partcheck.commands.setups import listed_ops, routes
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats import files
 from partcheck.options import Options, SearchOptions
@@ -171,16 +171,18 @@ class _Campaign:
 
 
 def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
-    side, options = workplace.side(session), workplace.options
-    record = side.record()
-    return Plan(side.routes(options.backend or ""), side.canonical_ops(options.ops)[0], record, side.build.fingerprint)
+    framework, options = workplace.framework(session), workplace.options
+    ops = framework.canonical_ops(options.ops)[0]
+    return Plan(routes(framework, options), ops, framework.record(), framework.build.fingerprint)
 
 
 def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
-    side = workplace.side(session)
+    framework = workplace.framework(session)
     try:
         checked = check_case(
-            side, sample.case, msgspec.structs.replace(side.options, route=(sample.route,), scenario=sample.scenarios)
+            framework,
+            sample.case,
+            msgspec.structs.replace(workplace.local_options(session), route=(sample.route,), scenario=sample.scenarios),
         )
     except PartcheckError:
         return Tried("did not run unpartitioned")
@@ -200,15 +202,15 @@ def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
 
 
 def _reduce(session: Session, workplace: Workplace, item: tuple[Sample, Failing]) -> Reduced:
-    (sample, failing), side = item, workplace.side(session)
-    reducer = Reducer(side, side.options, failing.finding)
+    (sample, failing), framework = item, workplace.framework(session)
+    reducer = Reducer(framework, workplace.local_options(session), failing.finding)
     first = reducer.start(sample.case)
     if first is None:
         return Reduced()
     best = reducer.shrink(first, lambda _: None, lambda: False)
     finding, folder = reducer.fault_in(best) or failing.finding, session.new_path()
     repro.write_case(folder, best, finding, workplace.options, reducer.tries)
-    if not repro.reproduces(side, folder):
+    if not repro.reproduces(framework, folder):
         return Reduced()
     return Reduced(_failing(best, finding), {path.name: path.read_bytes() for path in sorted(folder.iterdir())})
 

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.commands.verify import listed_ops, op_lists, verify_lists
+from partcheck.commands.setups import listed_ops, op_lists, open_framework
+from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.errors import counted, listing
 from partcheck.formats import files
 from partcheck.formats.checkpoint import source_files
 from partcheck.ir import surgery
 from partcheck.ir.builder import declared
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
 from partcheck.options import Options, SearchOptions
 from partcheck.results.finding import Finding
@@ -31,20 +33,20 @@ _FIRST_LOOKS = 3
 
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
     check = options.of_one_check()
-    side, listed = Framework(session, check), listed_ops(check)
+    framework, listed = open_framework(session, check), listed_ops(check)
     model = open_model(session, name, check.params)
     files.require_writable(folder / MODEL_FILE, keep=source_files(model))
     repro.require_own_folder(folder)
-    subject = Subject(side, model)
-    report = _first_report(subject, listed, check)
+    feeds = Feeds(PreparedModel(framework, model, check.inputs))
+    report = _first_report(feeds, listed, check)
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
         report.remarks.append("There is no fault to reduce, so nothing was written.")
         return report
 
     finding = report.findings[0]
-    reducer = Reducer(side, check, finding, width=session.jobs)
-    first = reducer.start(_case(subject, finding))
+    reducer = Reducer(framework, check, finding, width=session.jobs)
+    first = reducer.start(_case(feeds, finding))
     if first is None:
         report.remarks.append("The fault did not show again, so nothing was written.")
         return report
@@ -53,12 +55,12 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
     cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
     report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
-    report.remarks = [*model.remarks, _summary(first, best, reducer), _confirmation(side, folder)]
+    report.remarks = [*model.remarks, _summary(first, best, reducer), _confirmation(framework, folder)]
     return report
 
 
-def _first_report(subject: Subject, listed: tuple[str, ...], options: Options) -> Report:
-    reference, lists = Reference(subject), op_lists(subject, listed)[0]
+def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> Report:
+    reference, lists = Reference(feeds, options.tolerance), op_lists(feeds.model, options.backend, listed)[0]
     # A static fault needs no forward pass, either to find or to reduce.
     static = verify_lists(reference, lists, msgspec.structs.replace(options, static=True))[0]
     if static.findings or options.static:
@@ -69,15 +71,15 @@ def _first_report(subject: Subject, listed: tuple[str, ...], options: Options) -
     return report
 
 
-def _case(subject: Subject, finding: Finding) -> Case:
-    signature = subject.target.signature
-    stated = {*subject.data, *signature.given_shapes, *signature.given_dtypes}
+def _case(feeds: Feeds, finding: Finding) -> Case:
+    model, signature = feeds.model, feeds.model.signature
+    stated = {*model.data, *signature.given_shapes, *signature.given_dtypes}
     changed = {
-        p: declared(node, signature.inputs[node.name]) for p, node in subject.graph.variables() if node.name in stated
+        p: declared(node, signature.inputs[node.name]) for p, node in model.graph.variables() if node.name in stated
     }
-    data = {name: blob for name, blob in subject.passes[0].items() if name in subject.side.options.input}
-    case = Case(subject.graph, finding.ops, subject.model.weights, data)
-    return case.with_graph(surgery.with_nodes(subject.graph, changed))
+    data = {name: blob for name, blob in feeds.passes[0].items() if name in model.inputs.files}
+    case = Case(model.graph, finding.ops, model.source.weights, data)
+    return case.with_graph(surgery.with_nodes(model.graph, changed))
 
 
 def _shrink(
@@ -106,8 +108,8 @@ def _summary(first: Checked, best: Checked, reducer: Reducer) -> str:
     return f"Reduced from {first.case.size()[0]} to {counted(best.case.size()[0], 'operator')}{ops}.{flaky}"
 
 
-def _confirmation(side: Framework, folder: Path) -> str:
+def _confirmation(framework: Framework, folder: Path) -> str:
     script = folder / repro.SCRIPT
-    if repro.reproduces(side, folder):
+    if repro.reproduces(framework, folder):
         return f"{script} reproduces it in a fresh process."
     return f"{script} did NOT reproduce it: the fault may not reach the outputs. Use the command above."

@@ -8,10 +8,9 @@ from itertools import islice
 
 import msgspec
 
-from partcheck.engine.gradients import GRADIENTS
 from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import symbol_json
-from partcheck.options import SCENARIOS, Options
+from partcheck.options import Options
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
@@ -24,22 +23,12 @@ _MOST_TRIES = 12
 _MISS = 0.1
 
 
-def narrowed(options: Options, finding: Finding) -> Options:
-    """Only what it takes to see this fault again."""
-    return msgspec.structs.replace(
-        options,
-        route=(finding.route,),
-        static=not finding.scenario,
-        scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
-        grad=finding.scenario == GRADIENTS,
-        output_grad=None,
-    )
-
-
 class Reducer:
-    def __init__(self, side: Framework, options: Options, finding: Finding, width: int = 1) -> None:
+    def __init__(self, framework: Framework, options: Options, finding: Finding, width: int = 1) -> None:
         """`width` proposals are tried at once. The first that works is taken, so the result does not depend on it."""
-        self._side, self._options, self._width = side, narrowed(options, finding), width
+        self._framework, self._width = framework, width
+        # The outputs change as the case shrinks, so no gradient of the user's would fit them.
+        self._options = msgspec.structs.replace(options.narrowed(finding), output_grad=None)
         self.finding = finding
         self.attempts = 0
         #: How often a case is run before it is taken not to fail.
@@ -77,15 +66,13 @@ class Reducer:
         self, best: Checked, shrink: shrinking.Pass, skip: int, is_late: Callable[[], bool]
     ) -> tuple[Checked | None, int]:
         """Goes on from where the pass last succeeded: what failed before then will mostly fail again."""
-        specs, size = best.reference.subject.target.signature.tensors, best.case.size()
+        specs, size = best.reference.model.signature.tensors, best.case.size()
         proposals = islice(enumerate(shrink(best.case, specs)), skip, None)
         fresh = (
             (number, case) for number, case in proposals if case.size() < size and _key(case) not in self._rejected
         )
         while not is_late() and (batch := list(islice(fresh, self._width))):
-            for (number, case), checked in zip(
-                batch, self._side.runtime.session.map(self._gate, [c for _, c in batch])
-            ):
+            for (number, case), checked in zip(batch, self._framework.session.map(self._gate, [c for _, c in batch])):
                 if checked:
                     return checked, number
                 self._rejected.add(_key(case))
@@ -109,7 +96,7 @@ class Reducer:
 
     def _run(self, case: Case) -> Checked:
         self.attempts += 1
-        return check_case(self._side, case, self._options)
+        return check_case(self._framework, case, self._options)
 
 
 def _key(case: Case) -> object:

@@ -11,9 +11,7 @@ import jinja2
 import msgspec
 import numpy as np
 
-from partcheck.engine.gradients import GRADIENTS
-from partcheck.engine.scenarios import DEFAULT
-from partcheck.engine.schedule import repeat_command
+from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint
@@ -24,7 +22,6 @@ from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
 from partcheck.search.case import MODEL_FILE, Checked
-from partcheck.search.reducer import narrowed
 
 SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
 CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE)
@@ -43,7 +40,7 @@ def require_own_folder(folder: Path) -> None:
 
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
-    subject, ops = checked.reference.subject, checked.case.ops
+    feeds, ops = checked.reference.feeds, checked.case.ops
     scenario = (
         checked.reference.scenario(DEFAULT if finding.scenario == GRADIENTS else finding.scenario)
         if finding.scenario
@@ -51,14 +48,14 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
     )
     passes = scenario.passes if scenario else []
     files.write_text(folder / SCRIPT, _script(checked, finding, options, tries, len(passes)))
-    saved = save_checkpoint(str(folder / "model"), checked.case.graph, subject.weights if passes else {}, subject.aux)
+    saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights if passes else {}, feeds.model.aux)
     written = [SCRIPT, *(path.name for path in saved)]
     if ops:
         files.write_text(folder / OPS_FILE, "\n".join(ops) + "\n")
         written.append(OPS_FILE)
     if passes:
         changes: dict[str, Array] = {}
-        previous = subject.weights
+        previous = feeds.weights
         for number, each in enumerate(passes):
             changes |= {f"{number}:{name}": b.load() for name, b in each.step.feeds.items() if b != previous.get(name)}
             previous = each.step.feeds
@@ -69,23 +66,23 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
         (folder / name).unlink(missing_ok=True)
 
 
-def reproduces(side: Framework, folder: Path) -> bool:
-    job = RunScript([str(folder.absolute() / SCRIPT), *side.runtime.libraries])
-    return side.runtime.attempt(job, "replaying repro.py").value == 1
+def reproduces(framework: Framework, folder: Path) -> bool:
+    job = RunScript([str(folder.absolute() / SCRIPT), *framework.runtime.libraries])
+    return framework.runtime.attempt(job, "replaying repro.py").value == 1
 
 
 def located(finding: Finding, folder: Path, options: Options, given: Collection[str] = ()) -> Finding:
     """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
     inputs = {name: path for name, path in options.input.items() if name in given}
     own = msgspec.structs.replace(
-        narrowed(options, finding), shape={}, dtype={}, input=inputs, params=None, ops_file=None
+        options, shape={}, dtype={}, input=inputs, params=None, ops_file=None, output_grad=None
     )
-    return msgspec.structs.replace(finding, command=repeat_command(finding, own, ("verify", str(folder / MODEL_FILE))))
+    return msgspec.structs.replace(finding, command=own.narrowed(finding).command("verify", str(folder / MODEL_FILE)))
 
 
 def _script(checked: Checked, finding: Finding, options: Options, tries: int, passes: int) -> str:
-    subject = checked.reference.subject
-    signature, training = subject.target.signature, finding.scenario in ("train", GRADIENTS)
+    model = checked.reference.model
+    signature, training = model.signature, finding.scenario in ("train", GRADIENTS)
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
     template = environment.from_string(resources.files(__package__).joinpath("repro.py.jinja").read_text())
@@ -95,17 +92,17 @@ def _script(checked: Checked, finding: Finding, options: Options, tries: int, pa
         format=FORMAT,
         finding=finding,
         options=options,
-        version=subject.side.build.version,
+        version=model.framework.build.version,
         ops=checked.case.ops,
         libraries=[os.path.abspath(library) for library in options.library],
-        shapes={name: signature.inputs[name].shape for name in (*subject.data, *signature.given_shapes)},
+        shapes={name: signature.inputs[name].shape for name in (*model.data, *signature.given_shapes)},
         dtypes=signature.given_dtypes,
-        data=list(subject.data),
-        numpy_style=subject.graph.is_numpy_style,
+        data=list(model.data),
+        numpy_style=model.graph.is_numpy_style,
         passes=passes,
         training=training,
         gradients=finding.scenario == GRADIENTS,
-        random=any(operators.is_random(node, training) for node in subject.graph.nodes),
+        random=any(operators.is_random(node, training) for node in model.graph.nodes),
         limit=float(f"{limit:.1g}"),
         tries=1 if tries == 1 else 4 * tries,
         hang_limit=options.timeout or _HANG_LIMIT_S,

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.verify import listed_ops, verify_lists
-from partcheck.engine.schedule import repeat_command
+from partcheck.commands.setups import listed_ops, routes
+from partcheck.commands.verify import verify_lists
 from partcheck.errors import counted
 from partcheck.models.cache import inputs_identity
 from partcheck.models.zoo import open_model
@@ -53,13 +53,18 @@ class Tried(msgspec.Struct):
 def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Report:
     check = options.of_one_check()
     if not options.scheduler:
-        Workplace(check).side(session)  # MXNet's import goes on while the files are read.
+        Workplace(check).framework(session)  # MXNet's import goes on while the files are read.
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None)
     workplace = Workplace(check, tuple(open_model(session, name, check.params) for name in names))
     count = options.lists or (_LISTS_AGAINST_THE_CLOCK if options.time else _DEFAULT_LISTS)
     with open_pool(session, workplace, options.scheduler) as pool:
         plans = [plan for _, plan in sorted(pool.run(_plan, [(n, count) for n in range(len(names))]))]
-        identity = ("sweep", [inputs_identity(model, check) for model in workplace.models], check, plans[0].fingerprint)
+        identity = (
+            "sweep",
+            [inputs_identity(model, check.inputs) for model in workplace.models],
+            check,
+            plans[0].fingerprint,
+        )
         journal = Journal(identity, pool, options.time)
         attempts = [Attempt(model, ops, static=True) for model, plan in enumerate(plans) for ops in plan.lists]
         results = _try_all(session, journal, attempts, check.static, batch=40 if options.time else len(attempts))
@@ -109,12 +114,13 @@ def _try_all(
 
 
 def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan:
-    model, count = item
-    subject, options = workplace.reference(session, model).subject, workplace.options
-    subject.side.routes(options.backend or "")
-    allowed, remarks = subject.side.canonical_ops(options.ops)
-    lists = sweep_lists(subject.graph, allowed, count, options.seed)
-    return Plan(lists, [*subject.model.remarks, *remarks], subject.side.record(), subject.side.build.fingerprint)
+    number, count = item
+    model, options = workplace.reference(session, number).model, workplace.options
+    framework = model.framework
+    routes(framework, options)
+    allowed, remarks = framework.canonical_ops(options.ops)
+    lists = sweep_lists(model.graph, allowed, count, options.seed)
+    return Plan(lists, [*model.source.remarks, *remarks], framework.record(), framework.build.fingerprint)
 
 
 def _try(session: Session, workplace: Workplace, attempt: Attempt) -> Tried:
@@ -141,7 +147,7 @@ def _causes(results: dict[Attempt, Tried]) -> dict[str, tuple[int, Finding]]:
 def _minimise(session: Session, workplace: Workplace, item: tuple[int, Finding]) -> Finding:
     """Drops each op that a static fault does not need. That takes one bind an op; `reduce` does the rest."""
     model, finding = item
-    options = msgspec.structs.replace(workplace.options, static=True, scenario=(), grad=False, route=(finding.route,))
+    options = workplace.options.narrowed(finding)
     for op in finding.ops or ():
         if fewer := tuple(other for other in finding.ops or () if other != op):
             report = verify_lists(workplace.reference(session, model), {"": fewer}, options)[0]
@@ -159,9 +165,7 @@ def _concluded(
     counts = Counter(cause for tried in results.values() for cause in {finding.cause for finding in tried.findings})
     causes = []
     for cause, (model, finding) in smallest.items():
-        repeatable = msgspec.structs.replace(
-            finding, command=repeat_command(finding, options, ("verify", names[model]))
-        )
+        repeatable = msgspec.structs.replace(finding, command=options.narrowed(finding).command("verify", names[model]))
         causes.append(Cause(cause=cause, count=counts[cause], finding=repeatable, model=names[model]))
     outcomes = Counter(tried.outcome for tried in results.values())
     ranked = sorted(causes, key=lambda cause: -cause.count)

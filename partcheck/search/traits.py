@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
+from partcheck.engine.scenarios import SCENARIOS
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node
 from partcheck.ir.partition import Partition
-from partcheck.options import SCENARIOS
 from partcheck.results.causes import WRONG_VALUES, is_wrong_kernel
 from partcheck.results.finding import Finding
 from partcheck.search.shrinking import ESSENTIAL

@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 import nets
 import pytest
 
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.gradients import check_training
+from partcheck.checks.gradients import check_training, missing_gradients
 from partcheck.checks.interface import check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
@@ -18,10 +17,11 @@ from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Tensor
 from partcheck.ir.partition import Partition, Region
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.protocol.facts import Bound, Comparison, Quantity, Signature, Specs
+from partcheck.protocol.facts import Bound, Comparison, Quantity, Signature, Specs, TrainingJudged
+from partcheck.results import causes
 from partcheck.runtime.failure import Failure
 
-STORED = Path(__file__).parent / "stored"
+STORED = nets.ROOT / "tests" / "stored"
 GRAPH = nets.chain("sin", "cos")
 WRONG = Judgement(Status.WRONG)
 
@@ -53,15 +53,19 @@ def dynamic_findings():
     for kind in ("error", "crash", "hang"):
         yield failure_finding(GRAPH, replace(error, kind=kind))
     for quantity in (Quantity("output", "0"), Quantity("aux", "mean")):
-        yield from check_training(GRAPH, {quantity: WRONG})
+        yield from check_training(GRAPH, TrainingJudged({quantity: WRONG}, True))
     for request in ("write", "add", "null"):
-        for note in ("", "all zeros"):
-            yield from check_training(GRAPH, {Quantity("gradient", "data", request): WRONG._replace(note=note)})
+        wrong = {Quantity("gradient", "data", request): WRONG}
+        for zeros in (frozenset(), frozenset(wrong)):
+            yield from check_training(GRAPH, TrainingJudged(wrong, True, zeros=zeros))
+    yield missing_gradients(("data",))
 
 
 def test_no_released_cause_is_reworded():
-    causes = [finding.cause for finding in (*static_findings(), *dynamic_findings())]
-    assert causes == (STORED / "causes-1.txt").read_text().splitlines()
+    texts = [finding.cause for finding in (*static_findings(), *dynamic_findings())]
+    assert [*texts, causes.CHANGED_MEANING, causes.EXPECTED_DIFFERENCE_GONE] == (
+        STORED / "causes-1.txt"
+    ).read_text().splitlines()
 
 
 def holds(stored, today):

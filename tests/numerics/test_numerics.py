@@ -5,23 +5,27 @@ from hypothesis.extra import numpy as st_numpy
 
 from partcheck.numerics.distribution import judge_by_distribution
 from partcheck.numerics.gap import distance, find_giants, measure_gap
+from partcheck.numerics.judge import judge as judge_tensor
 from partcheck.numerics.judgement import Status
-from partcheck.numerics.precision import PRECISIONS
-from partcheck.numerics.rounding import is_plain_rounding, judge_by_noise, nudged
+from partcheck.numerics.noise import Noise
+from partcheck.numerics.precision import PRECISIONS, Tolerance
+from partcheck.numerics.rounding import is_plain_rounding, nudged
 from partcheck.numerics.sketch import has_changed, sketch
 
 SINGLE = PRECISIONS["float32"]
 VALUES = np.random.RandomState(0).standard_normal((2, 8, 40, 40)).astype("float32")
 
 
+class NudgedInputs(Noise):
+    def __init__(self, function, inputs, ranked):
+        self.function, self.inputs, self.is_ranked = function, inputs, ranked
+
+    def nudged(self, size, seed):
+        return self.function(nudged(self.inputs, size, seed))
+
+
 def judge(candidate, function, inputs=VALUES, ranked=False):
-    reference = function(inputs)
-    gap = measure_gap(candidate, reference)
-    if is_plain_rounding(gap, SINGLE):
-        return Status.ROUNDING
-    return judge_by_noise(
-        candidate, reference, gap, SINGLE, lambda size, seed: function(nudged(inputs, size, seed)), ranked
-    ).status
+    return judge_tensor(candidate, function(inputs), Tolerance(), NudgedInputs(function, inputs, ranked)).status
 
 
 def rounded_otherwise(values=VALUES):

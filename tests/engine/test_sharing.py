@@ -5,22 +5,24 @@ import numpy as np
 import psutil
 import pytest
 
+from partcheck.commands.setups import open_framework
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob, digest
 from partcheck.ir.builder import Builder
-from partcheck.models.prepared import Subject
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.numerics.judgement import Status
 from partcheck.options import Options
 from partcheck.protocol.facts import Observed, Seen
-from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 
 
 def reference_of(session, graph, options, many_lists=False):
-    return Reference(Subject(Framework(session, options), Model("model", graph)), serves_many_lists=many_lists)
+    model = PreparedModel(open_framework(session, options), Model("model", graph), options.inputs)
+    return Reference(Feeds(model), options.tolerance, serves_many_lists=many_lists)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import functools
 import sys
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
+import nets
 import numpy as np
 import pytest
 
@@ -14,7 +14,7 @@ from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Tensor
 from partcheck.releases.changes import CHANGES, explain, migrate_graph
 
-sys.path.append(str(Path(__file__).parent.parent / "tools"))
+sys.path.append(str(nets.ROOT / "tools"))
 from release_cases import Case, array, normal, unit
 from release_runner import RELEASES, agree, run_jobs
 
@@ -133,7 +133,7 @@ def test_a_change_is_real_and_its_rewrite_undoes_it(change):
 
 
 def test_the_manual_lists_every_change():
-    page = (Path(__file__).parent.parent / "docs" / "release-changes.md").read_text()
+    page = (nets.ROOT / "docs" / "release-changes.md").read_text()
     assert [change.name for change in CHANGES if f"`{change.name}`" not in page] == []
 
 

@@ -10,12 +10,13 @@ import msgspec
 import nets
 import pytest
 
+from partcheck.commands.setups import open_framework
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.symbol_file import read_symbol
-from partcheck.models.prepared import Subject
+from partcheck.models.data import Inputs
+from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.results.finding import INPUT_ORDER
-from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search.fuzz import fuzz
 from partcheck.search.generator import Taste, generate
@@ -110,8 +111,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_report(session, save, tmp
 
 def test_generated_graphs_are_valid_and_rich(session):
     graphs = [generate(Random(seed), Taste()) for seed in range(60)]
-    side = Framework(session, Options(mxnet="1.4.1"))
-    subjects = session.map(lambda graph: Subject(side, Model("generated", graph)), graphs)
+    side = open_framework(session, Options(mxnet="1.4.1"))
+    subjects = session.map(lambda graph: PreparedModel(side, Model("generated", graph), Inputs()), graphs)
     assert any(subject.aux for subject in subjects)
     assert any(spec.dtype != "float32" for subject in subjects for spec in subject.target.signature.inputs.values())
     assert any(graph.readers()[head.node] for graph in graphs for head in graph.heads)

@@ -23,7 +23,7 @@ from partcheck.render.junit import junit_text
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report, Run
 
-STORED = Path(__file__).parent / "stored"
+STORED = nets.ROOT / "tests" / "stored"
 HOSTILE = "</script><b>[red]"
 TOY_GATE = '[[check]]\nmodel = "toy.json"\nbackend = "toy"\nlibrary = "libtoy.so"\nroute = "optimize_for"\n'
 
@@ -119,7 +119,7 @@ def test_a_packed_search_reads_its_own_copies_and_remembers_where_the_library_wa
     packed = Workplace(Options(library=("lib.so",), input={"data": "data.npy"})).packed()
     for name in contents:
         Path(name).unlink()
-    options = packed.side(session).options
+    options = packed.local_options(session)
     assert [Path(name).read_bytes() for name in (*options.library, options.input["data"])] == list(contents.values())
     assert packed.options.library == (str(tmp_path / "lib.so"),)
 

@@ -11,15 +11,16 @@ import pytest
 from partcheck.commands.record import record
 from partcheck.errors import PartcheckError
 from partcheck.formats.recording import read_expected
-from partcheck.formats.symbol_file import write_symbol
+from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.ir import surgery
 from partcheck.ir.blob import digest
 from partcheck.ir.builder import Builder
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
+from partcheck.render.terminal import heading
 
 OLD = {"reference_mxnet": "1.0.0", "shape": nets.PICTURE}
-STORED = Path(__file__).parent / "stored"
+STORED = nets.ROOT / "tests" / "stored"
 
 
 def blamed(report):
@@ -59,6 +60,50 @@ def test_two_sides_that_fuse_wrongly_alike_agree(contrast, save):
     report = contrast(save(nets.convnet(axis=2)), save(nets.convnet(axis=2)), shape=nets.PICTURE)
     assert report.verdict == "equivalent"
     assert "both depart" in report.remarks[-1]
+    assert [run.outcome for run in report.runs] == ["equivalent"]
+
+
+@pytest.mark.parametrize("tolerance", [{}, {"rtol": 0, "atol": 0}])
+def test_a_fault_that_both_sides_share_hides_no_other(contrast, save, tolerance):
+    def net(factor):
+        b = Builder()
+        data = b.data("data", (2, 8, 8, 8))
+        small = b.op("_mul_scalar", "small", data, scalar=factor)
+        return save(b.graph(b.op("Concat", "both", nets.block(b, "fused", data, axis=3), small, num_args=2)))
+
+    assert ("small",) in blamed(contrast(net(1e-6), net(-1e-6), **tolerance))
+
+
+def test_a_reference_that_departs_from_its_graph_is_named_and_no_row_passes(contrast, save):
+    report = contrast(save(nets.convnet(axis=2)), candidate_mxnet="1.5.1", shape=nets.PICTURE)
+    assert [run.outcome for run in report.runs] == ["different"]
+    assert heading(report.findings, report).endswith("MXNet 1.9.1 (the reference)")
+
+
+def test_a_row_shows_the_error_against_saved_outputs(contrast, save, tmp_path):
+    data = np.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
+    np.save(tmp_path / "x.npy", data)
+    np.save(tmp_path / "y.npy", np.sin(data) + 1)
+    report = contrast(save(nets.chain("sin")), expected=tmp_path / "y.npy", input={"data": tmp_path / "x.npy"})
+    assert [(run.outcome, run.largest_error) for run in report.runs] == [("different", report.findings[0].error)]
+    assert "--static" not in report.findings[0].command
+
+
+def through_half(cast):
+    b = Builder()
+    x = b.op("_mul_scalar", "huge", b.data("data", (4, 16)), scalar=1e5)
+    for number, dtype in enumerate(["float16", "float32"] if cast else []):
+        x = b.op("amp_cast", f"cast{number}", x, dtype=dtype)
+    return b.graph(b.op("_mul_scalar", "back", x, scalar=1e-5))
+
+
+def test_the_casts_of_mixed_precision_are_run(contrast, save):
+    assert contrast(save(through_half(False)), save(through_half(True))).verdict == "different"
+
+
+def test_migrate_keeps_the_casts_of_mixed_precision(cli, save, tmp_path):
+    assert cli("migrate", save(through_half(True)), "--from", "1.6.0", "-o", "new").returncode == 0
+    assert read_symbol(tmp_path / "new-symbol.json").op_types() == ["_mul_scalar", "amp_cast"]
 
 
 def test_an_operator_that_the_candidate_lacks_is_its_fault(contrast, save):

@@ -7,7 +7,7 @@ from partcheck.checks.gradients import check_training
 from partcheck.ir import surgery
 from partcheck.ir.builder import Builder
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.protocol.facts import ROUTES, Quantity
+from partcheck.protocol.facts import ROUTES, Quantity, TrainingJudged
 from partcheck.results.finding import INPUT_ORDER
 
 SEQUENCE = {"shape": {"data": (3, 4, 5)}, "grad": True}
@@ -111,7 +111,9 @@ def test_a_fault_under_one_grad_req_names_it(request_):
         Quantity("gradient", "w", "write"): Judgement(Status.ROUNDING),
         Quantity("gradient", "w", request_): Judgement(Status.WRONG),
     }
-    assert [request_ in finding.cause for finding in check_training(nets.chain("sin"), judged)] == [True]
+    assert [
+        request_ in finding.cause for finding in check_training(nets.chain("sin"), TrainingJudged(judged, True))
+    ] == [True]
 
 
 def test_an_operator_that_ignores_grad_req_add_is_a_fault_only_if_the_reference_does_not(check, contrast, save):
@@ -137,3 +139,17 @@ def test_gradients_that_find_no_namesake_are_not_passed_in_silence(contrast, sav
 def test_a_fault_in_another_scenario_does_not_stop_the_gradients(check):
     report = check(nets.chain("sin", "exp"), scenario="reload", route="symbol", grad=True)
     assert ([f.scenario for f in report.findings], report.runs[0].scenarios[-1]) == (["reload"], "gradients")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("sign", "kinds"), [(1, []), (-1, ["gradients"])])
+def test_a_small_channel_of_a_gradient_is_judged_on_its_own_scale(contrast, save, axis, sign, kinds):
+    def net(sign):
+        b = Builder()
+        weight = b.var("weight", __shape__=(2, 2, 8, 8), __lr_mult__=1)
+        large, small = (b.op("slice_axis", f"part{n}", weight, axis=axis, begin=n, end=n + 1) for n in range(2))
+        small = b.op("_contrib_gradientmultiplier", "turned", small, scalar=sign * 1e-6)
+        joined = b.op("Concat", "joined", large, small, num_args=2, dim=axis)
+        return save(b.graph(b.op("elemwise_mul", "out", joined, b.data("data", (2, 2, 8, 8)))))
+
+    assert [finding.kind for finding in contrast(net(1), net(sign), grad=True).findings] == kinds

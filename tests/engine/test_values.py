@@ -1,23 +1,25 @@
 """Values, on released MXNet: real faults are located, and innocent differences pass."""
 
-from dataclasses import replace
-
 import nets
 import numpy as np
 import pytest
 from PIL import Image
 
-from partcheck.engine.candidate import Candidate
+from partcheck.commands.setups import open_framework
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import Scope
 from partcheck.engine.values import judge_values
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob
 from partcheck.ir.builder import Builder
-from partcheck.models.prepared import Subject
+from partcheck.models.data import Inputs
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
+from partcheck.numerics.precision import Tolerance
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
-from partcheck.runtime.framework import Framework
 
 
 @pytest.fixture
@@ -80,11 +82,12 @@ def outputs_alone(session):
     """Judges a fused candidate by its outputs only, as if the whole model were one region."""
 
     def outputs_alone(graph, scale=1.0):
-        subject = Subject(Framework(session, Options(shape={"data": (2, 8, 32, 32)})), Model("model", graph))
-        weights = {"conv_weight": Blob.of(subject.weights["conv_weight"].load() * np.float32(scale))}
-        candidate = replace(Candidate(subject, Setup("bind", "MKLDNN")), weights=weights, counterparts={})
-        reference = Reference(subject)
-        judged = judge_values(reference, candidate, reference.default_scenario, None)
+        inputs = Inputs({"data": (2, 8, 32, 32)})
+        feeds = Feeds(PreparedModel(open_framework(session, Options()), Model("model", graph), inputs))
+        weights = {"conv_weight": Blob.of(feeds.weights["conv_weight"].load() * np.float32(scale))}
+        candidate = Candidate(feeds, Setup("bind", "MKLDNN"), kinship=Kinship.SAME_MODEL, weights=weights)
+        reference = Reference(feeds, Tolerance())
+        judged = judge_values(reference, candidate, reference.default_scenario, None, Scope())
         return {comparison.judgement.status.value for comparison in judged.comparisons}
 
     return outputs_alone

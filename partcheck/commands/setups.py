@@ -1,0 +1,67 @@
+"""From options to what runs: a build, op lists, and the setups that apply a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from partcheck.errors import PartcheckError
+from partcheck.formats.text import read_op_list
+from partcheck.ir import operators
+from partcheck.models.prepared import PreparedModel
+from partcheck.options import Options
+from partcheck.protocol.jobs import REGROUPING, Setup
+from partcheck.runtime.framework import Framework
+from partcheck.runtime.runtime import Runtime
+from partcheck.runtime.session import Session
+
+OpLists = dict[str, tuple[str, ...] | None]
+LabelledSetups = list[tuple[str, Setup]]
+
+
+def open_framework(session: Session, options: Options) -> Framework:
+    """Starts MXNet's import, and does not wait for it."""
+    libraries = [Path(library) for library in options.library]
+    return Framework(Runtime(session, options.build, libraries, options.device, options.timeout), options.backend)
+
+
+def listed_ops(options: Options) -> tuple[str, ...]:
+    return (*options.ops, *(read_op_list(Path(options.ops_file)) if options.ops_file else ()))
+
+
+def op_lists(model: PreparedModel, backend: str | None, listed: Sequence[str]) -> tuple[OpLists, list[str]]:
+    """The op lists to try, by label, and remarks on them."""
+    if listed:
+        ops, remarks = model.framework.canonical_ops(listed)
+        return {"listed ops": ops}, remarks
+    if backend not in REGROUPING:
+        return {"": None}, []
+    every = tuple(model.graph.op_types())
+    dense = tuple(op for op in every if op in operators.DENSE)
+    return {"all ops": every, **({"dense ops": dense} if dense and dense != every else {})}, []
+
+
+def routes(framework: Framework, options: Options) -> tuple[str, ...]:
+    return framework.routes(options.backend or "", options.route, bool(options.backend_option))
+
+
+def backend_setups(framework: Framework, lists: OpLists, options: Options) -> LabelledSetups:
+    """Each op list by each route, with the list's label."""
+    return [
+        (label, Setup(route, options.backend, ops, options.backend_option))
+        for label, ops in lists.items()
+        for route in routes(framework, options)
+    ]
+
+
+def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetups, list[str]]:
+    """The setups to try, with their labels, and remarks on them.
+
+    With a backend, as `verify` would. Otherwise a plain bind, which fuses if the build does and NONE is not said.
+    """
+    if options.backend in (None, "NONE"):
+        if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
+            raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
+        return [("", Setup(fusion=options.backend is None))], []
+    lists, remarks = op_lists(model, options.backend, listed_ops(options))
+    return backend_setups(model.framework, lists, options), remarks

@@ -1,0 +1,122 @@
+"""The control: the reference by the candidate's route, without the backend. What it shares is no fault.
+
+It runs only once the candidate has gone wrong, and excuses only the very same thing.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+from partcheck.checks.failures import failure_finding, in_general
+from partcheck.checks.values import having
+from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Pass, Scenario
+from partcheck.ir.graph import Graph
+from partcheck.models.feeds import Feeds
+from partcheck.numerics.judgement import Judgement, Status
+from partcheck.protocol.facts import Comparison, Observed, Quantity, Trained, TrainingJudged
+from partcheck.protocol.jobs import Setup
+from partcheck.runtime.failure import Failure
+from partcheck.runtime.process import Outcome
+
+Result = TypeVar("Result")
+# Two runs with one defect err alike, but for their rounding.
+_SAME_ERROR = 1e-2
+
+
+class Control:
+    def __init__(self, feeds: Feeds) -> None:
+        self._feeds, self._graph = feeds, feeds.model.graph
+        self._outcomes: dict[Hashable, Outcome[Any] | None] = {}
+        self._running = threading.Lock()
+
+    def of(self, candidate: Candidate) -> Candidate | None:
+        """Saved results cannot run again. Without a backend, their candidate would be its own control."""
+        if candidate.kinship is Kinship.AGAINST_SAVED and not candidate.setup.backend:
+            return None
+        return Candidate(self._feeds, Setup(candidate.setup.route), "without the backend")
+
+    def outcome(
+        self, candidate: Candidate, attempt: Callable[[Candidate], Outcome[Result]], key: Hashable = None
+    ) -> Outcome[Result]:
+        """What the candidate's control makes of an attempt. With a `key`, one attempt serves each route."""
+        control = self.of(candidate)
+        if control is None:
+            return Outcome(None)
+        if key is None:
+            return attempt(control)
+        with self._running:
+            key = (control.setup.route, key)
+            outcome = self._outcomes[key] = self._outcomes.get(key) or attempt(control)
+            return outcome
+
+    def account_for(
+        self, candidate: Candidate, failure: Failure, attempt: Callable[[Candidate], Outcome[Any]], key: Hashable = None
+    ) -> ScenarioResult:
+        """The candidate's failure in an attempt: a fault, nothing, or a doubt."""
+        return weigh_failures(self._graph, failure, self.outcome(candidate, attempt, key).failure)
+
+    def shared_differences(
+        self, candidate: Candidate, scenario: Scenario, each: Pass, observed: Observed, comparisons: list[Comparison]
+    ) -> list[Comparison]:
+        """The wrong tensors that the control gives too, bit for bit."""
+        wrong = having(Status.WRONG, comparisons)
+        if not wrong or candidate.kinship is Kinship.AGAINST_SAVED:
+            return []
+        passes = self.outcome(
+            candidate, lambda it: it.run(scenario, None, tapped=True), (scenario.name, "tapped")
+        ).value
+        own = passes[scenario.passes.index(each)] if passes else None
+        return [
+            comparison for comparison in wrong if own and _digests(observed, comparison) == _digests(own, comparison)
+        ]
+
+    def shared_quirks(
+        self,
+        candidate: Candidate,
+        judgements: Mapping[Quantity, Judgement],
+        train: Callable[[Candidate], Outcome[Trained]],
+        judge: Callable[[Trained], TrainingJudged],
+    ) -> set[Quantity]:
+        """grad_req add and null are judged against write. Some operators break that with or without a backend."""
+        suspect = {q for q, each in judgements.items() if q.request in ("add", "null") and each.status is Status.WRONG}
+        trained = self.outcome(candidate, train).value if suspect else None
+        own = judge(trained).judgements if trained else {}
+        return {q for q in suspect if q in own and is_same_error(own[q], judgements[q])}
+
+
+def weigh_failures(graph: Graph, failure: Failure, control: Failure | None) -> ScenarioResult:
+    result = ScenarioResult(control_failure=control)
+    if control is None or control.kind != failure.kind:
+        result.findings.append(failure_finding(graph, failure))
+        return result
+    # A backend may run the model as it partitions it, where the control has nothing to do yet.
+    is_as_far = control.progress <= failure.progress or failure.stage == "partition"
+    if is_as_far and in_general(graph, control.line) == in_general(graph, failure.line):
+        return result if failure.kind == "error" or control.stage == failure.stage else _doubted(result, failure)
+    if control.progress > failure.progress:
+        result.findings.append(failure_finding(graph, failure))
+        return result
+    return _doubted(result, failure)
+
+
+def is_same_error(one: Judgement, other: Judgement) -> bool:
+    return one.status is other.status and math.isclose(one.error, other.error, rel_tol=_SAME_ERROR)
+
+
+def _doubted(result: ScenarioResult, failure: Failure) -> ScenarioResult:
+    result.doubts.append(
+        f"The candidate fails ({failure}). So does the reference by the same route, but otherwise "
+        f"({result.control_failure}), so that is no excuse and no proof of a fault. Try another --route."
+    )
+    return result
+
+
+def _digests(observed: Observed, comparison: Comparison) -> set[str]:
+    if comparison.output is not None:
+        return {observed.outputs[comparison.output].digest}
+    return {seen.digest for seen in observed.taps.get(comparison.tensor, [])}

@@ -1,0 +1,100 @@
+"""A value for every input of a prepared model: weights, and the data of each pass."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from partcheck.ir.blob import Array, Blob, Spec, TensorFile
+from partcheck.models import data
+from partcheck.models.prepared import PreparedModel
+from partcheck.numerics import draws
+from partcheck.protocol.facts import Signature
+from partcheck.protocol.jobs import Synthesise
+from partcheck.results.report import DataRecord
+
+
+class Feeds:
+    def __init__(self, model: PreparedModel, zeroed: Collection[str] = ()) -> None:
+        """Any of `zeroed` that is synthetic data holds zeros."""
+        self.model, self._zeroed = model, zeroed
+        self._file, self._keeping = TensorFile(self._new_path()), threading.Lock()
+
+    @cached_property
+    def weights(self) -> dict[str, Blob]:
+        """Those that were given and, calibrated on the first pass's data, the rest."""
+        model, specs = self.model, self.model.signature.inputs
+        given = {name: self._conformed(blob, specs[name]) for name, blob in model.given_weights.items()}
+        if len(given) + len(model.data) == len(specs):
+            return given
+        if model.cache and (kept := model.cache.weights()) and kept.keys() == specs.keys() - {*given, *model.data}:
+            return given | kept
+        job = Synthesise(model.target, given | self.passes[0], model.inputs.seed, self._new_path())
+        made = model.require(job, "synthesising weights")
+        if model.cache:
+            model.cache.keep_weights(made)
+        return given | made
+
+    @cached_property
+    def passes(self) -> list[dict[str, Blob]]:
+        """The data of the two default passes."""
+        model = self.model
+        first, second = (self.draw_data(model.signature, number) for number in range(2))
+        if all(np.array_equal(first[name].load(), second[name].load()) for name in model.data):
+            # Data such as all ones cannot be varied, and without a change nothing would look alive.
+            constant = [name for name in model.given_data if name in model.data and model.uses[name].role.is_main_data]
+            second |= {name: self.keep(self._synthetic(name, model.signature, 1)) for name in constant}
+        return [first, second]
+
+    @property
+    def zeros(self) -> list[str]:
+        """The data that holds zeros in every pass."""
+        return [name for name in self.model.data if name in self._zeroed and name not in self.model.given_data]
+
+    def draw_data(self, signature: Signature, number: int) -> dict[str, Blob]:
+        return {name: self.keep(self._data(name, signature, number)) for name in self.model.data}
+
+    def keep(self, array: Array) -> Blob:
+        with self._keeping:
+            return self._file.put(array)
+
+    def data_records(self) -> list[DataRecord]:
+        model, signature = self.model, self.model.signature
+        declared = {node.name for _, node in model.graph.variables() if "__shape__" in node.attrs}
+        given = (*model.inputs.shapes, *(declared - signature.given_shapes.keys()))
+        sources = {**dict.fromkeys(given, "given"), **dict.fromkeys(model.given_data, "recorded"), **model.inputs.files}
+        sources |= dict.fromkeys(self.zeros, "zeros")
+        return [DataRecord(name, *signature.inputs[name], sources.get(name, "worked out")) for name in model.data]
+
+    def _new_path(self) -> str:
+        """A scratch file that goes when these feeds do."""
+        path = self.model.framework.session.new_path()
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        return str(path)
+
+    def _conformed(self, blob: Blob, spec: Spec) -> Blob:
+        return blob if blob.spec == spec else self.keep(blob.load().astype(spec.dtype).reshape(spec.shape))
+
+    def _data(self, name: str, signature: Signature, number: int) -> Array:
+        spec = signature.inputs[name]
+        if name in self.model.given_data:
+            blob, path = self.model.given_data[name], Path(self.model.inputs.files.get(name, ""))
+            given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
+            return draws.vary_data(given, self._random(name, number)) if number else given
+        return np.zeros(*spec) if name in self._zeroed else self._synthetic(name, signature, number)
+
+    def _random(self, name: str, number: int) -> np.random.Generator:
+        return draws.generator(self.model.inputs.seed, name, purpose=2 + number)
+
+    def _synthetic(self, name: str, signature: Signature, number: int) -> Array:
+        spec, use, random = signature.inputs[name], self.model.uses[name], self._random(name, number)
+        if use.role.is_parameter:
+            return draws.draw_weight(
+                use.role, spec, None if use.reader is None else self.model.graph.nodes[use.reader], random
+            )
+        return draws.draw_data(use.role, spec, data.index_choices(self.model.graph, use, signature.tensors), random)
