@@ -146,7 +146,8 @@ class Bench:
 def _save_with_weights(symbol: Path, prefix: Path) -> None:
     with Session() as session:
         model = PreparedModel(open_framework(session, Options()), load_model(str(symbol)), Inputs())
-        save_checkpoint(str(prefix), model.graph, Feeds(model).weights, model.aux)
+        feeds = Feeds(model)
+        save_checkpoint(str(prefix), model.graph, feeds.weights, model.aux)
 
 
 def main() -> None:

@@ -31,4 +31,4 @@ def in_general(graph: Graph, line: str) -> str:
     """The message without the names, shapes and numbers of this one occurrence."""
     names = {node.name for node in graph.nodes}
     words = [word if word.strip(",.:") not in names else "_" for word in _OPERATOR.sub("", line).split()]
-    return _PARTICULARS.sub("_", " ".join(words))[:120]
+    return _PARTICULARS.sub("_", " ".join(words))

@@ -19,4 +19,5 @@ def export_model(session: Session, name: str, prefix: str, options: Options) -> 
         files.require_writable(path)
     framework = open_framework(session, options)
     model = PreparedModel(framework, open_model(session, ZOO_PREFIX + name.removeprefix(ZOO_PREFIX)), options.inputs)
-    return save_checkpoint(prefix, model.graph, Feeds(model).weights, model.aux)
+    feeds = Feeds(model)
+    return save_checkpoint(prefix, model.graph, feeds.weights, model.aux)

@@ -20,6 +20,8 @@ from partcheck.results.report import DataRecord
 
 
 class Feeds:
+    """Its values lie in scratch files, which go when it does."""
+
     def __init__(self, model: PreparedModel, zeroed: Collection[str] = ()) -> None:
         """Any of `zeroed` that is synthetic data holds zeros."""
         self.model, self._zeroed = model, zeroed
@@ -72,7 +74,6 @@ class Feeds:
         return [DataRecord(name, *signature.inputs[name], sources.get(name, "worked out")) for name in model.data]
 
     def _new_path(self) -> str:
-        """A scratch file that goes when these feeds do."""
         path = self.model.framework.session.new_path()
         weakref.finalize(self, path.unlink, missing_ok=True)
         return str(path)

@@ -136,15 +136,17 @@ class _Trial:
 
     def _match_rows(self) -> tuple[Status, str]:
         reach = self._budget * WIDENINGS[-1]
-        strangers = _strangers(self._candidate, self._reference, self._budget)
-        unexplained = strangers.copy()
-        thrown = 0
+        shifts = _shifts(self._candidate, self._reference, self._budget)
+        strangers = np.isinf(shifts)
+        unexplained, thrown, furthest = strangers.copy(), 0, 1.0
         for sample in self._samples:
-            arrivals = _strangers(sample, self._reference, reach)
-            unexplained &= _strangers(self._candidate, _rows(sample)[arrivals], reach)
-            thrown = max(thrown, int(arrivals.sum()))
-        reordered = np.any(_rows(self._difference > self._budget), axis=1).sum()
-        if not unexplained.any() and (self.is_explained() or reordered <= CASCADE * self._most_thrown):
+            moved = _shifts(sample, self._reference, reach)
+            arrivals = np.isinf(moved)
+            unexplained &= np.isinf(_shifts(self._candidate, _rows(sample)[arrivals], reach))
+            thrown, furthest = max(thrown, int(arrivals.sum())), max(furthest, moved[~arrivals].max(initial=0))
+        is_as_mild = np.count_nonzero(shifts) <= CASCADE * self._most_thrown
+        is_as_mild &= shifts[~strangers].max(initial=0) <= CASCADE * furthest
+        if not unexplained.any() and (self.is_explained() or is_as_mild):
             return Status.SENSITIVE, "the rows match as a set, and rounding-sized nudges reorder them too"
         if self.is_explained() or 0 < strangers.sum() <= CASCADE * thrown:
             return Status.UNDECIDED, "rounding-sized nudges change as many rows of the reference, but not these"
@@ -178,11 +180,12 @@ def _rows(array: Array) -> Array:
     return array.reshape(-1, array.shape[-1])
 
 
-def _strangers(array: Array, others: Array, tolerance: float) -> Array:
-    """For each row of `array`, whether no row of `others` is within `tolerance` of it."""
+def _shifts(array: Array, others: Array, tolerance: float) -> Array:
+    """For each row of `array`, how many places away `others` has one within `tolerance` of it. Infinite if nowhere."""
     known = _rows(others)
-    nearest = [distance(np.broadcast_to(row, known.shape), known).max(axis=1) for row in _rows(array)]
-    return np.array([not (gaps <= tolerance).any() for gaps in nearest])
+    gaps = (distance(np.broadcast_to(row, known.shape), known).max(axis=1) for row in _rows(array))
+    apart = (np.abs(np.flatnonzero(each <= tolerance) - place).astype(float) for place, each in enumerate(gaps))
+    return np.array([each.min(initial=np.inf) for each in apart])
 
 
 def _pattern(seed: int) -> Array:

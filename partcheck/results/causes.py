@@ -5,6 +5,7 @@ Baselines hold these texts, so none is ever reworded. Code that reads a cause as
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable
 
 from partcheck.results.finding import Finding
@@ -30,6 +31,8 @@ MISSING_GRADIENTS = "gradients are missing"
 #: By the way in which the gradients were asked for.
 GRADIENT_CONDITIONS = {"write": "", "add": " with grad_req add", "null": " while the others have grad_req null"}
 
+_ERROR, _LONGEST_MESSAGE = "error: ", 120
+
 
 def wrong_input(aspect: str) -> str:
     return f"wrong input {aspect}s"
@@ -52,7 +55,14 @@ def zero_gradients(request: str) -> str:
 
 
 def failed(kind: str, general_message: str) -> str:
-    return f"error: {general_message}" if kind == "error" else f"a {kind}"
+    return _ERROR + general_message[:_LONGEST_MESSAGE] if kind == "error" else f"a {kind}"
+
+
+def error_words(finding: Finding) -> list[str]:
+    """The words of an error's message, but for one that was cut."""
+    message = finding.cause.removeprefix(_ERROR)
+    words = re.findall("[A-Za-z]+", message)
+    return words[:-1] if len(message) >= _LONGEST_MESSAGE else words
 
 
 def is_wrong_output_form(finding: Finding) -> bool:

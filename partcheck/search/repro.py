@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection
-from importlib import resources
 from pathlib import Path
 
-import jinja2
 import msgspec
 import numpy as np
 
@@ -15,18 +12,16 @@ from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint
-from partcheck.ir import operators
 from partcheck.ir.blob import Array
 from partcheck.options import Options
 from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
 from partcheck.search.case import MODEL_FILE, Checked
+from partcheck.search.repro_script import script_text
 
 SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
 CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE)
-FORMAT = 1
-_HANG_LIMIT_S = 60
 
 
 def require_own_folder(folder: Path) -> None:
@@ -47,7 +42,7 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
         else None
     )
     passes = scenario.passes if scenario else []
-    files.write_text(folder / SCRIPT, _script(checked, finding, options, tries, len(passes)))
+    files.write_text(folder / SCRIPT, script_text(checked, finding, options, tries, len(passes)))
     saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights if passes else {}, feeds.model.aux)
     written = [SCRIPT, *(path.name for path in saved)]
     if ops:
@@ -78,32 +73,3 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
         options, shape={}, dtype={}, input=inputs, params=None, ops_file=None, output_grad=None
     )
     return msgspec.structs.replace(finding, command=own.narrowed(finding).command("verify", str(folder / MODEL_FILE)))
-
-
-def _script(checked: Checked, finding: Finding, options: Options, tries: int, passes: int) -> str:
-    model = checked.reference.model
-    signature, training = model.signature, finding.scenario in ("train", GRADIENTS)
-    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
-    template = environment.from_string(resources.files(__package__).joinpath("repro.py.jinja").read_text())
-    # Halfway, on a log scale, between what rounding explains and what was seen.
-    limit = (max(finding.budget or 0, 1e-5) * min(finding.error or 1, 1)) ** 0.5
-    return template.render(
-        format=FORMAT,
-        finding=finding,
-        options=options,
-        version=model.framework.build.version,
-        ops=checked.case.ops,
-        libraries=[os.path.abspath(library) for library in options.library],
-        shapes={name: signature.inputs[name].shape for name in (*model.data, *signature.given_shapes)},
-        dtypes=signature.given_dtypes,
-        data=list(model.data),
-        numpy_style=model.graph.is_numpy_style,
-        passes=passes,
-        training=training,
-        gradients=finding.scenario == GRADIENTS,
-        random=any(operators.is_random(node, training) for node in model.graph.nodes),
-        limit=float(f"{limit:.1g}"),
-        tries=1 if tries == 1 else 4 * tries,
-        hang_limit=options.timeout or _HANG_LIMIT_S,
-    )

@@ -8,7 +8,7 @@ from rnn_graphs import long_chain
 import partcheck
 from partcheck.errors import PartcheckError
 from partcheck.ir.builder import Builder
-from partcheck.results.finding import INPUT_ORDER
+from partcheck.results.causes import INPUT_ORDER
 
 ALL = ["bind", "bind-arrays", "symbol", "optimize_for", "gluon"]
 

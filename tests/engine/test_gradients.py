@@ -8,7 +8,7 @@ from partcheck.ir import surgery
 from partcheck.ir.builder import Builder
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import ROUTES, Quantity, TrainingJudged
-from partcheck.results.finding import INPUT_ORDER
+from partcheck.results.causes import INPUT_ORDER
 
 SEQUENCE = {"shape": {"data": (3, 4, 5)}, "grad": True}
 

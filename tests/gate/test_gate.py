@@ -9,7 +9,6 @@ import pytest
 import toy
 
 import partcheck
-from partcheck.checks.values import RACE
 from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import write_symbol
 from partcheck.gate.baseline import Known, accepted, read_baseline
@@ -20,6 +19,7 @@ from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
 from partcheck.render.junit import junit_text
+from partcheck.results.causes import RACE
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report, Run
 

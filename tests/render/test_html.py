@@ -194,7 +194,7 @@ def test_no_evidence_is_kept_unless_asked_for(check):
 
 
 def test_the_page_libraries_are_not_imported_unless_asked_for():
-    code = "import sys, partcheck.cli.running, partcheck.engine.verify; print({'jinja2', 'PIL'} & set(sys.modules))"
+    code = "import sys, partcheck.cli.running, partcheck.commands.verify; print({'jinja2', 'PIL'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -16,7 +16,7 @@ from partcheck.formats.symbol_file import read_symbol
 from partcheck.models.data import Inputs
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, SearchOptions, parse_options
-from partcheck.results.finding import INPUT_ORDER
+from partcheck.results.causes import INPUT_ORDER
 from partcheck.runtime.session import Session
 from partcheck.search.fuzz import fuzz
 from partcheck.search.generator import Taste, generate

@@ -1,0 +1,94 @@
+"""The text of repro.py: what it runs, and which symptoms are those of its fault."""
+
+from __future__ import annotations
+
+import os
+from importlib import resources
+
+import jinja2
+
+from partcheck.engine.scenarios import GRADIENTS
+from partcheck.ir import operators
+from partcheck.numerics.precision import MASK, coarsest
+from partcheck.options import Options
+from partcheck.results import causes
+from partcheck.results.finding import Finding
+from partcheck.search.case import Checked
+
+FORMAT = 1
+_HANG_LIMIT_S = 60
+#: The words with which releases of MXNet fail on a flawed partition.
+_STRUCTURE_ERRORS = {
+    causes.CYCLE: ["loop in the graph", "Check failed it node index end", "Map base at"],
+    causes.REGION_WITHOUT_INPUTS: ["no inputs in computation graph", "requires at least input"],
+}
+_INTERFACE_SYMPTOMS = {
+    causes.LOST_INPUTS: "input names",
+    causes.GAINED_INPUTS: "input names",
+    causes.OUTPUT_COUNT: "output count",
+}
+
+
+def script_text(checked: Checked, finding: Finding, options: Options, tries: int, passes: int) -> str:
+    model = checked.reference.model
+    signature, training = model.signature, finding.scenario in ("train", GRADIENTS)
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
+    template = environment.from_string(resources.files(__package__).joinpath("repro.py.jinja").read_text())
+    random = any(operators.is_random(node, training) for node in model.graph.nodes)
+    stated = None if random else options.tolerance.explicit
+    specs = (*signature.inputs.values(), *signature.tensors.values())
+    precision = coarsest(["float32", options.precision or "", *(spec.dtype for spec in specs)])
+    # Halfway, on a log scale, between what rounding explains and what was seen. An error that is less than rounding
+    # explains lies in a small channel.
+    rounding, error = max(finding.budget or 0, precision.plain), min(finding.error or 1, 1)
+    limit = (rounding * (error if error > rounding else max(rounding, precision.channel))) ** 0.5
+    is_numeric = finding.kind in ("values", "gradients")
+
+    return template.render(
+        format=FORMAT,
+        finding=finding,
+        options=options,
+        version=model.framework.build.version,
+        ops=checked.case.ops,
+        libraries=[os.path.abspath(library) for library in options.library],
+        shapes={name: signature.inputs[name].shape for name in (*model.data, *signature.given_shapes)},
+        dtypes=signature.given_dtypes,
+        data=list(model.data),
+        numpy_style=model.graph.is_numpy_style,
+        passes=passes,
+        training=training,
+        gradients=finding.scenario == GRADIENTS,
+        random=random,
+        symptoms=_symptoms(finding, tries),
+        errors=_error_texts(finding),
+        compares_output_forms=causes.is_wrong_output_form(finding),
+        infers=not passes and finding.kind in ("shape", "dtype"),
+        has_cycle=finding.cause == causes.CYCLE,
+        allowed=list(options.allow_interface_change),
+        stated=stated,
+        limit=0.3 if random else float(f"{limit:.2g}"),
+        nudge=precision.nudge if is_numeric and not (random or stated) else None,
+        mask=MASK,
+        tiny=precision.tiny,
+        tries=1 if tries == 1 else 4 * tries,
+        hang_limit=options.timeout or _HANG_LIMIT_S,
+    )
+
+
+def _symptoms(finding: Finding, tries: int) -> list[str]:
+    changes_inputs = finding.cause in (causes.OVERWRITTEN_INPUT, causes.TRAINING_STATES)
+    symptoms = {
+        "values": ["inputs" if changes_inputs else "outputs"],
+        "interface": [_INTERFACE_SYMPTOMS.get(finding.cause, "auxiliary states")],
+        # Lost, doubled or unlisted nodes do not show to a user.
+        "structure": ["error"] if finding.cause in _STRUCTURE_ERRORS else [],
+    }.get(finding.kind, [finding.kind])
+    is_race = causes.is_race(finding) or (tries > 1 and finding.kind in ("values", "crash"))
+    return list(dict.fromkeys([*symptoms, "outputs", "crash"])) if is_race else symptoms
+
+
+def _error_texts(finding: Finding) -> list[str]:
+    return (
+        [" ".join(causes.error_words(finding))] if finding.kind == "error" else _STRUCTURE_ERRORS.get(finding.cause, [])
+    )
