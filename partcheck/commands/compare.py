@@ -8,29 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import msgspec
-
 from partcheck.checks.failures import failure_finding
-from partcheck.checks.values import having
 from partcheck.commands import pairing
 from partcheck.commands.converter import convert
 from partcheck.commands.expected import compare_expected
+from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import open_framework, shipped_setups
-from partcheck.commands.shipped import explained, weigh_departures
 from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.departures import shipped_departures
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import Scope
 from partcheck.engine.schedule import TrialSet, run_trials
-from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
 from partcheck.models.feeds import Feeds
 from partcheck.models.zoo import open_model
-from partcheck.numerics.judgement import Status
 from partcheck.options import CompareOptions
-from partcheck.protocol.jobs import Setup
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import JobError
@@ -96,11 +90,11 @@ def compare_sides(
 
     setups, remarks = shipped_setups(other.model, options)
     candidates = [Candidate.standing_in_for(feeds, other, kinship, setup, label) for label, setup in setups]
-    tried = run_trials(reference, candidates, options.scope)
+    fuses = options.backend is None and feeds.model.framework.build.fuses_by_default
+    departures = shipped_departures(reference, options.scope) if fuses else None
+    tried = run_trials(reference, candidates, options.scope, departures)
     zeros = [*feeds.zeros, *other.zeros]
     tried.shared.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]
-    if options.backend is None and feeds.model.framework.build.fuses_by_default and not options.static:
-        weigh_departures(tried, _departures_as_shipped(reference, options.scope))
     return tried
 
 
@@ -113,20 +107,3 @@ def comparison_report(
     report.builds = [ours.framework.record("reference"), framework.record("candidate")]
     report.findings = explained(report.findings, ours, ours.framework.build.version, framework.build.version)
     return report
-
-
-def _departures_as_shipped(reference: Reference, scope: Scope) -> ScenarioResult:
-    shipped = Trial(reference, Candidate(reference.feeds, Setup(fusion=True), "reference"), scope)
-    shipped.check_statically()
-    if shipped.can_run:
-        shipped.check_values(reference.default_scenario)
-    findings = shipped.result.findings
-    for finding in findings:
-        if finding.kind != "values":
-            raise PartcheckError(f"The reference fails as its build ships. {finding.message} Try --backend NONE.")
-    prefix = "Here it is the reference that departs from the graph, by fusing as its build ships. "
-    return ScenarioResult(
-        [msgspec.structs.replace(each, message=prefix + each.message, side="reference") for each in findings],
-        comparisons=having(Status.WRONG, shipped.result.comparisons),
-        outputs=shipped.result.outputs,
-    )

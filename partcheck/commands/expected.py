@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from partcheck.checks import values
+from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import open_framework, shipped_setups
-from partcheck.commands.shipped import explained, weigh_departures
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.engine.schedule import run_trials
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats.checkpoint import Model
@@ -57,9 +58,12 @@ def compare_expected(session: Session, name: Model | str, options: CompareOption
 
     reference, (setups, remarks) = Reference(feeds, options.tolerance), shipped_setups(model, options)
     candidates = [Candidate(feeds, setup, label, Kinship.AGAINST_SAVED) for label, setup in setups]
-    tried = run_trials(reference, candidates, options.scope)
+
+    def departures(scenario: Scenario) -> ScenarioResult:
+        return _departures(reference, outputs, recording) if scenario.name == DEFAULT else ScenarioResult()
+
+    tried = run_trials(reference, candidates, options.scope, departures)
     tried.shared.remarks += remarks
-    weigh_departures(tried, _departures(reference, outputs, recording))
     report = report_of(tried, options, ("compare", source.label), outputs)
     old = recording.mxnet if recording else "saved outputs"
     report.builds = [BuildRecord("reference", old, str(path)), framework.record("candidate")]

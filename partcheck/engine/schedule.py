@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.departures import Departures, weigh_departures
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, GRADIENTS, Scope
@@ -25,20 +26,29 @@ class TrialSet:
     shared: ScenarioResult = field(default_factory=ScenarioResult)
 
 
-def run_trials(reference: Reference, candidates: Iterable[Candidate], scope: Scope) -> TrialSet:
+def run_trials(
+    reference: Reference, candidates: Iterable[Candidate], scope: Scope, departures: Departures | None = None
+) -> TrialSet:
     tried = TrialSet(reference, [Trial(reference, candidate, scope) for candidate in candidates])
     tasks = [trial.check_statically for trial in tried.trials]
     reference.session.map(lambda task: task(), tasks if scope.static else [*tasks, reference.draw_data])
     sound = [trial for trial in tried.trials if trial.can_run]
     for name in scope.scenario_names() if sound else ():
-        _run_scenario(reference, name, sound, scope, tried.shared)
+        _run_scenario(reference, name, sound, scope)
+        scenario = None if name == GRADIENTS else reference.scenario(name)
+        if departures and scenario:
+            tried.shared.add(weigh_departures(sound, scenario, departures(scenario)))
+        for trial in sound if name == DEFAULT else ():
+            if DEFAULT in trial.scenarios and trial.can_run:
+                trial.check_coverage()
+        tried.shared.add(_shortfall(reference, name, sound, scope))
     if all(trial.result.control_failure for trial in tried.trials):
         problem, fix = reference.model.cannot_run
         raise PartcheckError(f"{problem}: {tried.trials[0].result.control_failure}. {fix}")
     return tried
 
 
-def _run_scenario(reference: Reference, name: str, sound: list[Trial], scope: Scope, shared: ScenarioResult) -> None:
+def _run_scenario(reference: Reference, name: str, sound: list[Trial], scope: Scope) -> None:
     scenario = reference.scenario(DEFAULT if name == GRADIENTS else name)
     tried: list[Trial] = []
     # A route that turns out to be unusable leaves its partition to another.
@@ -49,12 +59,18 @@ def _run_scenario(reference: Reference, name: str, sound: list[Trial], scope: Sc
                 trial.check_gradients()
             elif scenario:
                 trial.check_values(scenario)
+
+
+def _shortfall(reference: Reference, name: str, sound: list[Trial], scope: Scope) -> ScenarioResult:
+    """What is to be said if no trial got anything out of a scenario."""
+    shared, scenario = ScenarioResult(), reference.scenario(DEFAULT if name == GRADIENTS else name)
     if name != DEFAULT and not any(_has_done(trial, name) for trial in sound):
         why = "none of the routes can do it" if scenario else "the model gives it nothing to vary"
         asked = name in (*scope.scenarios, GRADIENTS)
         (shared.doubts if asked else shared.remarks).append(f"Scenario {name} did not run: {why}.")
     if name == DEFAULT and not any(trial.scenarios and not trial.is_vacuous for trial in sound):
         shared.doubts.append("No values could be compared, for the reasons in the remarks.")
+    return shared
 
 
 def _has_done(trial: Trial, scenario: str) -> bool:

@@ -52,13 +52,14 @@ def _row(trial: Trial, shared: ScenarioResult) -> Run:
     """What all trials share counts for each one whose passes ran."""
     own, setup = trial.result, trial.candidate.setup
     shared = shared if trial.scenarios else ScenarioResult()
-    comparisons = [*own.comparisons, *shared.comparisons]
+    comparisons, findings = [*own.comparisons, *shared.comparisons], [*own.findings, *shared.findings]
+    errors = [each.judgement.error for each in comparisons if each.judgement.status in _MEASURED]
     return Run(
         route=setup.route,
         label=trial.candidate.label,
         ops=setup.ops,
         outcome=run_outcome(
-            faults=own.findings or shared.findings,
+            faults=findings,
             doubts=own.doubts or (shared.doubts and not trial.is_vacuous),
             skipped=bool(own.control_failure) or trial.is_vacuous,
             unchanged=not trial.differs,
@@ -68,7 +69,7 @@ def _row(trial: Trial, shared: ScenarioResult) -> Run:
         moved_inputs=tuple(trial.moved_inputs),
         scenarios=trial.scenarios,
         tensors_compared=len({each.tensor for each in comparisons}),
-        largest_error=max((c.judgement.error for c in comparisons if c.judgement.status in _MEASURED), default=0),
+        largest_error=max([*errors, *(finding.error or 0 for finding in findings)], default=0),
         coverage=trial.coverage,
     )
 

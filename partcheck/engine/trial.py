@@ -18,6 +18,8 @@ from partcheck.engine.values import judge_values
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
 
+_STATIC = ""
+
 
 @dataclass(eq=False)
 class Trial:
@@ -25,13 +27,24 @@ class Trial:
     candidate: Candidate
     scope: Scope
     partition: Partition | None = None
-    #: All that the checks have found so far. Its outputs are those of the first scenario.
-    result: ScenarioResult = field(default_factory=ScenarioResult)
-    #: The scenarios that it has been through.
-    scenarios: list[str] = field(default_factory=list)
+    #: What the static checks found, and each scenario that it was put through.
+    results: dict[str, ScenarioResult] = field(default_factory=dict)
     coverage: float | None = None
     #: Passes ran, but the reference was too unsteady for any of what the backend took to be compared.
     is_vacuous: bool = False
+
+    @property
+    def result(self) -> ScenarioResult:
+        """All that has been found so far."""
+        total = ScenarioResult()
+        for name, result in self.results.items():
+            total.add(replace(result, control_failure=result.control_failure if name in (_STATIC, DEFAULT) else None))
+        return total
+
+    @property
+    def scenarios(self) -> list[str]:
+        """Those that its route could do."""
+        return [name for name, result in self.results.items() if name != _STATIC and not result.control_failure]
 
     @property
     def differs(self) -> bool:
@@ -60,30 +73,23 @@ class Trial:
         return moved_inputs(self.candidate.model.graph, self.partition.input_order) if self.partition else []
 
     def check_statically(self) -> None:
-        self.partition, examined = examine(self.reference, self.candidate, self.scope)
-        self.result.add(examined)
+        self.partition, self.results[_STATIC] = examine(self.reference, self.candidate, self.scope)
 
     def check_values(self, scenario: Scenario) -> None:
         partition = None if self.candidate.outputs_decide else self.partition
         self.record(scenario.name, judge_values(self.reference, self.candidate, scenario, partition, self.scope))
-        if scenario.name == DEFAULT and self.can_run:
-            self.check_coverage()
 
     def check_gradients(self) -> None:
         self.record(GRADIENTS, judge_gradients(self.reference, self.candidate, self.scope))
 
     def record(self, scenario: str, judged: ScenarioResult) -> None:
-        findings = [msgspec.structs.replace(finding, scenario=scenario) for finding in judged.findings]
-        judged = replace(judged, findings=findings, outputs=[] if self.result.outputs else judged.outputs)
-        if not judged.control_failure:
-            self.scenarios.append(scenario)
-        elif scenario != DEFAULT:
+        judged.findings = [msgspec.structs.replace(finding, scenario=scenario) for finding in judged.findings]
+        if judged.control_failure and scenario != DEFAULT:
             route = self.candidate.setup.route
             judged.remarks.append(
                 f"Route {route} cannot do {scenario} even without the backend: {judged.control_failure}"
             )
-            judged.control_failure = None
-        self.result.add(judged)
+        self.results[scenario] = judged
 
     def check_coverage(self) -> None:
         graph, comparisons = self.reference.graph, self.result.comparisons
@@ -96,4 +102,4 @@ class Trial:
             return
         coverage = check_coverage(graph, self.reference.liveness(), taken, compared | unsteady)
         self.coverage = coverage.live / coverage.taken if coverage.taken else None
-        self.result.doubts += [coverage.doubt] if coverage.doubt and not self.result.doubts else []
+        self.results[DEFAULT].doubts += [coverage.doubt] if coverage.doubt and not self.result.doubts else []

@@ -105,6 +105,7 @@ def run_rows(runs: Iterable[Run]) -> list[tuple[object, ...]]:
 def _checked(run: Run) -> str:
     if not run.scenarios:
         return "static only"
-    closeness = f"error ≤ {run.largest_error:.1e}" if run.largest_error else "no error"
-    compared = f": {counted(run.tensors_compared, 'tensor')}, {closeness}" if run.tensors_compared else ""
+    exact = "" if run.outcome == "different" else ", no error"
+    closeness = f", error ≤ {run.largest_error:.1e}" if run.largest_error else exact
+    compared = f": {counted(run.tensors_compared, 'tensor')}{closeness}" if run.tensors_compared else ""
     return f"static, {', '.join(run.scenarios)}{compared or ': no result'}"

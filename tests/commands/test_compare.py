@@ -74,6 +74,22 @@ def test_a_fault_that_both_sides_share_hides_no_other(contrast, save, tolerance)
     assert ("small",) in blamed(contrast(net(1e-6), net(-1e-6), **tolerance))
 
 
+def after_a_wrong_fusion(op, name, **attrs):
+    b = Builder()
+    return b.graph(b.op(op, name, nets.block(b, "fused", b.data("data", (2, 8, 8, 8)), axis=3), **attrs))
+
+
+@pytest.mark.parametrize(("frozen", "scenarios"), [(False, set()), (True, {"train"})])
+def test_a_fault_that_both_sides_share_hides_none_in_another_scenario(contrast, save, frozen, scenarios):
+    models = (after_a_wrong_fusion("BatchNorm", "last", use_global_stats=flag) for flag in (False, frozen))
+    assert {finding.scenario for finding in contrast(*map(save, models), scenario="train").findings} == scenarios
+
+
+def test_a_fault_that_both_sides_share_does_not_stand_in_for_the_gradients(contrast, save):
+    models = (after_a_wrong_fusion(op, "last") for op in ("_copy", "BlockGrad"))
+    assert contrast(*map(save, models), grad=True).verdict != "equivalent"
+
+
 def test_a_reference_that_departs_from_its_graph_is_named_and_no_row_passes(contrast, save):
     report = contrast(save(nets.convnet(axis=2)), candidate_mxnet="1.5.1", shape=nets.PICTURE)
     assert [run.outcome for run in report.runs] == ["different"]

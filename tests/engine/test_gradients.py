@@ -153,3 +153,18 @@ def test_a_small_channel_of_a_gradient_is_judged_on_its_own_scale(contrast, save
         return save(b.graph(b.op("elemwise_mul", "out", joined, b.data("data", (2, 2, 8, 8)))))
 
     assert [finding.kind for finding in contrast(net(1), net(sign), grad=True).findings] == kinds
+
+
+@pytest.mark.parametrize(("sign", "passes"), [(1, True), (-1, False)])
+def test_ties_in_max_pooling_do_not_widen_the_budget_of_a_whole_gradient(contrast, save, tmp_path, sign, passes):
+    def net(sign):
+        b = Builder()
+        x = nets.conv(b, "conv", b.op("_contrib_gradientmultiplier", "turned", b.var("data"), scalar=sign))
+        return save(b.graph(b.op("Pooling", "pool", x, kernel=(2, 2), stride=(2, 2), pool_type="max")))
+
+    data = np.random.RandomState(0).randn(2, 3, 16, 16).astype("float32")
+    data[:, :, :6] = -0.4242
+    np.save(tmp_path / "flat.npy", data)
+    report = contrast(net(1), net(sign), input={"data": tmp_path / "flat.npy"}, grad=True, backend="NONE")
+    assert (report.verdict == "equivalent") == passes
+    assert all(report.runs[0].largest_error >= finding.error for finding in report.findings)

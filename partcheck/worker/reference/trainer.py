@@ -7,9 +7,12 @@ from typing import Mapping, Sequence
 
 import mxnet as mx
 
+from partcheck.ir import kinks
 from partcheck.ir.blob import Array, Blob, TensorFile
 from partcheck.numerics import rounding
+from partcheck.numerics.gap import measure_gap
 from partcheck.numerics.noise import Noise
+from partcheck.numerics.precision import coarsest
 from partcheck.protocol.facts import Quantity
 from partcheck.protocol.jobs import JudgeTraining, Setup, Target
 from partcheck.worker import progress
@@ -50,6 +53,13 @@ class TrainingNoise:
         self._feeds = dict(trainer.feeds)
         self._kept: dict[tuple[float, int], dict[Quantity, Blob]] = {}
         self.base = trainer.results()
+        #: The quantities that no kink can throw. The ReLUs are gated, and a gradient that is all rounding, such as
+        #: that of a bias before a BatchNorm, stays so on either side of any other.
+        self.smooth = set(self.base)
+        if kinks.has_hidden_kinks(job.target.graph):
+            scales = {q: measure_gap(a, a).scales.max(initial=0) for q, a in self.base.items() if q.kind == "gradient"}
+            floor = coarsest(a.dtype.name for a in self.base.values()).plain * max(scales.values(), default=0)
+            self.smooth = {quantity for quantity, scale in scales.items() if scale <= floor}
 
     def nudged(self, quantity: Quantity, size: float, seed: int) -> Array:
         if (size, seed) not in self._kept:
@@ -67,11 +77,10 @@ class TrainingNoise:
 class QuantityNoise(Noise):
     """The noise of one quantity, around the value that it has once some ReLUs are flipped."""
 
-    is_smooth = True  # The ReLUs are gated.
-
     def __init__(self, job: JudgeTraining, quantity: Quantity, around: Array, noise: TrainingNoise | None) -> None:
         self._quantity, self._around, self._noise = quantity, around, noise
         self.dtypes = [blob.spec.dtype for blob in job.feeds.values()]
+        self.is_smooth = noise is not None and quantity in noise.smooth
         self.has_leading_channels = quantity.kind != "output" and quantity.name not in job.target.data
 
     def nudged(self, size: float, seed: int) -> Array | None:
