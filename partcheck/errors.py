@@ -1,4 +1,4 @@
-"""The error that users see."""
+"""The errors that users see."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from typing import Iterable
 
 class PartcheckError(Exception):
     """Bad usage or input, or a reference that cannot run. The message gives the cause and the fix."""
+
+
+class MachineError(PartcheckError):
+    """The machine ran short. That says nothing about the graph or the candidate, so it ends the whole command."""
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

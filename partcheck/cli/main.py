@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import gc
-import io
 import signal
 import sys
 from typing import NoReturn
@@ -13,6 +12,7 @@ import click
 
 from partcheck import __version__
 from partcheck.cli import checking, models, searching
+from partcheck.cli.streams import guard_streams
 from partcheck.errors import PartcheckError
 
 _ERROR, _INTERRUPTED = 2, 130
@@ -44,8 +44,7 @@ def partcheck() -> None:
 def main() -> NoReturn:
     atexit.register(gc.freeze)  # Python would spend a tenth of a second collecting what the exit frees anyway.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    guard_streams()
     try:
         sys.exit(partcheck.main(prog_name="partcheck", standalone_mode=False))
     except click.Abort:
@@ -57,6 +56,8 @@ def main() -> NoReturn:
         from partcheck.render.text import printable
 
         click.echo(f"error: {printable(str(error))}", err=True)
+    except MemoryError:  # Outside a session, as while a report is drawn.
+        click.echo("error: The machine ran out of memory. Free some, or raise `ulimit -v`.", err=True)
     except Exception:  # Python's own exit code, 1, would read as a fault in the candidate.
         sys.excepthook(*sys.exc_info())
         click.echo("error: this is a bug in partcheck. Please report it, with the command.", err=True)

@@ -6,12 +6,13 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from partcheck.errors import PartcheckError
 from partcheck.formats import files
 
 if TYPE_CHECKING:
@@ -55,16 +56,22 @@ class Command:
             from partcheck.results.report import Report
 
             message = str(error) if isinstance(error, Exception) else "interrupted"
-            self._write(Report(verdict="error", error=message))  # An earlier run's pass must not stay in place.
+            with suppress(PartcheckError):  # It would hide the first error.
+                self._write(Report(verdict="error", error=message))
             raise
 
     def finish(self, report: object, lines: Iterable[str]) -> NoReturn:
-        if "-" not in self._paths.values():
-            click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
-        self._write(report)
+        try:
+            if "-" not in self._paths.values():
+                click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+        finally:
+            self._write(report)
         sys.exit(getattr(report, "exit_code", 0))
 
     def _write(self, report: object) -> None:
+        for path in set(self._paths.values()) - {"-"}:
+            with suppress(OSError):  # An earlier run's pass must not stay in place, even on a full disk.
+                os.unlink(os.path.realpath(path))
         for kind, path in self._paths.items():
             module, function = _WRITERS[kind]
             text = getattr(importlib.import_module(f"partcheck.render.{module}"), function)(report)

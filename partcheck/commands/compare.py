@@ -14,7 +14,7 @@ from partcheck.commands.converter import convert
 from partcheck.commands.expected import compare_expected
 from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
-from partcheck.commands.setups import open_framework, shipped_setups
+from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.departures import shipped_departures
 from partcheck.engine.reference import Reference
@@ -93,6 +93,7 @@ def compare_sides(
     fuses = options.backend is None and feeds.model.framework.build.fuses_by_default
     departures = shipped_departures(reference, options.scope) if fuses else None
     tried = run_trials(reference, candidates, options.scope, departures)
+    tried.shared.doubts += unused_libraries(framework, options.backend, feeds.model.graph, other.model.graph)
     zeros = [*feeds.zeros, *other.zeros]
     tried.shared.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]
     return tried

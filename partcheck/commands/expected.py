@@ -12,7 +12,7 @@ from pathlib import Path
 from partcheck.checks import values
 from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
-from partcheck.commands.setups import open_framework, shipped_setups
+from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
@@ -64,6 +64,7 @@ def compare_expected(session: Session, name: Model | str, options: CompareOption
 
     tried = run_trials(reference, candidates, options.scope, departures)
     tried.shared.remarks += remarks
+    tried.shared.doubts += unused_libraries(framework, options.backend, model.graph)
     report = report_of(tried, options, ("compare", source.label), outputs)
     old = recording.mxnet if recording else "saved outputs"
     report.builds = [BuildRecord("reference", old, str(path)), framework.record("candidate")]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from partcheck.errors import PartcheckError
+from partcheck.errors import PartcheckError, listing
 from partcheck.formats.text import read_op_list
 from partcheck.ir import operators
+from partcheck.ir.graph import Graph
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
 from partcheck.protocol.jobs import REGROUPING, Setup
@@ -23,6 +24,24 @@ def open_framework(session: Session, options: Options) -> Framework:
     """Starts MXNet's import, and does not wait for it."""
     libraries = [Path(library) for library in options.library]
     return Framework(Runtime(session, options.build, libraries, options.device, options.timeout), options.backend)
+
+
+def unused_libraries(framework: Framework, backend: str | None, *graphs: Graph) -> list[str]:
+    """A doubt if libraries were loaded, and the check runs neither a backend nor an operator of theirs."""
+    build, names = framework.build, listing(Path(library).name for library in framework.runtime.libraries)
+    if not names or backend in build.extensions or any(_uses(graph, build.extension_ops) for graph in graphs):
+        return []
+    fix = (
+        f"Choose its backend with --backend: {listing(build.extensions)}."
+        if build.extensions
+        else "It registers no backend, and none of its operators is in the model. Drop --library."
+    )
+    checked = "no backend" if backend in (None, "NONE") else f"MXNet's own backend {backend}"
+    return [f"{names} was loaded and never used: this checked {checked}. {fix}"]
+
+
+def _uses(graph: Graph, ops: Sequence[str]) -> bool:
+    return any(node.op in ops or any(_uses(inner, ops) for inner in node.subgraphs) for node in graph.nodes)
 
 
 def listed_ops(options: Options) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from partcheck.commands.reporting import report_of
-from partcheck.commands.setups import OpLists, backend_setups, listed_ops, op_lists, open_framework
+from partcheck.commands.setups import OpLists, backend_setups, listed_ops, op_lists, open_framework, unused_libraries
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.schedule import run_trials
@@ -26,7 +26,8 @@ def verify(session: Session, model: Model | str, options: Options) -> Report:
     lists, remarks = op_lists(prepared, options.backend, listed)
     report = verify_lists(Reference(Feeds(prepared), options.tolerance), lists, options)[0]
     report.remarks[:0] = remarks
-    return report
+    report.doubts += unused_libraries(framework, options.backend, prepared.graph)
+    return report.concluded()
 
 
 def verify_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:

@@ -74,6 +74,8 @@ def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, b
         if not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
         reports.append(_run_once(session, check))
+        if reports[-1].verdict == "error":  # It would pass for a run in which the fault did not show.
+            reports = reports[-1:]
     return [checklist.packed_files.at_home(session, report) for report in reports]
 
 
@@ -83,6 +85,7 @@ def _run_once(session: Session, check: Check) -> Report:
             return verify(session, check.model, check.options)
         report = compare(session, check.model, check.candidate, check.options)
     except PartcheckError as error:
+        session.raise_if_machine(error)
         return Report(verdict="error", error=str(error))
     if report.expect_fail and report.exit_code < 2:
         message = "The two sides agree, and expect-fail asks for a difference."

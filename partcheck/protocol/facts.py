@@ -26,6 +26,8 @@ class Build:
     backends: tuple[str, ...]
     #: Backends and passes that loaded libraries added. Only `optimize_for` applies them.
     extensions: tuple[str, ...]
+    #: Operators that loaded libraries added or replaced.
+    extension_ops: tuple[str, ...]
     routes: tuple[str, ...]
     #: The value of MXNET_SUBGRAPH_BACKEND under which a bind partitions nothing; None means unset.
     off_switch: str | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 _NOISE = re.compile(
@@ -31,6 +31,8 @@ class Failure:
     line: str
     #: How many stages the job had completed.
     progress: int = 0
+    #: All that it said.
+    output: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.kind} in {self.stage}: {self.line}"
@@ -38,15 +40,14 @@ class Failure:
 
 def raised(stage: str, text: str) -> Failure:
     node = re.search(r"while running node .*", text)
-    return Failure("error", stage, telling_line(text) + (f" ({node[0]})" if node else ""))
+    return Failure("error", stage, telling_line(text) + (f" ({node[0]})" if node else ""), output=text)
 
 
 def exited(stage: str, status: int, log: str) -> Failure:
     how = f"killed by {signal.Signals(-status).name}" if -status in set(signal.Signals) else f"exit status {status}"
-    if status == -signal.SIGKILL:
-        how += ", perhaps for lack of memory"
     last_words = "\n".join(line for line in log.splitlines() if _TELLING.search(line) or "Segmentation" in line)
-    return Failure("crash", stage, f"{how}: {telling_line(last_words)}" if last_words else how)
+    line = f"{how}: {telling_line(last_words)}" if last_words else how
+    return Failure("crash", stage, line, output=f"{log}\n{how}")
 
 
 def telling_line(text: str) -> str:

@@ -12,6 +12,7 @@ from partcheck.formats import files
 from partcheck.protocol.jobs import Job, RunScript
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure
+from partcheck.runtime.machine import shortage
 from partcheck.runtime.process import Outcome
 from partcheck.runtime.session import Session, environment, usable_cores
 
@@ -49,7 +50,7 @@ class Runtime:
     def attempt(
         self, job: Job[Result], activity: str = "", large: bool = False, series: Hashable = None
     ) -> Outcome[Result]:
-        """Runs a job that may fail, as a candidate's may.
+        """Runs a job that may fail, as a candidate's may. Raises MachineError if the failure is the machine's.
 
         `large` jobs run one at a time. Jobs of one `series` may follow each other in one process.
         """
@@ -62,7 +63,10 @@ class Runtime:
         usual = _PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S
         limit = usual if isinstance(job, RunScript) else self._timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
-            return self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series)
+            outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series)
+            if outcome.failure and (error := shortage(outcome.failure.output, self.session.scratch)):
+                raise error
+        return outcome
 
     def require(self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False) -> Result:
         """Runs a job without which nothing can be said, as the reference's are."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -13,8 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from partcheck.errors import PartcheckError
+from partcheck.errors import MachineError, PartcheckError
 from partcheck.runtime.builds import BuildSpec, find_python
+from partcheck.runtime.machine import host_shortage, new_scratch
 from partcheck.runtime.supervisor import Supervisor
 
 Item = TypeVar("Item")
@@ -35,7 +35,7 @@ class Session:
         self.headline = ""
         #: Reports carry what the HTML report draws, which for a detector costs one more pass.
         self.keeps_detail = False
-        self.scratch = Path(tempfile.mkdtemp(prefix="partcheck-"))
+        self.scratch = new_scratch()
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)
         self.alone = threading.Lock()
@@ -48,8 +48,18 @@ class Session:
     def __enter__(self) -> Session:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self.raise_if_machine(error)
+        finally:
+            self.close()
+
+    def raise_if_machine(self, error: BaseException | None) -> None:
+        """Whoever catches an error in order to go on calls this first."""
+        if isinstance(error, MachineError):
+            raise error
+        if found := host_shortage(error, self.scratch):
+            raise found from None
 
     def close(self) -> None:
         self._closed = True

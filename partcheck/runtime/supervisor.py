@@ -12,10 +12,11 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from partcheck.errors import PartcheckError
+from partcheck.errors import MachineError, PartcheckError
 from partcheck.protocol import channel as messages
 from partcheck.runtime import failure
 from partcheck.runtime.failure import Failure
+from partcheck.runtime.machine import host_shortage, shortage
 from partcheck.runtime.process import IdleProcesses, JobProcess, Outcome, log_tail
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Supervisor:
         self._log, self._idle = self._new_log(), IdleProcesses()
         #: The errors that new processes have raised, each with its series.
         self._errors: set[tuple[Hashable, Failure]] = set()
+        self._has_served = False
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         command = [str(python), str(_ENTRY_POINT), "supervise", str(theirs.fileno()), str(scratch)]
         with theirs, self._log.open("wb") as log:
@@ -79,14 +81,12 @@ class Supervisor:
                     if not outcome.failure or (series, outcome.failure) in self._errors:
                         return outcome
             outcome = serve(self._start(spawn))
+            self._has_served = True
             if series is not None and outcome.failure and outcome.failure.kind == "error":
                 self._errors.add((series, outcome.failure))
             return outcome
-        except (EOFError, OSError):
-            output = log_tail(self._log)
-            raise PartcheckError(
-                f"{self.python} cannot run MXNet: {failure.telling_line(output)}. {failure.import_advice(output)}"
-            ) from None
+        except (EOFError, OSError) as error:
+            raise host_shortage(error, self._scratch) or self._why_gone() from None
 
     def close(self) -> None:
         if self._process.returncode is None:
@@ -95,6 +95,16 @@ class Supervisor:
             self._process.communicate()
         self._control.close()
         self._idle.close()
+
+    def _why_gone(self) -> PartcheckError:
+        output = log_tail(self._log)
+        if error := shortage(output, self._scratch):
+            return error
+        if self._has_served:
+            return MachineError("MXNet's worker was ended, perhaps for lack of memory. Free some, or lower --jobs.")
+        return PartcheckError(
+            f"{self.python} cannot run MXNet: {failure.telling_line(output)}. {failure.import_advice(output)}"
+        )
 
     def _start(self, spawn: bool) -> JobProcess:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

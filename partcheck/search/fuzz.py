@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, routes
+from partcheck.commands.setups import listed_ops, routes, unused_libraries
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats import files
 from partcheck.options import Options, SearchOptions
@@ -50,6 +50,7 @@ class Plan(msgspec.Struct):
     ops: tuple[str, ...]
     build: BuildRecord
     fingerprint: str
+    doubts: list[str]
 
 
 class Failing(msgspec.Struct):
@@ -91,7 +92,7 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         seed=options.seed,
         command=msgspec.structs.replace(options, scheduler=None).command("fuzz", output=str(folder)),
         findings=[cause.finding for cause in causes],
-        doubts=campaign.doubts(),
+        doubts=plan.doubts + campaign.doubts(),
         remarks=journal.finish(),
         search=Search(unit="graph", tried=campaign.outcomes.total(), outcomes=dict(campaign.outcomes), causes=causes),
     )
@@ -173,7 +174,8 @@ class _Campaign:
 def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
     framework, options = workplace.framework(session), workplace.options
     ops = framework.canonical_ops(options.ops)[0]
-    return Plan(routes(framework, options), ops, framework.record(), framework.build.fingerprint)
+    doubts = unused_libraries(framework, options.backend)
+    return Plan(routes(framework, options), ops, framework.record(), framework.build.fingerprint, doubts)
 
 
 def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
@@ -184,7 +186,8 @@ def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
             sample.case,
             msgspec.structs.replace(workplace.local_options(session), route=(sample.route,), scenario=sample.scenarios),
         )
-    except PartcheckError:
+    except PartcheckError as error:
+        session.raise_if_machine(error)
         return Tried("did not run unpartitioned")
     graph, partition = checked.reference.graph, checked.trials[0].partition
     region_of = {place: region for region in (partition.regions if partition else ()) for place in region.nodes}

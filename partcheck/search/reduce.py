@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, op_lists, open_framework
+from partcheck.commands.setups import listed_ops, op_lists, open_framework, unused_libraries
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.errors import counted, listing
@@ -42,7 +42,8 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
         report.remarks.append("There is no fault to reduce, so nothing was written.")
-        return report
+        report.doubts += unused_libraries(framework, check.backend, feeds.model.graph)
+        return report.concluded()
 
     finding = report.findings[0]
     reducer = Reducer(framework, check, finding, width=session.jobs)

@@ -84,7 +84,8 @@ class Reducer:
         for _ in range(self.tries):
             try:
                 checked = self._run(case)
-            except PartcheckError:
+            except PartcheckError as error:
+                self._framework.session.raise_if_machine(error)
                 return None
             if self.fault_in(checked) and not (needed := needed - 1):
                 return checked

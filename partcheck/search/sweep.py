@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, routes
+from partcheck.commands.setups import listed_ops, routes, unused_libraries
 from partcheck.commands.verify import verify_lists
 from partcheck.errors import counted
 from partcheck.models.cache import inputs_identity
@@ -40,6 +40,7 @@ class Plan(msgspec.Struct):
     remarks: list[str]
     build: BuildRecord
     fingerprint: str
+    doubts: list[str]
 
 
 class Tried(msgspec.Struct):
@@ -78,6 +79,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
         builds=[plans[0].build],
         seed=options.seed,
         command=msgspec.structs.replace(options, scheduler=None).command("sweep", *names),
+        doubts=plans[0].doubts if all(plan.doubts for plan in plans) else [],
         remarks=[remark for plan in plans for remark in plan.remarks] + journal.finish(),
     )
     return _concluded(report, results, causes, names, check)
@@ -120,7 +122,8 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
     routes(framework, options)
     allowed, remarks = framework.canonical_ops(options.ops)
     lists = sweep_lists(model.graph, allowed, count, options.seed)
-    return Plan(lists, [*model.source.remarks, *remarks], framework.record(), framework.build.fingerprint)
+    doubts = unused_libraries(framework, options.backend, model.graph)
+    return Plan(lists, [*model.source.remarks, *remarks], framework.record(), framework.build.fingerprint, doubts)
 
 
 def _try(session: Session, workplace: Workplace, attempt: Attempt) -> Tried:
@@ -174,7 +177,7 @@ def _concluded(
     doubts = [
         f"With --ops {','.join(attempt.ops)}: {tried.doubts[0]}" for attempt, tried in results.items() if tried.doubts
     ]
-    report.doubts = doubts[:_MOST_DOUBTS]
+    report.doubts += doubts[:_MOST_DOUBTS]
     if not outcomes.keys() - {"unchanged"}:
         report.doubts.append("No op list that was tried changed the graph, so nothing was put to the test.")
     return report.concluded()

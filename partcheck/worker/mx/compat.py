@@ -24,8 +24,9 @@ Context = Any
 
 BACKEND_VARIABLE = "MXNET_SUBGRAPH_BACKEND"
 HAS_LEGACY_EXECUTOR = hasattr(mx.sym.Symbol, "simple_bind")
-#: The partitioners and passes that loaded libraries announced.
+#: The partitioners and passes that loaded libraries announced, and their operators.
 extensions: list[str] = []
+extension_ops: list[str] = []
 
 if not HAS_LEGACY_EXECUTOR:
     mx.npx.reset_np()  # 2.0 starts in numpy mode.
@@ -211,8 +212,11 @@ def load_library(path: str) -> None:
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)
+        log.write(b"\n")  # Raises on a full disk, where MXNet's own lines are lost in silence.
         log.seek(0)
-        extensions.extend(re.findall(r"(?:Partitioner|Graph Pass )\[\d+\] (\S+)", log.read().decode(errors="replace")))
+        announced = log.read().decode(errors="replace")
+    extensions.extend(re.findall(r"(?:Partitioner|Graph Pass )\[\d+\] (\S+)", announced))
+    extension_ops.extend(re.findall(r"\tOp\[\d+\] (\S+)", announced))
 
 
 def _op_handle(name: str) -> ctypes.c_void_p:

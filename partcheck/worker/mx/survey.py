@@ -40,6 +40,7 @@ def survey(job: Survey) -> Build:
         ops=compat.op_names(),
         backends=tuple(name for name in names if name not in compat.extensions and _is_registered(name)),
         extensions=tuple(compat.extensions),
+        extension_ops=tuple(compat.extension_ops),
         routes=tuple(route for route, is_offered in offered.items() if is_offered),
         off_switch=_off_switch(),
         fuses_by_default=not _binds_unpartitioned(shipped),

@@ -1,0 +1,85 @@
+"""Tells a machine that ran short of space, memory or handles from a fault in what it was running."""
+
+from __future__ import annotations
+
+import errno
+import re
+import tempfile
+from pathlib import Path
+
+from partcheck.errors import MachineError, PartcheckError
+from partcheck.runtime.cache import cache_home
+
+_NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
+_FEWER_JOBS = "or lower --jobs"
+# How the system, Python, MXNet and its libraries say it; what that means; and the fix.
+_SHORTAGES = (
+    (
+        r"File too large|killed by SIGXFSZ",
+        "A file in {folder} outgrew the limit on a file's size",
+        "Raise `ulimit -f`, or set TMPDIR to a folder on another file system",
+    ),
+    (r"Too many open files", "The machine ran out of file handles", f"Raise `ulimit -n`, {_FEWER_JOBS}"),
+    (
+        r"^\w*MemoryError(?=:)|std::bad_alloc|Cannot allocate memory|Failed to allocate CPU Memory|[Oo]ut of memory"
+        r"|Memory allocation (still )?failed|cannot allocate memory for thread|killed by SIGKILL"
+        r"|^(ImportError|OSError): .*failed to map segment",
+        "The machine ran out of memory",
+        f"Free some, raise `ulimit -v` or the container's limit, use a smaller --shape, {_FEWER_JOBS}",
+    ),
+    (
+        r"can't start new thread|Thread creation failed|Resource temporarily unavailable",
+        "The machine could not start another thread or process",
+        f"Raise `ulimit -u` and `ulimit -v`, {_FEWER_JOBS}",
+    ),
+)
+# More than the log of a job, which is deleted before the disk is tried.
+_PROBE_BYTES = 1 << 16
+
+
+def shortage(output: str, scratch: Path) -> MachineError | None:
+    """The error to raise if the failure that printed `output` was the machine's. On a full disk, any is."""
+    for signs, problem, fix in _SHORTAGES:
+        if sign := re.search(signs, output, re.MULTILINE):
+            return MachineError(f"{problem.format(folder=scratch.parent)} ({sign[0]}). {fix}.")
+    refusal, sign = _refusal(scratch), _NO_SPACE.search(output)
+    if refusal:
+        return _full(scratch.parent, refusal, "TMPDIR")
+    if sign and _refusal(cache_home()):
+        return _full(cache_home(), sign[0], "PARTCHECK_CACHE")
+    return _full(scratch.parent, sign[0], "TMPDIR") if sign else None  # Another job has freed its files since.
+
+
+def host_shortage(error: BaseException | None, scratch: Path) -> MachineError | None:
+    """The same for an exception of this process."""
+    # Some are reworded on their way up, as if a user's file were to blame.
+    while isinstance(error, PartcheckError) and not isinstance(error, MachineError):
+        error = error.__context__
+        if isinstance(error, OSError) and error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            return None
+    if not isinstance(error, OSError | MemoryError | RuntimeError | ImportError):
+        return None
+    return shortage(f"{type(error).__name__}: {error}", scratch)
+
+
+def new_scratch() -> Path:
+    try:
+        return Path(tempfile.mkdtemp(prefix="partcheck-"))
+    except OSError as error:
+        raise MachineError(
+            f"No temporary folder can be made ({error}). Set TMPDIR to a folder with room, and check `ulimit -a`."
+        ) from None
+
+
+def _full(folder: Path, sign: str, variable: str) -> MachineError:
+    return MachineError(f"{folder} is full ({sign}). Free some space, set {variable} to another folder, {_FEWER_JOBS}.")
+
+
+def _refusal(folder: Path) -> str | None:
+    """Why the folder takes no more, if it is full. Only a write shows a quota."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        return error.strerror if error.errno in (errno.ENOSPC, errno.EDQUOT) else None
+    return None
