@@ -42,6 +42,8 @@ class Exited(NamedTuple):
     """Sent by the supervisor once the job's process is gone. A negative status is a signal."""
 
     status: int
+    #: It ended close to `ulimit -v`, where native code crashes on allocations that it does not check.
+    was_cramped: bool
 
 
 def dumps(value: object) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import resource
 import signal
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,6 +16,7 @@ _TELLING = re.compile(r"Error in operator|Check failed|what\(\):|Error:")
 _PREFIXES = re.compile(
     r"\[\d\d:\d\d:\d\d\] \S+:\d+: |^(mxnet\.base\.)?(MXNetError|RuntimeError): |what\(\):\s*|MXNetError: "
 )
+CRAMPED = "a crash close to the limit on address space"
 _PACKAGES = {
     "libgomp": "libgomp1",
     "libquadmath": "libquadmath0",
@@ -43,11 +45,11 @@ def raised(stage: str, text: str) -> Failure:
     return Failure("error", stage, telling_line(text) + (f" ({node[0]})" if node else ""), output=text)
 
 
-def exited(stage: str, status: int, log: str) -> Failure:
+def exited(stage: str, status: int, log: str, was_cramped: bool) -> Failure:
     how = f"killed by {signal.Signals(-status).name}" if -status in set(signal.Signals) else f"exit status {status}"
     last_words = "\n".join(line for line in log.splitlines() if _TELLING.search(line) or "Segmentation" in line)
     line = f"{how}: {telling_line(last_words)}" if last_words else how
-    return Failure("crash", stage, line, output=f"{log}\n{how}")
+    return Failure("crash", stage, line, output=f"{log}\n{how}\n{CRAMPED if was_cramped else ''}")
 
 
 def telling_line(text: str) -> str:
@@ -63,4 +65,6 @@ def import_advice(text: str) -> str:
         return f"Install the system package {_PACKAGES[missing[1]]}, as in `apt-get install {_PACKAGES[missing[1]]}`."
     if missing:
         return f"Install the system package that holds {missing[1]}, or add its folder to LD_LIBRARY_PATH with --env."
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY and not text.strip():
+        return "It may lack memory: raise `ulimit -v`."
     return "It needs Python 3.7 or later, MXNet, and numpy 1.17 to 1.23."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from partcheck.errors import MachineError, PartcheckError
 from partcheck.runtime.cache import cache_home
+from partcheck.runtime.failure import CRAMPED
 
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
 _FEWER_JOBS = "or lower --jobs"
@@ -23,7 +24,7 @@ _SHORTAGES = (
     (
         r"^\w*MemoryError(?=:)|std::bad_alloc|Cannot allocate memory|Failed to allocate CPU Memory|[Oo]ut of memory"
         r"|Memory allocation (still )?failed|cannot allocate memory for thread|killed by SIGKILL"
-        r"|^(ImportError|OSError): .*failed to map segment",
+        rf"|^(ImportError|OSError): .*failed to map segment|{CRAMPED}",
         "The machine ran out of memory",
         f"Free some, raise `ulimit -v` or the container's limit, use a smaller --shape, {_FEWER_JOBS}",
     ),

@@ -82,8 +82,8 @@ class JobProcess:
                     return Outcome(value)
                 case messages.Raised(text):
                     return Outcome(kept, failure.raised(stage, text))
-                case messages.Exited(status):
-                    return Outcome(kept, failure.exited(stage, status, log_tail(Path(request.log))))
+                case messages.Exited(status, was_cramped):
+                    return Outcome(kept, failure.exited(stage, status, log_tail(Path(request.log)), was_cramped))
 
     def close(self) -> None:
         self._channel.connection.close()

@@ -20,6 +20,9 @@ import traceback
 
 from partcheck.protocol.channel import SPAWN, Channel, Done, Exited, Raised, Request, Started
 
+# What the stacks and malloc arenas of a job's threads reserve.
+_UNTOUCHED_BYTES = 1 << 30
+
 
 def main(arguments: list[str]) -> None:
     if arguments[0] == "job":
@@ -50,9 +53,19 @@ def _follow_host(scratch: str) -> None:
 
 
 def _report_exit(pid: int, channel: Channel) -> None:
-    status = os.waitpid(pid, 0)[1]
+    _, status, usage = os.wait4(pid, 0)
+    code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     with channel.connection, contextlib.suppress(OSError):
-        channel.send(Exited(-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
+        channel.send(Exited(code, _is_cramped(usage.ru_maxrss << 10)))
+
+
+def _is_cramped(job_bytes: int) -> bool:
+    """An estimate: the size of a process that has ended is not kept, only the memory that it touched."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return False
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[0]) * resource.getpagesize() + job_bytes + _UNTOUCHED_BYTES > limit
 
 
 def _start_job(channel: Channel, how: bytes) -> None:

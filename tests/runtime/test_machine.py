@@ -106,3 +106,17 @@ def test_a_job_or_a_worker_that_is_killed_from_outside_is_no_crash(save, tmp_pat
         workers(session)[0].kill()
         with pytest.raises(MachineError, match="worker was ended"):
             verify(session, save(spreading(rows=5)), ONE_ROUTE)
+
+
+def test_a_crash_is_the_machines_only_close_to_the_limit_on_memory(tmp_path):
+    (tmp_path / "crash.py").write_text("import os, signal; os.kill(os.getppid(), signal.SIGABRT)")
+    crash = RunScript([str(tmp_path / "crash.py")])
+    with Session() as session:
+        framework = open_framework(session, ONE_ROUTE)
+        assert framework.build
+        [worker] = workers(session)
+        worker.rlimit(resource.RLIMIT_AS, (worker.memory_info().vms + (8 << 30),) * 2)
+        assert framework.runtime.attempt(crash).failure.kind == "crash"
+        worker.rlimit(resource.RLIMIT_AS, (worker.memory_info().vms + (400 << 20),) * 2)
+        with pytest.raises(MachineError, match="close to the limit"):
+            framework.runtime.attempt(crash)

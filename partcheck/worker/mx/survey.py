@@ -60,10 +60,11 @@ def _off_switch() -> str | None:
     for value in ("NONE", None, ""):
         if _binds_unpartitioned(value):
             return value
+    _binds_unpartitioned(None, must_bind=True)  # If no bind works at all, MXNet's own error says why.
     raise RuntimeError(f"no value of {compat.BACKEND_VARIABLE} stops this build from partitioning at bind")
 
 
-def _binds_unpartitioned(value: str | None) -> bool:
+def _binds_unpartitioned(value: str | None, must_bind: bool = False) -> bool:
     """Binds a graph that any backend would fuse, and reads back what the executor runs."""
     if not compat.HAS_LEGACY_EXECUTOR:
         return True
@@ -73,6 +74,8 @@ def _binds_unpartitioned(value: str | None) -> bool:
     try:
         executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=(1, 8, 2, 2))
     except RuntimeError:
+        if must_bind:
+            raise
         return False
     return compat.executed_ops(executor) == ["Convolution", "BatchNorm", "Activation", "FullyConnected"]
 
