@@ -34,7 +34,11 @@ _MOVES = frozenset(
     _ones _full relu abs negative clip max min _maximum _minimum _maximum_scalar _minimum_scalar
     broadcast_maximum broadcast_minimum topk sort argsort""".split()
 )
-_SAMPLER = re.compile(r"_(random|sample|image_random)_(?!pdf).*|_shuffle|_npi_(uniform|normal|bernoulli|choice)(_n)?")
+_SAMPLER = re.compile(
+    r"_(random|sample|image_random)_(?!pdf).*|_shuffle|_np__random_shuffle|_contrib_dgl_.*_sample"
+    r"|_npi_(uniform|normal|bernoulli|choice|exponential|gamma|gumbel|laplace|logistic|multinomial|pareto|powerd"
+    r"|rayleigh|weibull)(_n)?"
+)
 #: Input slots of which only the shape is read.
 _SHAPE_SLOTS = {
     **dict.fromkeys(["zeros_like", "ones_like", "shape_array", "size_array", "_npi_full_like"], 0),
@@ -66,12 +70,12 @@ def is_random(node: Node, training: bool) -> bool:
         return training and float(node.attrs.get("p", 0)) > 0
     if node.op == "LeakyReLU":
         return training and node.attrs.get("act_type") == "rrelu"
-    return is_sampler(node)
+    return is_sampler(node) or any(is_random(inner, training) for body in node.subgraphs for inner in body.nodes)
 
 
 def is_sampler(node: Node) -> bool:
     """Its randomness, unlike dropout's, cannot be turned off."""
-    return bool(_SAMPLER.fullmatch(node.op))
+    return bool(_SAMPLER.fullmatch(node.op)) or any(is_sampler(n) for body in node.subgraphs for n in body.nodes)
 
 
 def is_exact(node: Node) -> bool:

@@ -14,8 +14,8 @@ from partcheck.formats.array_file import is_array_file, read_arrays
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, Spec
-from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
-from partcheck.ir.roles import Role, Use
+from partcheck.ir.graph import Graph, Node, attribute_numbers
+from partcheck.ir.roles import Use
 from partcheck.numerics.draws import is_channels_last
 
 Value = TypeVar("Value")
@@ -78,6 +78,12 @@ def shape_attempts(
             yield dict.fromkeys(main, shape)
 
 
+def open_batches(graph: Graph, names: Collection[str]) -> tuple[str, ...]:
+    """Those of `names` whose first axis the graph does not declare."""
+    declared = {node.name for _, node in graph.variables() if max(_declared_shape(node)[:1], default=0) > 0}
+    return tuple(name for name in names if name not in declared)
+
+
 def _declared_shape(variable: Node) -> tuple[int, ...]:
     return tuple(attribute_numbers(variable.attrs.get("__shape__", "")))
 
@@ -108,19 +114,6 @@ def _input_width(graph: Graph, layer: Node, weights: Mapping[str, Blob]) -> int:
     if len(shape) < 2:
         return 0
     return max(0, shape[0] if layer.op == "Deconvolution" else shape[1] * int(layer.attrs.get("num_group", 1)))
-
-
-def index_choices(graph: Graph, use: Use, specs: Mapping[Tensor, Spec]) -> int:
-    """How many values an index, label or length can take without running out of range."""
-    if use.reader is None:
-        return 1
-    reader = graph.nodes[use.reader]
-    stated = reader.attrs.get("input_dim") or reader.attrs.get("depth")
-    shape = specs[reader.inputs[0]].shape if reader.inputs[0] in specs else (1,)
-    if stated or reader.op == "gather_nd":
-        return int(stated or min(shape))
-    axis = reader.attrs.get("axis", "0" if use.role is Role.LENGTH or reader.op == "take" else "-1")
-    return shape[1 if reader.flag("multi_output") else int(axis) if axis != "None" else -1]
 
 
 def read_input(name: str, path: Path) -> Blob | None:

@@ -13,7 +13,7 @@ import numpy as np
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile
 from partcheck.models import data
 from partcheck.models.prepared import PreparedModel
-from partcheck.numerics import draws
+from partcheck.numerics import contents, draws
 from partcheck.protocol.facts import Signature
 from partcheck.protocol.jobs import Synthesise
 from partcheck.results.report import DataRecord
@@ -82,8 +82,10 @@ class Feeds:
         return blob if blob.spec == spec else self.keep(blob.load().astype(spec.dtype).reshape(spec.shape))
 
     def _data(self, name: str, signature: Signature, number: int) -> Array:
-        spec = signature.inputs[name]
+        spec, content = signature.inputs[name], self.model.uses[name].content
         if name in self.model.given_data:
+            if number and content and not content.kind.is_uniform:  # Shifted, a box's corner becomes a batch index.
+                return self._synthetic(name, signature, number)
             blob, path = self.model.given_data[name], Path(self.model.inputs.files.get(name, ""))
             given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
             return draws.vary_data(given, self._random(name, number)) if number else given
@@ -94,8 +96,11 @@ class Feeds:
 
     def _synthetic(self, name: str, signature: Signature, number: int) -> Array:
         spec, use, random = signature.inputs[name], self.model.uses[name], self._random(name, number)
+        if use.content:
+            side = contents.picture_side(self.model.data, self.model.uses, signature.inputs)
+            return contents.Site(self.model.graph, signature.tensors, use.content, side).draw(spec, random, number)
         if use.role.is_parameter:
             return draws.draw_weight(
                 use.role, spec, None if use.reader is None else self.model.graph.nodes[use.reader], random
             )
-        return draws.draw_data(use.role, spec, data.index_choices(self.model.graph, use, signature.tensors), random)
+        return draws.draw_data(spec, random)

@@ -110,13 +110,13 @@ class PreparedModel:
 
     def _infer(self) -> Signature:
         shapes = {name: blob.spec.shape for name, blob in self.given_data.items() if blob} | dict(self.inputs.shapes)
-        guesses = data.shape_attempts(
-            self.graph, self.uses, [n for n in self.data if n not in shapes], self.given_weights
-        )
+        unknown = [name for name in self.data if name not in shapes]
+        guesses = data.shape_attempts(self.graph, self.uses, unknown, self.given_weights)
         attempts = [guess | shapes for guess in guesses]
+        open_batches = data.open_batches(self.graph, [name for name in unknown if name not in self.given_data])
         tried = f"the shapes {attempts[0]}" if attempts[0] else "any usual data shape"
         return self.framework.runtime.require(
-            self._inference(attempts, self.given_weights),
+            replace(self._inference(attempts, self.given_weights), open_batches=open_batches),
             f"{self.source.label} does not take {tried}"
             + (f" with {self.source.params_file}" if self.given_weights else ""),
             f"Give --shape NAME=… for {listing(self.data) or 'its data'}.",

@@ -47,12 +47,10 @@ def redraw_weight(role: Role, old: Array, random: Any) -> Array:
     return (old * (0.5 + random.random(old.shape, "float32")) + shift).astype(old.dtype)
 
 
-def draw_data(role: Role, spec: Spec, choices: int, random: Any) -> Array:
-    """`choices` is how many values an index, label or length may take."""
+def draw_data(spec: Spec, random: Any) -> Array:
+    """For an input that any numbers serve. `contents.py` draws the others."""
     shape = spec.shape
-    if role in (Role.INDEX, Role.LABEL, Role.LENGTH):
-        values = random.integers(0, choices, shape) + (role is Role.LENGTH)
-    elif is_channels_last(shape):  # Such a model does its own preprocessing, and expects raw pixels.
+    if is_channels_last(shape):  # Such a model does its own preprocessing, and expects raw pixels.
         values = np.clip(128 + 50 * np.moveaxis(_picture((shape[0], 3, *shape[1:3]), random), 1, 3), 0, 255)
     elif np.dtype(spec.dtype).kind != "f":
         values = random.integers(0, 2 if spec.dtype == "bool" else 100, shape)

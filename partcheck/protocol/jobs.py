@@ -95,6 +95,8 @@ class Infer(Job[Signature]):
     data_dtypes: dict[str, str]
     weight_shapes: dict[str, tuple[int, ...]]
     weight_dtypes: dict[str, str]
+    #: Data whose batch of 1 is only a guess. It becomes 2 if the model allows.
+    open_batches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ def test_the_python_api_takes_paths_and_states_the_shape_it_worked_out(tmp_path,
     report = partcheck.verify(tmp_path / "model0", "MKLDNN", route="bind")
     assert (report.verdict, report.data[0].shape, report.data[0].source) == (
         "equivalent",
-        (1, 3, 224, 224),
+        (2, 3, 224, 224),
         "worked out",
     )
 

@@ -9,6 +9,7 @@ import mxnet as mx
 import numpy as np
 
 from partcheck.errors import listing
+from partcheck.ir import operators
 from partcheck.ir.blob import Spec
 from partcheck.protocol.facts import Loaded, Signature, Specs
 from partcheck.protocol.jobs import Infer, Load
@@ -28,7 +29,7 @@ def load(job: Load) -> Loaded:
 def infer(job: Infer) -> Signature:
     progress.stage("inference")
     internals = compat.to_symbol(job.graph).get_internals()
-    data_shapes = _first_accepted(internals, job)
+    data_shapes = _with_larger_batch(internals, job, _first_accepted(internals, job))
     shapes, tensor_shapes = _shapes(internals, {**job.weight_shapes, **data_shapes})
     dtypes, tensor_dtypes, given_dtypes = _dtypes(internals, job)
     from_data = _shapes(internals, data_shapes)[0] if job.weight_shapes else shapes
@@ -74,6 +75,29 @@ def _first_accepted(internals: Symbol, job: Infer) -> dict[str, tuple[int, ...]]
     if dynamic:
         return dynamic[0]
     raise problems[0]
+
+
+def _with_larger_batch(internals: Symbol, job: Infer, single: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """A batch of 1 hides what mixes samples. A model allows 2 if its outputs double and its weights stay."""
+    doubled = {name: (2, *shape[1:]) for name, shape in single.items() if name in job.open_batches and shape[0] == 1}
+    if not doubled:
+        return single
+    larger, graph = {**single, **doubled}, job.graph
+    try:
+        (inputs, before), (new_inputs, after) = (
+            _shapes(internals, {**job.weight_shapes, **shapes}) for shapes in (single, larger)
+        )
+    except mx.base.MXNetError:
+        return single
+    reached = graph.downstream((p for p, node in graph.variables() if node.name in doubled), operators.forward_inputs)
+    outputs = {head for head in graph.heads if head.node in reached}
+    outputs_double = all(
+        old and _is_known(old) and new == (2 * old[0], *old[1:])
+        for tensor, old, new in zip(compat.visible_tensors(internals), before, after)
+        if tensor in outputs
+    )
+    weights_stay = all(new_inputs[name] == shape for name, shape in inputs.items() if name not in job.data)
+    return larger if outputs_double and weights_stay else single
 
 
 def _dtypes(internals: Symbol, job: Infer) -> tuple[dict[str, str], list[str], dict[str, str]]:

@@ -9,7 +9,7 @@ from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, TensorFile
 from partcheck.ir.graph import Node, Tensor
 from partcheck.ir.roles import Role, variable_uses
-from partcheck.numerics import draws
+from partcheck.numerics import contents, draws
 from partcheck.protocol.jobs import Synthesise
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
@@ -54,8 +54,11 @@ class _Calibrator:
         return compat.to_ndarray(blob.load() if blob else self._drafts[name], self._interpreter.context)
 
     def _draw(self, name: str) -> Array:
-        role, reader = self._uses[name]
-        spec, random = self._job.target.signature.inputs[name], draws.generator(self._job.seed, name)
+        (role, reader, content), signature = self._uses[name], self._job.target.signature
+        spec, random = signature.inputs[name], draws.generator(self._job.seed, name)
+        if content:
+            side = contents.picture_side(self._job.target.data, self._uses, signature.inputs)
+            return contents.Site(self._graph, signature.tensors, content, side).draw(spec, random)
         values = draws.draw_weight(role, spec, None if reader is None else self._graph.nodes[reader], random)
         if reader is not None and role in (Role.GAMMA, Role.BETA) and self._is_read_by(reader, {"elemwise_add"}):
             values *= _RESIDUAL_GAIN
