@@ -22,9 +22,9 @@ _SHORTAGES = (
     ),
     (r"Too many open files", "The machine ran out of file handles", f"Raise `ulimit -n`, {_FEWER_JOBS}"),
     (
-        r"^\w*MemoryError(?=:)|std::bad_alloc|Cannot allocate memory|Failed to allocate CPU Memory|[Oo]ut of memory"
-        r"|Memory allocation (still )?failed|cannot allocate memory for thread|killed by SIGKILL"
-        rf"|^(ImportError|OSError): .*failed to map segment|{CRAMPED}",
+        r"^\w*MemoryError(?=:)|std: ?:bad_alloc|Cannot allocate memory|Failed to allocate CPU Memory|[Oo]ut of memory"
+        r"|AlignedMallocPitch failed|Memory allocation (still )?failed|cannot allocate memory for thread"
+        rf"|killed by SIGKILL|^(ImportError|OSError): .*failed to map segment|{CRAMPED}",
         "The machine ran out of memory",
         f"Free some, raise `ulimit -v` or the container's limit, use a smaller --shape, {_FEWER_JOBS}",
     ),

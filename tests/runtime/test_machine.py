@@ -17,6 +17,7 @@ from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
 from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
+from partcheck.runtime.machine import shortage
 from partcheck.runtime.session import Session
 from partcheck.search import fuzz
 from partcheck.search.case import Case
@@ -120,3 +121,15 @@ def test_a_crash_is_the_machines_only_close_to_the_limit_on_memory(tmp_path):
         worker.rlimit(resource.RLIMIT_AS, (worker.memory_info().vms + (400 << 20),) * 2)
         with pytest.raises(MachineError, match="close to the limit"):
             framework.runtime.attempt(crash)
+
+
+@pytest.mark.parametrize(
+    ("output", "is_machine"),
+    [
+        ("MXNetError: std: :bad_alloc\nwhile running node scores", True),
+        ("Check failed: ret == 0 (12 vs. 0) : AlignedMallocPitch failed", True),
+        ("MXNetError: Error in operator MemoryError: Shape inconsistent", False),
+    ],
+)
+def test_mxnets_words_for_lack_of_memory_are_known(tmp_path, output, is_machine):
+    assert bool(shortage(output, tmp_path)) == is_machine
