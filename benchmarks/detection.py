@@ -19,7 +19,7 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Scope
 from partcheck.engine.static import examine
-from partcheck.engine.values import judge_values
+from partcheck.engine.values.passes import judge_values
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Array
 from partcheck.models.data import Inputs

@@ -30,8 +30,10 @@ using Attrs = std::unordered_map<std::string, std::string>;
 using Names = std::vector<std::string>;
 
 const Names kOps = {"FullyConnected", "Activation", "LeakyReLU", "elemwise_add", "elemwise_sub", "elemwise_mul"};
-const Names kFaults = {"none",      "by-position", "stale",    "stale-weights", "attribute",
-                       "overwrite", "half",        "segfault", "hang"};
+const Names kFaults = {"none", "by-position", "stale", "stale-weights", "attribute", "overwrite", "half", "segfault",
+                       "hang",
+                       // Faults of a kernel that show only at an edge of value or of size.
+                       "overflow", "capped", "flush", "zero", "tail", "first-row"};
 
 bool among(const std::string& name, const Names& names) {
   return std::find(names.begin(), names.end(), name) != names.end();
@@ -49,13 +51,13 @@ struct Array {
   std::vector<float> values;
 };
 
-Array fullyConnected(const Array& x, const Array& weight, const Array* bias, bool flatten) {
+Array fullyConnected(const Array& x, const Array& weight, const Array* bias, bool flatten, const std::string& fault) {
   const size_t units = weight.shape[0], width = weight.shape[1], rows = x.values.size() / width;
   Array y{x.shape, std::vector<float>(rows * units)};
   if (flatten) y.shape.resize(2);
   y.shape.back() = units;
   for (size_t row = 0; row < rows; ++row) {
-    const float* in = &x.values[row * width];
+    const float* in = &x.values[fault == "first-row" ? 0 : row * width];
     for (size_t unit = 0; unit < units; ++unit) {
       const float start = bias ? bias->values[unit] : 0;
       y.values[row * units + unit] = std::inner_product(in, in + width, &weight.values[unit * width], start);
@@ -64,20 +66,28 @@ Array fullyConnected(const Array& x, const Array& weight, const Array* bias, boo
   return y;
 }
 
-Array activation(Array x, const std::string& type, float slope) {
+float sigmoid(float x, const std::string& fault) {
+  return fault == "overflow" ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x));
+}
+
+Array activation(Array x, const std::string& type, float slope, const std::string& fault) {
   for (float& value : x.values) {
     if (type == "tanh") value = std::tanh(value);
-    else if (type == "sigmoid") value = 1 / (1 + std::exp(-value));
-    else if (value < 0) value = type == "relu" ? 0 : slope * value;
+    else if (type == "sigmoid") value = sigmoid(value, fault);
+    else if (type == "relu") value = std::min(std::max(value, 0.f), fault == "capped" ? 6 : INFINITY);
+    else if (value < 0) value *= slope;
+    else if (fault == "zero") value *= value / std::abs(value);
   }
   return x;
 }
 
-Array elementwise(Array left, const Array& right, const std::string& op) {
-  for (size_t i = 0; i < left.values.size(); ++i) {
-    if (op == "elemwise_add") left.values[i] += right.values[i];
-    else if (op == "elemwise_sub") left.values[i] -= right.values[i];
-    else left.values[i] *= right.values[i];
+Array elementwise(Array left, const Array& right, const std::string& op, const std::string& fault) {
+  const size_t size = left.values.size(), whole_vectors = size / 8 * 8;
+  for (size_t i = 0; i < size; ++i) {
+    float& value = left.values[i];
+    if (op == "elemwise_add") value += fault == "tail" && i >= whole_vectors ? 0 : right.values[i];
+    else if (op == "elemwise_sub") value -= right.values[i];
+    else if (std::abs(value *= right.values[i]) < 1e-7 && fault == "flush") value = 0;
   }
   return left;
 }
@@ -147,15 +157,15 @@ class Region : public CustomStatefulOp {
     auto input = [&](size_t i) -> const Array& { return values_.at(node.inputs[i].node); };
     if (node.op == "FullyConnected") {
       const bool flatten = among(get(node.attrs, "flatten", "True"), {"True", "true", "1"});
-      return fullyConnected(input(0), input(1), node.inputs.size() > 2 ? &input(2) : nullptr, flatten);
+      return fullyConnected(input(0), input(1), node.inputs.size() > 2 ? &input(2) : nullptr, flatten, fault_);
     }
-    if (node.op == "Activation") return activation(input(0), node.attrs.at("act_type"), 0);
+    if (node.op == "Activation") return activation(input(0), node.attrs.at("act_type"), 0, fault_);
     if (node.op == "LeakyReLU") {
       const float default_slope = 0.25f;
       const bool reads_slope = node.attrs.count("slope") && fault_ != "attribute";
-      return activation(input(0), "leaky", reads_slope ? std::stof(node.attrs.at("slope")) : default_slope);
+      return activation(input(0), "leaky", reads_slope ? std::stof(node.attrs.at("slope")) : default_slope, fault_);
     }
-    return elementwise(input(0), input(1), node.op);
+    return elementwise(input(0), input(1), node.op, fault_);
   }
 
   // Reuses the buffer of an elementwise op's second operand, even though that belongs to the caller.

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from partcheck.engine.scenarios import GRADIENTS, SCENARIOS, Scope
+from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS, Scope
 from partcheck.errors import PartcheckError, suggest
-from partcheck.formats.text import parse_op_list, parse_shape
+from partcheck.formats.text import parse_op_list, parse_range, parse_shape
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.numerics.precision import Tolerance
@@ -21,6 +22,7 @@ from partcheck.runtime.builds import BuildSpec, one_thread
 
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+_PARSERS: dict[str, Callable[[str], object]] = {"shape": parse_shape, "range": parse_range}
 AnyOptions = TypeVar("AnyOptions", bound="Options")
 
 
@@ -49,6 +51,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     device: Literal["cpu", "gpu"] = "cpu"
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**30)] = 0
     timeout: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
+    edges: bool | None = None
+    range: dict[str, tuple[float, float]] = {}
+    repeat: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
 
     @property
     def build(self) -> BuildSpec:
@@ -61,12 +66,20 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs(self.shape, self.dtype, self.input, self.seed)
+        return Inputs(self.shape, self.dtype, self.input, self.seed, self.range)
 
     @property
     def scope(self) -> Scope:
-        allowed = self.allow_interface_change
-        return Scope(self.static, self.scenario, self.grad, self.output_grad, allowed, every_route=bool(self.route))
+        return Scope(
+            self.static,
+            tuple(name for name in self.scenario if name != EDGES),
+            self.grad,
+            self.output_grad,
+            self.allow_interface_change,
+            every_route=bool(self.route),
+            edges=True if EDGES in self.scenario else self.edges,
+            repeat=self.repeat,
+        )
 
     def narrowed(self: AnyOptions, finding: Finding) -> AnyOptions:
         """Only what it takes to see this fault again: its route, its op list and its scenario."""
@@ -77,6 +90,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             ops=self.ops if self.ops_file else finding.ops or (),
             static=not finding.scenario and not getattr(self, "expected", None),
             scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
+            edges=(True if EDGES in self.scenario else self.edges) if finding.scenario else None,
             grad=has_gradients,
             output_grad=self.output_grad if has_gradients else None,
         )
@@ -92,8 +106,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             value, flag = getattr(self, key), "--" + key.replace("_", "-")
             if value == getattr(defaults, key):
                 continue
-            if value is True:
-                yield flag
+            if isinstance(value, bool):
+                yield flag if value else f"--no-{key}"
             elif isinstance(value, dict):
                 yield from (word for name, entry in value.items() for word in (flag, f"{name}={_text(entry)}"))
             else:
@@ -115,6 +129,12 @@ class CompareOptions(Options, frozen=True, kw_only=True):
     expected: str | None = None
     convert: str | None = None
     expect_fail: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        """The user's own data says what the model is for, and edges would go beyond that."""
+        scope, has_own_data = super().scope, bool(self.input or self.expected)
+        return replace(scope, edges=False if has_own_data and scope.edges is None else scope.edges, hunts_races=True)
 
     def of_side(self, side: Literal["reference", "candidate"]) -> Options:
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}
@@ -158,10 +178,12 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
     except msgspec.ValidationError as error:
         raise PartcheckError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
     _require_among("route", options.route, ROUTES)
-    _require_among("scenario", options.scenario, (*SCENARIOS, "all"))
+    _require_among("scenario", options.scenario, (*SCENARIOS, EDGES, "all"))
     _require_among("dtype", tuple(options.dtype.values()), DTYPES)
-    if options.static and (options.scenario or options.grad):
-        raise PartcheckError("--static runs no pass, so it cannot check a --scenario or --grad. Drop one of the two.")
+    if options.static and (options.scenario or options.grad or options.edges):
+        raise PartcheckError(
+            "--static runs no pass, so it cannot check a --scenario, --edges or --grad. Drop one of the two."
+        )
     if options.output_grad and not options.grad:
         raise PartcheckError("--output-grad is for gradients. Add --grad.")
     return options
@@ -174,7 +196,7 @@ def _coerced(key: str, value: Any, default: Any) -> Any:
         return parse_op_list("\n".join(map(str, texts)), "--ops") if key == "ops" and texts else texts
     if isinstance(default, dict):
         pairs = value.items() if isinstance(value, Mapping) else [_pair(key, text) for text in _coerced("", value, ())]
-        return {name: parse_shape(str(entry)) if key == "shape" else str(entry) for name, entry in pairs}
+        return {name: _PARSERS.get(key, str)(str(entry)) for name, entry in pairs}
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

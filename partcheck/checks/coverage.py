@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from partcheck.errors import listing
@@ -21,6 +21,8 @@ class Liveness:
     #: The operators whose values the data can reach, and those of them that did change with it.
     downstream: frozenset[int]
     live: frozenset[int]
+    #: The outputs that the data can reach, and that did not change with it.
+    dead_outputs: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,25 +54,41 @@ def find_liveness(
     sources = {place for place, node in graph.variables() if node.name in data}
     read = {tensor.node for tensor in operators.read_tensors(graph)}
     downstream = (graph.downstream(sources, operators.value_inputs) - sources) & read
-    live = {tensor.node for tensor in first.keys() & second.keys() if has_changed(first[tensor], second[tensor])}
+    changed = {tensor for tensor in first.keys() & second.keys() if has_changed(first[tensor], second[tensor])}
+    live = {tensor.node for tensor in changed}
     for place in sorted(implied, reverse=True):
         live.update([place] if implied[place] in live else [])
-    return Liveness(frozenset(downstream), frozenset(downstream & live))
+    dead_outputs = tuple(head for head in graph.heads if head.node in downstream and head not in changed)
+    return Liveness(frozenset(downstream), frozenset(downstream & live), dead_outputs)
 
 
 def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], compared: Collection[Tensor]) -> Coverage:
     relevant = liveness.downstream & set(taken)
     seen = relevant & _seen(graph, liveness, compared)
-    outputs = liveness.downstream & {head.node for head in graph.heads}
-    silent = bool(outputs) and not outputs & liveness.live
     doubt = None
-    if len(seen) < LEAST_COVERAGE * len(relevant) or (silent and seen != relevant):
+    if len(seen) < LEAST_COVERAGE * len(relevant):
         doubt = (
             f"The values die at {listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)}: "
             f"only {len(seen)} of the {len(relevant)} operators under test show a change with the data. "
             "Use weights that keep the model alive, or real data with --input."
         )
     return Coverage(len(relevant), len(relevant & liveness.live), doubt)
+
+
+def unproved_outputs(
+    graph: Graph, liveness: Liveness, taken: Collection[int], dead: Collection[Tensor], compared: Collection[Tensor]
+) -> Iterator[str]:
+    """A doubt for each output that the candidate has a part in, and that is `dead` or was never `compared`."""
+    for head in dict.fromkeys(graph.heads):
+        if (head in dead or head not in compared) and not set(taken).isdisjoint(graph.producers([head])):
+            if head in dead:
+                deaths = listing(graph.names(_deaths(graph, liveness, [head.node])), 3) or graph.label(head)
+                yield (
+                    f"Output {graph.label(head)} is the same whatever the data, so its agreement proves nothing. "
+                    f"The values die at {deaths}. Use weights that keep it alive, or real data with --input."
+                )
+            else:
+                yield f"Output {graph.label(head)} was not compared: an operator before it differs from itself."
 
 
 def _seen(graph: Graph, liveness: Liveness, compared: Collection[Tensor]) -> set[int]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import msgspec
+
 from partcheck.checks.interface import is_allowed
 from partcheck.errors import listing
 from partcheck.ir.graph import Graph
@@ -57,6 +59,11 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[
             error=worst.judgement.error,
             budget=worst.judgement.budget,
         )
+
+
+def hidden(finding: Finding) -> Finding:
+    message = f"{finding.message} A step such as argmax or NMS hid that from the outputs this time."
+    return msgspec.structs.replace(finding, message=message)
 
 
 def check_inputs_kept(graph: Graph, comparisons: Iterable[Comparison], allowed: Sequence[str]) -> Iterator[Finding]:

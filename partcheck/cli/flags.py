@@ -44,6 +44,12 @@ op_list = group(
 scope = group(
     option("--static", is_flag=True, help="No forward pass."),
     repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
+    option(
+        "--edges/--no-edges",
+        default=None,
+        help="Also try values and sizes that the model does not reach.  [default: on]",
+    ),
+    option("--repeat", type=int, metavar="N", help="Run the passes at least N times, to catch a race."),
     option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
     option("--output-grad", metavar="F", help="The gradient to send back. By default, seeded noise."),
     repeatable("--allow-interface-change", "PATTERN", "Inputs that the backend absorbs, adds or rewrites on purpose."),
@@ -58,6 +64,7 @@ data = group(
     shape,
     repeatable("--dtype", "NAME=float16", "The dtype of an input."),
     input_file,
+    repeatable("--range", "NAME=LO,HI", "The values that a data input can hold. Synthetic data stays within them."),
 )
 build = group(
     option("--mxnet", metavar="SPEC", help="A released wheel, such as 1.7.0 or mxnet-mkl==1.5.1. Installed once."),

@@ -35,7 +35,9 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
     migration = migrate_graph(model.graph, model.signature.tensors, old.build.version, new.build.version)
     migrated = Model(name, migration.graph)
     # Rewritten nodes keep their names, so every tensor is proved, and not only the outputs.
-    tried = compare_sides(Feeds(model), new, migrated, Kinship.SAME_MODEL, options)
+    tried = compare_sides(
+        Feeds(model), new, migrated, Kinship.SAME_MODEL, msgspec.structs.replace(options, edges=False)
+    )
     _add_unrepairable(tried, migration.unrepairable)
     report = comparison_report(tried, new, migrated, options, ("compare", name))
     target = msgspec.structs.replace(options, reference_mxnet=None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import OpLists, backend_setups, listed_ops, op_lists, open_framework, unused_libraries
 from partcheck.engine.candidate import Candidate
@@ -24,14 +26,17 @@ def verify(session: Session, model: Model | str, options: Options) -> Report:
     framework, listed = open_framework(session, options), listed_ops(options)
     prepared = PreparedModel(framework, open_model(session, model, options.params), options.inputs, remember=True)
     lists, remarks = op_lists(prepared, options.backend, listed)
-    report = verify_lists(Reference(Feeds(prepared), options.tolerance), lists, options)[0]
+    report = verify_lists(Reference(Feeds(prepared), options.tolerance), lists, options, hunts_races=True)[0]
     report.remarks[:0] = remarks
     report.doubts += unused_libraries(framework, options.backend, prepared.graph)
     return report.concluded()
 
 
-def verify_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:
+def verify_lists(
+    reference: Reference, lists: OpLists, options: Options, hunts_races: bool = False
+) -> tuple[Report, list[Trial]]:
     """Searches call it many times with one reference."""
     setups = backend_setups(reference.model.framework, lists, options)
-    tried = run_trials(reference, (Candidate(reference.feeds, setup, label) for label, setup in setups), options.scope)
+    scope = replace(options.scope, hunts_races=hunts_races)
+    tried = run_trials(reference, (Candidate(reference.feeds, setup, label) for label, setup in setups), scope)
     return report_of(tried, options, ("verify", reference.model.source.label)), tried.trials

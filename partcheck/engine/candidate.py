@@ -13,7 +13,7 @@ from partcheck.ir.graph import Tensor
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.facts import Bound, Observed
-from partcheck.protocol.jobs import Bind, Forward, Setup, Step
+from partcheck.protocol.jobs import Bind, Forward, Setup, Step, Target
 from partcheck.runtime.process import Outcome
 
 
@@ -39,6 +39,8 @@ class Candidate:
     #: For a candidate with a graph of its own: its weights, and the reference's tensor for each of its own.
     weights: Mapping[str, Blob] = field(default_factory=dict)
     counterparts: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    #: Its own graph with the data shapes of a scenario that does not start at the model's.
+    resized: Target | None = None
 
     @classmethod
     def standing_in_for(
@@ -54,6 +56,10 @@ class Candidate:
     @property
     def model(self) -> PreparedModel:
         return self.feeds.model
+
+    @property
+    def target(self) -> Target:
+        return self.resized or self.model.target
 
     @property
     def name(self) -> str:
@@ -80,12 +86,17 @@ class Candidate:
         spool: str | None,
         tapped: bool,
         expected: Sequence[dict[Tensor, str] | None] = (),
+        env: Mapping[str, str] | None = None,
     ) -> Outcome[list[Observed]]:
+        """`env` is added to the build's environment, for this run."""
         setup = replace(self.setup, reload=scenario.name == "reload")
         steps = [self.own_step(each.step) for each in scenario.passes]
         known = list(expected) if expected and not self.has_own_graph else None
-        job = Forward(self.model.target, setup, steps, self.model.inputs.seed, spool, tapped, known)
-        outcome = self.model.attempt(job, self.name + ", tapped" * tapped)
+        target = self.target if self.has_own_graph else scenario.passes[0].target
+        job = Forward(target, setup, steps, self.model.inputs.seed, spool, tapped, known)
+        runtime = self.model.framework.runtime
+        activity = self.name + ", with inner tensors read" * tapped
+        outcome = (runtime.with_env(env) if env else runtime).attempt(job, activity, self.model.is_large)
         for observed in outcome.value or [] if self.has_own_graph else []:
             observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}
         return outcome

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from partcheck.checks.failures import failure_finding, in_general
@@ -15,15 +16,17 @@ from partcheck.checks.values import having
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scenario
+from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph
 from partcheck.models.feeds import Feeds
-from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.judgement import AGREED, Judgement, Status
 from partcheck.protocol.facts import Comparison, Observed, Quantity, Trained, TrainingJudged
 from partcheck.protocol.jobs import Setup
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.process import Outcome
 
 Result = TypeVar("Result")
+CompareOutputs = Callable[[Pass, Sequence[Blob], Sequence[Blob]], list[Comparison]]
 # Two runs with one defect err alike, but for their rounding.
 _SAME_ERROR = 1e-2
 
@@ -38,7 +41,8 @@ class Control:
         """Saved results cannot run again. Without a backend, their candidate would be its own control."""
         if candidate.kinship is Kinship.AGAINST_SAVED and not candidate.setup.backend:
             return None
-        return Candidate(self._feeds, Setup(candidate.setup.route), "without the backend")
+        setup = Setup(candidate.setup.route, fusion=candidate.setup.fusion and candidate.has_own_graph)
+        return Candidate(self._feeds, setup, "without the backend")
 
     def outcome(
         self, candidate: Candidate, attempt: Callable[[Candidate], Outcome[Result]], key: Hashable = None
@@ -50,7 +54,7 @@ class Control:
         if key is None:
             return attempt(control)
         with self._running:
-            key = (control.setup.route, key)
+            key = (control.setup.route, control.setup.fusion, key)
             outcome = self._outcomes[key] = self._outcomes.get(key) or attempt(control)
             return outcome
 
@@ -67,13 +71,25 @@ class Control:
         wrong = having(Status.WRONG, comparisons)
         if not wrong or candidate.kinship is Kinship.AGAINST_SAVED:
             return []
-        passes = self.outcome(
-            candidate, lambda it: it.run(scenario, None, tapped=True), (scenario.name, "tapped")
-        ).value
+
+        def unfused(control: Candidate) -> Outcome[list[Observed]]:
+            return replace(control, setup=Setup(control.setup.route)).run(scenario, None, tapped=True)
+
+        passes = self.outcome(candidate, unfused, (scenario.labels, "tapped")).value
         own = passes[scenario.passes.index(each)] if passes else None
         return [
             comparison for comparison in wrong if own and _digests(observed, comparison) == _digests(own, comparison)
         ]
+
+    def shares_outputs(
+        self, candidate: Candidate, scenario: Scenario, outputs: Sequence[Sequence[Blob]], compare: CompareOutputs
+    ) -> bool:
+        """Whether the control gives these outputs too, in each pass, but for rounding."""
+        with self._feeds.model.framework.session.spool() as spool:
+            passes = self.outcome(candidate, lambda it: it.run(scenario, spool, tapped=True)).value or []
+            own = [[seen.blob for seen in observed.outputs if seen.blob] for observed in passes]
+            compared = (each for triple in zip(scenario.passes, outputs, own) for each in compare(*triple))
+            return len(own) == len(outputs) and all(each.judgement.status in AGREED for each in compared)
 
     def shared_quirks(
         self,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import shutil
 import threading
 import weakref
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar
 
 from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
 from partcheck.checks.values import having
@@ -20,6 +21,9 @@ from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import Comparison, Observed, Replayed, Seen
 from partcheck.protocol.jobs import Replay
+from partcheck.runtime.runtime import JobError
+
+Made = TypeVar("Made")
 
 
 class Reference:
@@ -31,7 +35,7 @@ class Reference:
         self.tolerance, self.serves_many_lists = tolerance, serves_many_lists
         self.session, self.control, model = feeds.model.framework.session, Control(feeds), feeds.model
         self._preparing = threading.RLock()
-        self._scenarios: dict[str, Scenario | None] = {}
+        self._made: dict[Hashable, Any] = {}
         trace = model.cache.trace() if model.cache else Trace()
         #: By the label of a pass: the digests of the reference's own tensors, and their sketches.
         self.digests = {label: dict(pairs) for label, pairs in trace.digests.items()}
@@ -51,10 +55,7 @@ class Reference:
             self.feeds.passes  # noqa: B018
 
     def scenario(self, name: str) -> Scenario | None:
-        with self._preparing:
-            if name not in self._scenarios:
-                self._scenarios[name] = make_scenario(self.feeds, name)
-            return self._scenarios[name]
+        return self.once(name, lambda: make_scenario(self.feeds, name))
 
     @property
     def default_scenario(self) -> Scenario:
@@ -107,6 +108,21 @@ class Reference:
             return liveness
         # Values die somewhere along a chain of layers, and only reading each of them shows where.
         return find_liveness(self.graph, data, [sketch(each, ()) for each in passes], {})
+
+    def output_sketches(self, each: Pass) -> dict[Tensor, bytes]:
+        """Empty if the reference cannot run this pass."""
+        others = set(range(len(self.graph.nodes))) - {head.node for head in self.graph.heads}
+        try:
+            return self._run(each, Observed(), others).sketches
+        except JobError:
+            return {}
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """What `make` returns, made once for all candidates."""
+        with self._preparing:
+            if key not in self._made:
+                self._made[key] = make()
+            return self._made[key]
 
     def replay_exchanged(self, each: Pass, observed: Observed, exchanges: Collection[tuple[str, str]]) -> Replayed:
         """A replay in which each first input gets the values of the second."""

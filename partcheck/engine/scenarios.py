@@ -10,7 +10,9 @@ from partcheck.models.feeds import Feeds
 from partcheck.numerics import draws
 from partcheck.protocol.jobs import Step, Target
 
-DEFAULT, GRADIENTS = "data", "gradients"
+DEFAULT, GRADIENTS, EDGES = "data", "gradients", "edges"
+#: More data, for the outputs that stayed the same in the default passes.
+REVIVAL = "revival"
 #: Those that `--scenario` asks for.
 SCENARIOS = ("new-weights", "reshape", "train", "reload")
 # One group at a time: a cache that watches only the weight would be refreshed by a change to all.
@@ -34,6 +36,12 @@ class Scope:
     allowed_changes: tuple[str, ...] = ()
     #: Each route gets its passes, whatever they cost.
     every_route: bool = False
+    #: None is for where they can be had, and True for where their lack is a doubt.
+    edges: bool | None = None
+    #: The fewest free runs.
+    repeat: int = 1
+    #: More free runs are made while they are cheap, and a race that they show is looked into.
+    hunts_races: bool = False
 
     def scenario_names(self) -> list[str]:
         asked = SCENARIOS if "all" in self.scenarios else dict.fromkeys(self.scenarios)
@@ -52,6 +60,11 @@ class Scenario:
     name: str
     passes: list[Pass]
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """They tell it from any other on the same model."""
+        return (self.name, *(each.label for each in self.passes))
+
 
 def make_scenario(feeds: Feeds, name: str) -> Scenario | None:
     """None if the model gives the scenario nothing to vary."""
@@ -69,6 +82,13 @@ def make_scenario(feeds: Feeds, name: str) -> Scenario | None:
         later = _with_new_weights(feeds, first)
         return Scenario(name, [first, *later]) if later else None
     return Scenario(name, [first, second])
+
+
+def edge_pass(feeds: Feeds, kind: str, number: int = 0, target: Target | None = None) -> Pass:
+    """A pass on data of one of `edge_values.KINDS`. Each `number` gives another draw."""
+    resized, target = target, target or feeds.model.target
+    label = kind + " at another size" * bool(resized) + f", draw {number + 1}" * bool(number)
+    return Pass(label, target, Step(feeds.weights | feeds.draw_edge(target.signature, kind, number), is_edge=True))
 
 
 def _with_new_weights(feeds: Feeds, first: Pass) -> list[Pass]:

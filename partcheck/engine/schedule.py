@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,13 +10,14 @@ from partcheck.engine.candidate import Candidate
 from partcheck.engine.departures import Departures, weigh_departures
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import DEFAULT, GRADIENTS, Scope
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError
+from partcheck.models.prepared import PreparedModel
+from partcheck.protocol.jobs import REGROUPING
 
-# Multiplications in one pass. Below the first, every route runs with every op list. Above the second, a pass
-# takes many seconds, and each distinct partition runs once. Between them, each route runs once too.
-_CHEAP, _COSTLY = 2e9, 1e11
+# A race that shows in half of all runs escapes this many once in 64 times.
+_RACE_RUNS, _RACE_RUNS_IF_COSTLY = 6, 2
 
 
 @dataclass
@@ -34,36 +36,68 @@ def run_trials(
     reference.session.map(lambda task: task(), tasks if scope.static else [*tasks, reference.draw_data])
     sound = [trial for trial in tried.trials if trial.can_run]
     for name in scope.scenario_names() if sound else ():
-        _run_scenario(reference, name, sound, scope)
-        scenario = None if name == GRADIENTS else reference.scenario(name)
-        if departures and scenario:
-            tried.shared.add(weigh_departures(sound, scenario, departures(scenario)))
-        for trial in sound if name == DEFAULT else ():
-            if DEFAULT in trial.scenarios and trial.can_run:
-                trial.check_coverage()
-        tried.shared.add(_shortfall(reference, name, sound, scope))
+        scenario = sound[0].passes_of(name)
+        if scenario:
+            _run_scenario(tried, name, scenario, sound, departures)
+        if name == DEFAULT:
+            _prove_outputs(tried, departures)
+        tried.shared.add(_shortfall(name, scenario, sound, scope))
+    if sound and not scope.static and scope.edges is not False:
+        _run_edges(tried, scope)
     if all(trial.result.control_failure for trial in tried.trials):
         problem, fix = reference.model.cannot_run
         raise PartcheckError(f"{problem}: {tried.trials[0].result.control_failure}. {fix}")
     return tried
 
 
-def _run_scenario(reference: Reference, name: str, sound: list[Trial], scope: Scope) -> None:
-    scenario = reference.scenario(DEFAULT if name == GRADIENTS else name)
-    tried: list[Trial] = []
+def _run_scenario(
+    tried: TrialSet, name: str, scenario: Scenario, sound: list[Trial], departures: Departures | None
+) -> None:
+    done: list[Trial] = []
     # A route that turns out to be unusable leaves its partition to another.
-    while fresh := [trial for trial in _chosen(reference, name, sound, scope) if trial not in tried]:
-        tried += fresh
+    while fresh := [trial for trial in _chosen(tried.reference, name, sound) if trial not in done]:
+        done += fresh
         for trial in fresh:
             if name == GRADIENTS:
                 trial.check_gradients()
-            elif scenario:
-                trial.check_values(scenario)
+            else:
+                trial.check_values(scenario, _free_runs(trial, name, done))
+    if departures and name != GRADIENTS:
+        tried.shared.add(weigh_departures(sound, scenario, departures(scenario)))
 
 
-def _shortfall(reference: Reference, name: str, sound: list[Trial], scope: Scope) -> ScenarioResult:
+def _free_runs(trial: Trial, scenario: str, chosen: list[Trial]) -> int:
+    """The routes that give one partition share its runs."""
+    model, scope = trial.reference.model, trial.scope
+    # MXNet's own regions run through the engine, and race where they meet the nodes around them.
+    is_exposed = trial.candidate.setup.backend in REGROUPING and len(trial.taken) < len(list(model.graph.operators()))
+    if scenario != DEFAULT or not scope.hunts_races or not (model.is_cheap or is_exposed):
+        return scope.repeat
+    sharing = sum(other.outline == trial.outline for other in chosen)
+    return max(scope.repeat, math.ceil((_RACE_RUNS_IF_COSTLY if model.is_costly else _RACE_RUNS) / sharing))
+
+
+def _prove_outputs(tried: TrialSet, departures: Departures | None) -> None:
+    passed = [trial for trial in tried.trials if DEFAULT in trial.scenarios and trial.can_run]
+    if passed and (scenario := passed[0].revival.scenario).passes:
+        _run_scenario(tried, REVIVAL, scenario, passed, departures)
+    for trial in passed:
+        if trial.can_run:
+            trial.check_coverage()
+
+
+def _run_edges(tried: TrialSet, scope: Scope) -> None:
+    for trial in tried.trials:
+        if DEFAULT in trial.scenarios:
+            trial.check_edges()
+    is_wrong = any(trial.result.findings for trial in tried.trials)
+    if scope.edges and not is_wrong and not any(EDGES in trial.scenarios for trial in tried.trials):
+        tried.shared.doubts.append("No edge could be tried, for the reasons in the remarks.")
+
+
+def _shortfall(name: str, scenario: Scenario | None, sound: list[Trial], scope: Scope) -> ScenarioResult:
     """What is to be said if no trial got anything out of a scenario."""
-    shared, scenario = ScenarioResult(), reference.scenario(DEFAULT if name == GRADIENTS else name)
+    shared = ScenarioResult()
     if name != DEFAULT and not any(_has_done(trial, name) for trial in sound):
         why = "none of the routes can do it" if scenario else "the model gives it nothing to vary"
         asked = name in (*scope.scenarios, GRADIENTS)
@@ -77,13 +111,13 @@ def _has_done(trial: Trial, scenario: str) -> bool:
     return scenario in trial.scenarios or (scenario == GRADIENTS and trial.has_wrong_passes)
 
 
-def _chosen(reference: Reference, scenario: str, sound: list[Trial], scope: Scope) -> list[Trial]:
+def _chosen(reference: Reference, scenario: str, sound: list[Trial]) -> list[Trial]:
     able = [
         trial
         for trial in sound
         if not trial.result.control_failure and (scenario in trial.scenarios or _can_do(trial, scenario))
     ]
-    return _covering(able, reference.model.multiplications, scope.every_route)
+    return _covering(able, reference.model, sound[0].scope.every_route)
 
 
 def _can_do(trial: Trial, scenario: str) -> bool:
@@ -98,11 +132,11 @@ def _can_do(trial: Trial, scenario: str) -> bool:
     return scenario != "reshape" or (feeds.model.framework.can_reshape(route) and not feeds.zeros)
 
 
-def _covering(trials: list[Trial], multiplications: int, every_route: bool) -> list[Trial]:
+def _covering(trials: list[Trial], model: PreparedModel, every_route: bool) -> list[Trial]:
     """The trials that get forward passes. Reordered inputs and many regions come first: they bring out faults."""
-    if multiplications < _CHEAP:
+    if model.is_cheap:
         return trials
-    every_route = every_route or multiplications < _COSTLY
+    every_route = every_route or not model.is_costly
     chosen: list[Trial] = []
 
     def novelty(trial: Trial) -> tuple[int, bool, bool, int]:

@@ -70,6 +70,7 @@ def _row(trial: Trial, shared: ScenarioResult) -> Run:
         scenarios=trial.scenarios,
         tensors_compared=len({each.tensor for each in comparisons}),
         largest_error=max([*errors, *(finding.error or 0 for finding in findings)], default=0),
+        edge_probes=trial.probes,
         coverage=trial.coverage,
     )
 

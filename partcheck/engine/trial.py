@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from partcheck.checks.coverage import check_coverage
+from partcheck.checks.coverage import check_coverage, unproved_outputs
 from partcheck.checks.interface import moved_inputs
 from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.edges.check import Exhibit, check_edges
 from partcheck.engine.gradients import judge_gradients
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import DEFAULT, GRADIENTS, Scenario, Scope
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
 from partcheck.engine.static import examine
-from partcheck.engine.values import judge_values
+from partcheck.engine.values.passes import judge_values
+from partcheck.engine.values.revival import Revival, revive
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
 
@@ -32,6 +34,9 @@ class Trial:
     coverage: float | None = None
     #: Passes ran, but the reference was too unsteady for any of what the backend took to be compared.
     is_vacuous: bool = False
+    #: How many regions and operators were tried alone at the edges, and those that were wrong there.
+    probes: int = 0
+    exhibits: dict[tuple[int, ...], Exhibit] = field(default_factory=dict)
 
     @property
     def result(self) -> ScenarioResult:
@@ -72,12 +77,29 @@ class Trial:
     def moved_inputs(self) -> list[str]:
         return moved_inputs(self.candidate.model.graph, self.partition.input_order) if self.partition else []
 
+    def passes_of(self, scenario: str) -> Scenario | None:
+        """The passes that a scenario of this name puts it through."""
+        if scenario == REVIVAL:
+            return self.revival.scenario
+        return self.reference.scenario(DEFAULT if scenario == GRADIENTS else scenario) if scenario else None
+
+    @property
+    def revival(self) -> Revival:
+        with_edges = self.scope.edges is not False
+        return self.reference.once((REVIVAL, with_edges), lambda: revive(self.reference, with_edges))
+
     def check_statically(self) -> None:
         self.partition, self.results[_STATIC] = examine(self.reference, self.candidate, self.scope)
 
-    def check_values(self, scenario: Scenario) -> None:
+    def check_values(self, scenario: Scenario, free_runs: int = 1) -> None:
         partition = None if self.candidate.outputs_decide else self.partition
-        self.record(scenario.name, judge_values(self.reference, self.candidate, scenario, partition, self.scope))
+        judged = judge_values(self.reference, self.candidate, scenario, partition, self.scope, free_runs)
+        self.record(scenario.name, judged)
+
+    def check_edges(self) -> None:
+        if checked := check_edges(self.reference, self.candidate, self.partition, self.scope, self.result):
+            self.record(EDGES, checked.result)
+            self.probes, self.exhibits = checked.probes, checked.exhibits
 
     def check_gradients(self) -> None:
         self.record(GRADIENTS, judge_gradients(self.reference, self.candidate, self.scope))
@@ -102,4 +124,9 @@ class Trial:
             return
         coverage = check_coverage(graph, self.reference.liveness(), taken, compared | unsteady)
         self.coverage = coverage.live / coverage.taken if coverage.taken else None
-        self.results[DEFAULT].doubts += [coverage.doubt] if coverage.doubt and not self.result.doubts else []
+        if not self.result.doubts:
+            proved = {
+                each.tensor for each in comparisons if each.output is not None and each.judgement.status in AGREED
+            }
+            unproved = unproved_outputs(graph, self.reference.liveness(), taken, self.revival.still_dead, proved)
+            self.results[DEFAULT].doubts += [coverage.doubt] if coverage.doubt else unproved

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 
@@ -37,3 +38,15 @@ def parse_op_list(text: str, source: str) -> tuple[str, ...]:
 
 def read_op_list(path: Path) -> tuple[str, ...]:
     return parse_op_list(files.read_text(path), str(path))
+
+
+def parse_range(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.strip("()[] ").split(","))
+    except ValueError:
+        low = high = math.nan
+    if not low < high:
+        raise PartcheckError(
+            f"{text!r} is not a range. Write the lowest and the highest value, as in --range data=0,255."
+        )
+    return low, high

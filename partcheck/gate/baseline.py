@@ -28,7 +28,7 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def covers(self, finding: Finding) -> bool:
         if self.intermittent:
-            return finding.cause == self.cause
+            return finding.cause == self.cause or causes.is_race(finding)  # A race shows in many ways.
         same = (finding.cause, finding.scenario) == (self.cause, self.scenario)
         within = set(finding.nodes) <= set(self.nodes) and set(finding.names) <= set(self.names)
         return same and within and finding.route in self.routes

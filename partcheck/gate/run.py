@@ -69,9 +69,10 @@ def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, b
     number, known, update = item
     check = checklist.check(session, number)
     reports = [_run_once(session, check)]
-    while len(reports) < _RUNS:
+    while len(reports) < _RUNS and reports[0].verdict != "error":
         unsure = reports[0].findings if update else _new(reports, known) if known.is_intermittent else []
-        if not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
+        was_lucky = _fixed(reports, known) and not _new(reports[:1], known)
+        if not was_lucky and not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
         reports.append(_run_once(session, check))
         if reports[-1].verdict == "error":  # It would pass for a run in which the fault did not show.
@@ -100,6 +101,12 @@ def _new(reports: Sequence[Report], known: Known) -> list[Finding]:
     return [found for found in reports[0].findings if not known.covers(found) and causes.occurrence(found) in steady]
 
 
+def _fixed(reports: Sequence[Report], known: Known) -> list[str]:
+    """The causes of the steady faults that no run shows any more."""
+    findings = [finding for report in reports for finding in report.findings]
+    return [fault.cause for fault in known.faults if not fault.intermittent and not any(map(fault.covers, findings))]
+
+
 def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     report, new = reports[0], _new(reports, known)
     old = [finding for finding in report.findings if finding not in new]
@@ -117,7 +124,7 @@ def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     entry.notes += _fewer_nodes(report, known)
     if outcome in ("known", "equivalent"):
         entry.notes += _unchecked(check.options, report.runs) if old else []
-        entry.fixed = [f.cause for f in known.faults if not f.intermittent and not any(map(f.covers, report.findings))]
+        entry.fixed = _fixed(reports, known)
     return entry
 
 

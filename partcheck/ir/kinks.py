@@ -10,7 +10,8 @@ from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
 # Their derivatives jump too, at places that the graph does not show.
 _HIDDEN_KINKS = frozenset(
     """abs clip max min _maximum _minimum _maximum_scalar _minimum_scalar broadcast_maximum broadcast_minimum
-    hard_sigmoid smooth_l1 ROIPooling LeakyReLU""".split()
+    hard_sigmoid smooth_l1 ROIPooling LeakyReLU _npi_absolute _npi_clip _npi_maximum _npi_minimum _npi_maximum_scalar
+    _npi_minimum_scalar _np_max _np_min _npi_max _npi_min""".split()
 )
 
 
@@ -51,6 +52,6 @@ def has_hidden_kinks(graph: Graph) -> bool:
 
 
 def _low_slope(node: Node) -> float | None:
-    if node.op == "LeakyReLU" and node.attrs.get("act_type", "leaky") == "leaky":
+    if node.op in ("LeakyReLU", "_npx_leaky_relu") and node.attrs.get("act_type", "leaky") == "leaky":
         return float(node.attrs.get("slope", 0.25))
     return 0.0 if operators.is_relu(node) else None

@@ -39,6 +39,15 @@ _SAMPLER = re.compile(
     r"|_npi_(uniform|normal|bernoulli|choice|exponential|gamma|gumbel|laplace|logistic|multinomial|pareto|powerd"
     r"|rayleigh|weibull)(_n)?"
 )
+_SUMS = frozenset("sum mean nansum norm moments Pooling Pooling_v1 _np_sum _npi_sum _npi_mean _npx_pooling".split())
+_ARITHMETIC = _SUMS | frozenset(
+    """square sqrt rsqrt negative abs relu clip dot batch_dot add_n Activation LeakyReLU LayerNorm InstanceNorm softmax
+    tanh sigmoid Reshape Flatten transpose SwapAxis expand_dims squeeze Concat SliceChannel slice slice_axis
+    _copy""".split()
+)
+_ELEMENTWISE = re.compile(
+    r"(elemwise_|broadcast_|_|_npi_)r?(add|plus|sub|subtract|minus|mul|multiply|div|true_divide)(_scalar)?"
+)
 #: Input slots of which only the shape is read.
 _SHAPE_SLOTS = {
     **dict.fromkeys(["zeros_like", "ones_like", "shape_array", "size_array", "_npi_full_like"], 0),
@@ -80,13 +89,31 @@ def is_sampler(node: Node) -> bool:
 
 def is_exact(node: Node) -> bool:
     """Whether the node only moves, selects or compares values, so that it adds no rounding."""
-    if node.op == "Activation":
-        return is_relu(node)
+    if is_relu(node):
+        return True
     if node.op in ("Pooling", "Pooling_v1"):
         return node.attrs.get("pool_type", "max") == "max"
     if node.op == "Cast":
         return not node.attrs.get("dtype", "").startswith("float")
     return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
+
+
+def hides(node: Node) -> bool:
+    """Whether its result stays the same under most small changes to its input."""
+    is_step = node.op in _STEPS | RANKING or _without_numpy_prefix(node.op) in _STEPS
+    return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether it is known to treat whole numbers like any others, and never as indices or as keys."""
+    return node.op in _ARITHMETIC or node.op in LINEAR | BATCH_NORMS or bool(_ELEMENTWISE.fullmatch(node.op))
+
+
+def terms_summed(node: Node, first_input: int, second_input: int, output: int) -> int:
+    """How many terms go into each element of its result, from the sizes of these tensors."""
+    if node.op in LINEAR:
+        return second_input // int(node.attrs.get("num_filter") or node.attrs["num_hidden"])
+    return first_input // max(1, output) if node.op in _SUMS and not is_exact(node) else 1
 
 
 def cancels(node: Node) -> bool:
@@ -96,4 +123,10 @@ def cancels(node: Node) -> bool:
 
 
 def is_relu(node: Node) -> bool:
-    return node.op == "relu" or (node.op == "Activation" and node.attrs.get("act_type") == "relu")
+    return node.op in ("relu", "_npx_relu") or (
+        node.op in ("Activation", "_npx_activation") and node.attrs.get("act_type") == "relu"
+    )
+
+
+def _without_numpy_prefix(op: str) -> str:
+    return re.sub(r"^_np[ix]?_", "", op)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Collection, Iterable, Iterator, Mapping, Sequence
 
+from partcheck.ir import operators
 from partcheck.ir.blob import Spec
 from partcheck.ir.builder import declared
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
@@ -55,6 +56,58 @@ def cut(graph: Graph, removed: Collection[int], specs: Mapping[Tensor, Spec], ex
         if tensor not in heads and not graph.nodes[tensor.node].is_variable:
             heads.insert(sum(head.node < tensor.node for head in heads), tensor)
     return rerouted(replace(graph, heads=tuple(dict.fromkeys(heads))), substitutes, variables) if heads else None
+
+
+def sources_of(graph: Graph, places: Collection[int]) -> list[Tensor]:
+    """What these operators read of the rest of the graph."""
+    read = (source for place in sorted(places) for source in graph.nodes[place].inputs)
+    return [source for source in dict.fromkeys(read) if source.node not in places]
+
+
+def outside_readers(graph: Graph) -> dict[int, list[tuple[int, Tensor]]]:
+    """For each node, the readers of its values, each with what it reads. The graph's outputs are read by -1."""
+    found: dict[int, list[tuple[int, Tensor]]] = {place: [] for place in range(len(graph.nodes))}
+    reads = [(place, source) for place, node in graph.operators() for source in operators.value_inputs(node)]
+    for reader, source in (*reads, *((-1, head) for head in graph.heads)):
+        found[source.node].append((reader, source))
+    return found
+
+
+def extract(
+    graph: Graph,
+    places: Collection[int],
+    names: Mapping[Tensor, str],
+    specs: Mapping[Tensor, Spec],
+    readers: Mapping[int, Sequence[tuple[int, Tensor]]],
+) -> Graph | None:
+    """These operators alone, reading variables with these `names`. None if a shape is unknown or they are unused."""
+    sources = sources_of(graph, places)
+    heads = sorted({tensor for place in places for reader, tensor in readers[place] if reader not in places})
+    if not heads or not all(tensor in specs for tensor in (*sources, *heads)):
+        return None
+    numbers = {place: number for number, place in enumerate(sorted(places), len(sources))}
+
+    def moved(tensor: Tensor) -> Tensor:
+        return Tensor(numbers[tensor.node], tensor.output) if tensor.node in numbers else Tensor(sources.index(tensor))
+
+    nodes = [declared(Node(VARIABLE, names[source]), specs[source]) for source in sources]
+    nodes += [replace(graph.nodes[place], inputs=tuple(map(moved, graph.nodes[place].inputs))) for place in numbers]
+    return Graph.build(nodes, map(moved, heads), graph.saved_by)
+
+
+def side_by_side(graphs: Sequence[Graph]) -> Graph:
+    """One graph with the outputs of all, whose inputs must differ in name. Operators that share a name get new ones."""
+    nodes: list[Node] = []
+    heads: list[Tensor] = []
+    taken: set[str] = set()
+    for number, graph in enumerate(graphs):
+        start, own = len(nodes), {node.name for node in graph.nodes}
+        for node in graph.nodes:
+            name = f"{node.name}_in{number}" if node.name in taken else node.name
+            nodes.append(replace(node, name=name, inputs=tuple(Tensor(start + n, k) for n, k in node.inputs)))
+        heads += [Tensor(start + node, output) for node, output in graph.heads]
+        taken |= own
+    return Graph.build(nodes, heads, graphs[0].saved_by)
 
 
 def _behind(graph: Graph, head: Tensor, removed: Collection[int], still_read: set[Tensor]) -> Iterator[Tensor]:

@@ -102,7 +102,7 @@ def inputs_identity(model: Model, inputs: Inputs) -> str:
         symbol_json(model.graph),
         [(name, blob_identity(blob)) for name, blob in model.weights.items()],
         {name: stamp(path) for name, path in inputs.files.items()},
-        (inputs.shapes, inputs.dtypes, inputs.seed),
+        (inputs.shapes, inputs.dtypes, inputs.seed, inputs.ranges),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 

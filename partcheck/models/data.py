@@ -17,6 +17,7 @@ from partcheck.ir.blob import Array, Blob, Spec
 from partcheck.ir.graph import Graph, Node, attribute_numbers
 from partcheck.ir.roles import Use
 from partcheck.numerics.draws import is_channels_last
+from partcheck.numerics.edge_values import Bounds
 
 Value = TypeVar("Value")
 _PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
@@ -33,12 +34,14 @@ class Inputs:
     files: Mapping[str, str] = field(default_factory=dict)
     #: For all that is synthesised.
     seed: int = 0
+    #: The least and the most that synthetic data may hold.
+    ranges: Mapping[str, Bounds] = field(default_factory=dict)
 
     def without(self, names: Collection[str]) -> Inputs:
         def kept(said: Mapping[str, Value]) -> dict[str, Value]:
             return {name: value for name, value in said.items() if name not in names}
 
-        return Inputs(kept(self.shapes), kept(self.dtypes), kept(self.files), self.seed)
+        return Inputs(kept(self.shapes), kept(self.dtypes), kept(self.files), self.seed, kept(self.ranges))
 
 
 def data_names(model: Model, uses: Mapping[str, Use], named: Collection[str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile
 from partcheck.models import data
 from partcheck.models.prepared import PreparedModel
-from partcheck.numerics import contents, draws
+from partcheck.numerics import contents, draws, edge_values
 from partcheck.protocol.facts import Signature
 from partcheck.protocol.jobs import Synthesise
 from partcheck.results.report import DataRecord
@@ -61,6 +61,18 @@ class Feeds:
     def draw_data(self, signature: Signature, number: int) -> dict[str, Blob]:
         return {name: self.keep(self._data(name, signature, number)) for name in self.model.data}
 
+    def draw_edge(self, signature: Signature, kind: str, number: int) -> dict[str, Blob]:
+        """Synthetic data of one of `edge_values.KINDS`. Indices, masks, boxes and the like stay valid."""
+        number = 2 + number * len(edge_values.KINDS) + edge_values.KINDS.index(kind)
+        return {
+            name: self.keep(
+                np.zeros(*signature.inputs[name])
+                if name in self.zeros
+                else self._synthetic(name, signature, number, kind)
+            )
+            for name in self.model.data
+        }
+
     def keep(self, array: Array) -> Blob:
         with self._keeping:
             return self._file.put(array)
@@ -88,19 +100,27 @@ class Feeds:
                 return self._synthetic(name, signature, number)
             blob, path = self.model.given_data[name], Path(self.model.inputs.files.get(name, ""))
             given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
-            return draws.vary_data(given, self._random(name, number)) if number else given
+            return self._within_range(name, draws.vary_data(given, self._random(name, number))) if number else given
         return np.zeros(*spec) if name in self._zeroed else self._synthetic(name, signature, number)
 
     def _random(self, name: str, number: int) -> np.random.Generator:
         return draws.generator(self.model.inputs.seed, name, purpose=2 + number)
 
-    def _synthetic(self, name: str, signature: Signature, number: int) -> Array:
+    def _within_range(self, name: str, values: Array) -> Array:
+        bounds = self.model.inputs.ranges.get(name)
+        return edge_values.clipped(values, bounds, values) if bounds else values
+
+    def _synthetic(self, name: str, signature: Signature, number: int, kind: str = edge_values.USUAL) -> Array:
+        use, random = self.model.uses[name], self._random(name, number)
+        if use.content or use.role.is_parameter:
+            return self._within_range(name, self._meaningful(name, signature, number))
+        bounds = self.model.inputs.ranges.get(name, edge_values.UNBOUNDED)
+        return edge_values.edge_values(kind, draws.draw_data(signature.inputs[name], random), bounds, random)
+
+    def _meaningful(self, name: str, signature: Signature, number: int) -> Array:
         spec, use, random = signature.inputs[name], self.model.uses[name], self._random(name, number)
         if use.content:
             side = contents.picture_side(self.model.data, self.model.uses, signature.inputs)
             return contents.Site(self.model.graph, signature.tensors, use.content, side).draw(spec, random, number)
-        if use.role.is_parameter:
-            return draws.draw_weight(
-                use.role, spec, None if use.reader is None else self.model.graph.nodes[use.reader], random
-            )
-        return draws.draw_data(spec, random)
+        reader = None if use.reader is None else self.model.graph.nodes[use.reader]
+        return draws.draw_weight(use.role, spec, reader, random)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,7 +28,8 @@ Result = TypeVar("Result")
 Shape = tuple[int, ...]
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
 _LARGE_TENSOR_BYTES = 512 << 20
-_WORTH_REMEMBERING = 1e7
+# Multiplications in one pass.
+_WORTH_REMEMBERING, _CHEAP, _COSTLY = 1e7, 2e9, 1e11
 
 
 class PreparedModel:
@@ -75,6 +77,16 @@ class PreparedModel:
         return problem, "Check --shape and --dtype, and the build."
 
     @property
+    def is_cheap(self) -> bool:
+        """A pass takes a fraction of a second."""
+        return self.multiplications < _CHEAP
+
+    @property
+    def is_costly(self) -> bool:
+        """A pass takes many seconds."""
+        return self.multiplications >= _COSTLY
+
+    @cached_property
     def multiplications(self) -> int:
         """In the linear layers of one pass: a measure of its cost that is the same on every machine."""
         specs = self.signature.tensors
@@ -131,7 +143,12 @@ class PreparedModel:
 def _checked_inputs(model: Model, inputs: Inputs) -> dict[str, Blob | None]:
     """Reads the input files and checks the names and shapes, all before MXNet is waited for."""
     names = model.graph.input_names()
-    for flag, given in (("shape", inputs.shapes), ("dtype", inputs.dtypes), ("input", inputs.files)):
+    for flag, given in (
+        ("shape", inputs.shapes),
+        ("dtype", inputs.dtypes),
+        ("input", inputs.files),
+        ("range", inputs.ranges),
+    ):
         for name in given.keys() - set(names):
             raise PartcheckError(f"--{flag}: {model.label} has no input {name!r}. {suggest(name, names)}")
     for name, shape in inputs.shapes.items():

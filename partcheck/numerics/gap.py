@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from partcheck.ir.blob import Array
-from partcheck.numerics.precision import MASK
 
 # Blocks of this many elements stay in the processor's cache.
 _BLOCK = 1 << 16
-# Giants are within the first factor of the largest magnitude, and all other values at least the second below it.
-_GIANT, _DWARF = 100, 1000
+# Giants are at least this large, and at least this many whole octaves lie empty between them and the rest.
+_LEAST_GIANT, _EMPTY_OCTAVES = 64, 3
+# Fewer elements than this fit a line by chance. More lie on one if they are this near it.
+_FEWEST_TO_FIT, _PARALLEL = 4, 1e-4
 
 
 class Gap(NamedTuple):
@@ -51,12 +52,31 @@ def measure_gap(candidate: Array, reference: Array) -> Gap:
 
 def find_giants(reference: Array, scale: float) -> Array | None:
     """Where there are values that dwarf all others, as an attention mask's -1e9 does. `scale` is the largest."""
-    if scale < MASK:
+    if scale < _LEAST_GIANT:
         return None
-    magnitudes = np.abs(as_float(reference))
-    with np.errstate(invalid="ignore"):
-        others = magnitudes[magnitudes < scale / _GIANT]
-        return magnitudes >= scale / _GIANT if 0 < others.max(initial=0) <= scale / _DWARF else None
+    magnitudes = np.abs(np.where(np.isfinite(reference), as_float(reference), 0))
+    octaves = np.frexp(magnitudes[magnitudes > 0])[1]
+    filled = np.flatnonzero(np.bincount(octaves - octaves.min())) + octaves.min()
+    floors = np.ldexp(0.5, filled[1:][np.diff(filled) > _EMPTY_OCTAVES])
+    return magnitudes >= floors[-1] if len(floors) and 2 * floors[-1] > _LEAST_GIANT else None
+
+
+def is_rescaled(candidate: Array, reference: Array) -> bool:
+    """Whether it is the reference times a positive factor and plus a constant, or times one factor for each channel."""
+    if candidate.shape != reference.shape or reference.size < _FEWEST_TO_FIT:
+        return False
+    pair = [array.ravel().astype("float64") for array in (candidate, reference)]
+    by_channels = [np.moveaxis(by_channel(as_float(array)), 1, 0) for array in (candidate, reference)]
+    rows = [array.reshape(len(array), -1) for array in by_channels]
+    return _are_parallel(*((each - each.mean())[None] for each in pair)) or (
+        rows[0].shape[1] >= _FEWEST_TO_FIT and _are_parallel(*rows)
+    )
+
+
+def _are_parallel(rows: Array, others: Array) -> bool:
+    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+        ours, theirs = (each / np.abs(each).max(axis=1, keepdims=True) for each in (rows, others))
+    return bool(distance(ours, theirs).max() <= _PARALLEL)
 
 
 def distance(candidate: Array, reference: Array) -> Array:

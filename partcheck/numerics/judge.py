@@ -20,6 +20,8 @@ _PASSED = (Status.ROUNDING, Status.SENSITIVE)
 def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> Judgement:
     if candidate.shape != reference.shape:
         return Judgement(Status.WRONG, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
+    if tolerance.skips_overflow and not np.isfinite(reference).all():
+        candidate = np.where(np.isfinite(reference), candidate, reference)
     case = _Case(candidate, reference, tolerance, noise)
     judgement = case.judge(lambda array: array)
     if noise.has_leading_channels and reference.ndim and judgement.status in _PASSED and judgement.error:

@@ -16,6 +16,8 @@ class Precision(NamedTuple):
     channel: float
     #: Unless it is below this: near the smallest normal number, some kernels flush to zero.
     tiny: float
+    #: An error above this is too large to tell from a fault, however wide a deep region's budget is.
+    widest: float
 
 
 class Tolerance(NamedTuple):
@@ -23,20 +25,24 @@ class Tolerance(NamedTuple):
     precision: str | None = None
     #: rtol and atol, which replace the measured budget.
     explicit: tuple[float, float] | None = None
+    #: At an edge, where the reference itself overflows, there is nothing to compare.
+    skips_overflow: bool = False
 
 
 PRECISIONS = {
     # Correct fused regions of real detectors err by up to 5e-6; one weight rounded to float16 gives 7e-5 or more.
-    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3, tiny=1e-36),
+    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3, tiny=1e-36, widest=1e-2),
     # The same multiples of the unit roundoff.
-    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12, tiny=1e-306),
+    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12, tiny=1e-306, widest=1e-2),
     # Short floats are rounded when stored but summed in float32, so a few units of roundoff are enough.
-    "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1, tiny=1e-7),
-    "bfloat16": Precision(plain=1.6e-2, nudge=8e-3, jump=1e-1, channel=5e-1, tiny=1e-36),
+    "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1, tiny=1e-7, widest=1e-2),
+    "bfloat16": Precision(plain=1.6e-2, nudge=8e-3, jump=1e-1, channel=5e-1, tiny=1e-36, widest=4e-2),
 }
 
 #: From about this size, values that dwarf the rest are taken for a mask or a filler. BERT's is -10,000.
 MASK = 5e3
+#: A sum of n terms, added one by one, errs by about this many nudges for each √n.
+LONG_SUM = 1 / 32
 #: The budget, as a multiple of the measured noise. Two correct kernels differ by under twice that noise.
 MARGIN = 5
 #: How much wider the nudges get, round by round, in search of the step behind a jump.

@@ -22,8 +22,11 @@ _MOST_ROWS = 4096
 _FEW_ELEMENTS = 8
 
 
-def nudged(array: Array, size: float, seed: int) -> Array:
-    """Each element moved by about `size` of itself. Whole numbers stay: they may be indices, and are exact anyway."""
+def nudged(array: Array, size: float, seed: int, may_count: bool = True) -> Array:
+    """Each element moved by about `size` of itself.
+
+    Whole numbers stay where they `may_count` something, as indices do. The 0 and 1 of a mask always stay.
+    """
     if array.dtype.kind != "f":
         return array
     values = as_float(array).reshape(-1)
@@ -32,9 +35,8 @@ def nudged(array: Array, size: float, seed: int) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
         for at in range(0, values.size, _PATTERN_LENGTH):
             block = values[at : at + _PATTERN_LENGTH]
-            moved[at : at + block.size] = np.where(
-                block == np.rint(block), block, block + block * pattern[: block.size]
-            )
+            stays = (block == np.rint(block)) & (may_count | (np.abs(block) <= 1))
+            moved[at : at + block.size] = np.where(stays, block, block + block * pattern[: block.size])
     return moved.reshape(array.shape)
 
 
@@ -115,6 +117,9 @@ class _Trial:
     def judgement(self) -> Judgement:
         error, budget = self._gap.error, self._budget / self._gap.scale
         beyond = self._difference > self._budget
+        if self.is_explained() and min(error, budget) > self._precision.widest and not self._is_smooth:
+            worst = worst_element(self._candidate, self._reference, self._difference > 0)
+            return Judgement(Status.UNDECIDED, error, budget, worst, "so wide a budget would let a fault pass too")
         if self.is_explained() and not beyond.any():
             return Judgement(Status.ROUNDING, error, budget)
         if not self._off.any() and self._off_channels.any():

@@ -100,6 +100,8 @@ class Comparison(NamedTuple):
     nodes: tuple[int, ...] = ()
     #: Those of them that differ from themselves on the same inputs.
     unstable: tuple[int, ...] = ()
+    #: For a wrong tensor: it is the right one on another scale.
+    is_rescaled: bool = False
 
 
 @dataclass

@@ -73,6 +73,8 @@ class Step(NamedTuple):
 
     feeds: dict[str, Blob]
     training: bool = False
+    #: The data is extreme on purpose.
+    is_edge: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,14 @@ class Infer(Job[Signature]):
     weight_dtypes: dict[str, str]
     #: Data whose batch of 1 is only a guess. It becomes 2 if the model allows.
     open_batches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Choose(Job[List[int]]):
+    """From each list, the first graph whose declared shapes give all others, and none too large. -1 for none."""
+
+    choices: list[list[Graph]]
+    most_elements: int
 
 
 @dataclass(frozen=True)

@@ -108,4 +108,5 @@ def _checked(run: Run) -> str:
     exact = "" if run.outcome == "different" else ", no error"
     closeness = f", error ≤ {run.largest_error:.1e}" if run.largest_error else exact
     compared = f": {counted(run.tensors_compared, 'tensor')}{closeness}" if run.tensors_compared else ""
-    return f"static, {', '.join(run.scenarios)}{compared or ': no result'}"
+    probes = f"; {counted(run.edge_probes, 'edge probe')}" if run.edge_probes else ""
+    return f"static, {', '.join(run.scenarios)}{compared or ': no result'}{probes}"

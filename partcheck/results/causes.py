@@ -71,12 +71,17 @@ def is_wrong_output_form(finding: Finding) -> bool:
 
 def is_wrong_kernel(finding: Finding) -> bool:
     """Wrong values from known nodes. A region that only regroups nodes has no kernel of its own to be wrong."""
-    is_located = finding.cause == WRONG_VALUES or finding.cause.startswith(wrong_values_from(""))
-    return is_located and bool(finding.places) and finding.cause != wrong_values_from("_CachedOp")
+    return is_located(finding) and finding.cause != wrong_values_from("_CachedOp")
+
+
+def is_located(finding: Finding) -> bool:
+    """Wrong values from known nodes, which leave the others worth checking."""
+    return bool(finding.places) and (finding.cause == WRONG_VALUES or finding.cause.startswith(wrong_values_from("")))
 
 
 def is_race(finding: Finding) -> bool:
-    return finding.cause == RACE
+    """It may not show in the next run, or show elsewhere."""
+    return finding.cause == RACE or finding.runs is not None
 
 
 def defect(finding: Finding) -> Hashable:

@@ -33,5 +33,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     entry: str = ""
     #: Repeats this failure.
     command: str = ""
+    #: For a fault that only free runs show: how many did, of how many.
+    failed_runs: int | None = None
+    runs: int | None = None
     #: In a comparison, the reference may be the one that departs from the graph.
     side: Literal["reference", "candidate"] = "candidate"

@@ -39,6 +39,8 @@ class Run(msgspec.Struct, kw_only=True):
     #: The scenarios whose passes were compared; "data" is the default one. Empty if only static checks ran.
     scenarios: list[str] = []
     tensors_compared: int = 0
+    #: The regions and operators that were tried alone, at values and sizes that the model does not reach.
+    edge_probes: int = 0
     #: JSON has null for an infinite one.
     largest_error: float | None = 0.0
     #: Of the operators taken that lie downstream of the data, the share whose output changes with it.

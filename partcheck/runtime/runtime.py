@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -77,3 +78,7 @@ class Runtime:
             raise JobError(f"{problem}: {outcome.failure.line.rstrip('.')}. {fix}", outcome.failure)
         assert outcome.value is not None
         return outcome.value
+
+    def with_env(self, env: Mapping[str, str]) -> Runtime:
+        spec = replace(self.spec, env=tuple(sorted({**dict(self.spec.env), **env}.items())))
+        return Runtime(self.session, spec, [Path(library) for library in self.libraries], self.device, self._timeout)

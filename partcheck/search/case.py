@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
+
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import DEFAULT, EDGES
 from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob
@@ -16,6 +19,7 @@ from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
+from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 
@@ -69,8 +73,21 @@ class Checked(NamedTuple):
     trials: list[Trial]
 
 
+def exhibit_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, Finding] | None:
+    """For a fault at an edge: a case in which it shows on the case's own data, and the finding that it gives there."""
+    found = [trial.exhibits[finding.places] for trial in trials if finding.places in trial.exhibits]
+    if finding.scenario != EDGES or not found:
+        return None
+    graph, weights, data = found[0]
+    case = Case(graph, finding.ops, weights, data).with_graph(graph)
+    return case, msgspec.structs.replace(finding, scenario=DEFAULT)
+
+
 def check_case(framework: Framework, case: Case, options: Options) -> Checked:
     """Raises PartcheckError if the case is not a valid model."""
-    model = PreparedModel(framework, Model(MODEL_FILE, case.graph, case.weights), Inputs(seed=options.seed), case.data)
+    ranges = {name: bounds for name, bounds in options.range.items() if case.graph.input_places(name)}
+    model = PreparedModel(
+        framework, Model(MODEL_FILE, case.graph, case.weights), Inputs(seed=options.seed, ranges=ranges), case.data
+    )
     reference = Reference(Feeds(model), options.tolerance)
     return Checked(case, reference, *verify_lists(reference, {"": case.ops}, options))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from partcheck.commands.setups import listed_ops, routes, unused_libraries
+from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats import files
 from partcheck.options import Options, SearchOptions
@@ -27,7 +28,7 @@ from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord, Cause, Report, Search
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import Case, Checked, check_case
+from partcheck.search.case import Case, Checked, check_case, exhibit_of
 from partcheck.search.generator import Pair, Taste, generate
 from partcheck.search.reducer import Reducer
 from partcheck.search.traits import title, traits
@@ -36,7 +37,7 @@ _DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 2
 _LIMIT_S = 20  # These graphs take milliseconds, so a hang need not be waited out.
 _MOST_UNCONFIRMED = 2
 # Unless --scenario says otherwise. `reload` is left out: under `default` it always fails.
-_SCENARIO_MIX = [("new-weights",), ("reshape",), ("train",), *[()] * 7]
+_SCENARIO_MIX = [("new-weights",), ("reshape",), ("train",), (EDGES,), *[()] * 6]
 
 
 class Sample(NamedTuple):
@@ -181,11 +182,7 @@ def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
 def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
     framework = workplace.framework(session)
     try:
-        checked = check_case(
-            framework,
-            sample.case,
-            msgspec.structs.replace(workplace.local_options(session), route=(sample.route,), scenario=sample.scenarios),
-        )
+        checked = check_case(framework, sample.case, _options_for(sample, workplace.local_options(session)))
     except PartcheckError as error:
         session.raise_if_machine(error)
         return Tried("did not run unpartitioned")
@@ -206,16 +203,30 @@ def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
 
 def _reduce(session: Session, workplace: Workplace, item: tuple[Sample, Failing]) -> Reduced:
     (sample, failing), framework = item, workplace.framework(session)
-    reducer = Reducer(framework, workplace.local_options(session), failing.finding)
-    first = reducer.start(sample.case)
+    case, finding, options = sample.case, failing.finding, workplace.local_options(session)
+    if finding.scenario == EDGES:
+        case, finding = exhibit_of(check_case(framework, case, _options_for(sample, options)).trials, finding) or (
+            case,
+            finding,
+        )
+    reducer = Reducer(framework, options, finding)
+    first = reducer.start(case)
     if first is None:
         return Reduced()
     best = reducer.shrink(first, lambda _: None, lambda: False)
-    finding, folder = reducer.fault_in(best) or failing.finding, session.new_path()
+    finding, folder = reducer.fault_in(best) or finding, session.new_path()
     repro.write_case(folder, best, finding, workplace.options, reducer.tries)
     if not repro.reproduces(framework, folder):
         return Reduced()
     return Reduced(_failing(best, finding), {path.name: path.read_bytes() for path in sorted(folder.iterdir())})
+
+
+def _options_for(sample: Sample, options: Options) -> Options:
+    """Edges are one scenario of the mix, unless they were asked for or against."""
+    scenarios = tuple(name for name in sample.scenarios if name != EDGES)
+    is_drawn = None if EDGES in sample.scenarios else False
+    edges = is_drawn if options.edges is None else options.edges
+    return msgspec.structs.replace(options, route=(sample.route,), scenario=scenarios, edges=edges)
 
 
 def _failing(checked: Checked, finding: Finding) -> Failing:

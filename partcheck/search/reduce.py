@@ -10,6 +10,7 @@ import msgspec
 from partcheck.commands.setups import listed_ops, op_lists, open_framework, unused_libraries
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
+from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
 from partcheck.formats import files
 from partcheck.formats.checkpoint import source_files
@@ -24,7 +25,7 @@ from partcheck.results.report import Cause, Report, Search
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import MODEL_FILE, Case, Checked
+from partcheck.search.case import MODEL_FILE, Case, Checked, exhibit_of
 from partcheck.search.reducer import Reducer
 
 # A fault that shows only in some runs may hide from the first.
@@ -38,16 +39,16 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     files.require_writable(folder / MODEL_FILE, keep=source_files(model))
     repro.require_own_folder(folder)
     feeds = Feeds(PreparedModel(framework, model, check.inputs))
-    report = _first_report(feeds, listed, check)
+    report, trials = _first_report(feeds, listed, check)
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
         report.remarks.append("There is no fault to reduce, so nothing was written.")
         report.doubts += unused_libraries(framework, check.backend, feeds.model.graph)
         return report.concluded()
 
-    finding = report.findings[0]
+    case, finding = exhibit_of(trials, report.findings[0]) or (_case(feeds, report.findings[0]), report.findings[0])
     reducer = Reducer(framework, check, finding, width=session.jobs)
-    first = reducer.start(_case(feeds, finding))
+    first = reducer.start(case)
     if first is None:
         report.remarks.append("The fault did not show again, so nothing was written.")
         return report
@@ -60,16 +61,15 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     return report
 
 
-def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> Report:
+def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> tuple[Report, list[Trial]]:
     reference, lists = Reference(feeds, options.tolerance), op_lists(feeds.model, options.backend, listed)[0]
     # A static fault needs no forward pass, either to find or to reduce.
-    static = verify_lists(reference, lists, msgspec.structs.replace(options, static=True))[0]
-    if static.findings or options.static:
-        return static
-    for _ in range(_FIRST_LOOKS):
-        if (report := verify_lists(reference, lists, options)[0]).findings:
+    looks = [msgspec.structs.replace(options, static=True), *[options] * (0 if options.static else _FIRST_LOOKS)]
+    for look in looks:
+        report, trials = verify_lists(reference, lists, look)
+        if report.findings:
             break
-    return report
+    return report, trials
 
 
 def _case(feeds: Feeds, finding: Finding) -> Case:

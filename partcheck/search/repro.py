@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint
@@ -36,11 +35,7 @@ def require_own_folder(folder: Path) -> None:
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
     feeds, ops = checked.reference.feeds, checked.case.ops
-    scenario = (
-        checked.reference.scenario(DEFAULT if finding.scenario == GRADIENTS else finding.scenario)
-        if finding.scenario
-        else None
-    )
+    scenario = checked.trials[0].passes_of(finding.scenario)
     passes = scenario.passes if scenario else []
     files.write_text(folder / SCRIPT, script_text(checked, finding, options, tries, len(passes)))
     saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights if passes else {}, feeds.model.aux)
@@ -70,6 +65,6 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
     """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
     inputs = {name: path for name, path in options.input.items() if name in given}
     own = msgspec.structs.replace(
-        options, shape={}, dtype={}, input=inputs, params=None, ops_file=None, output_grad=None
+        options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None
     )
     return msgspec.structs.replace(finding, command=own.narrowed(finding).command("verify", str(folder / MODEL_FILE)))

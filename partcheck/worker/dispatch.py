@@ -9,7 +9,7 @@ from typing import Any, Callable
 from partcheck.protocol import jobs
 from partcheck.protocol.channel import Channel, Request
 from partcheck.worker import progress
-from partcheck.worker.mx import backward, binding, compat, forward, inference, survey, zoo
+from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, zoo
 from partcheck.worker.reference import gradient_judge, replay, synthesis
 
 
@@ -22,6 +22,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Survey: survey.survey,
     jobs.Load: inference.load,
     jobs.Infer: inference.infer,
+    jobs.Choose: choosing.choose,
     jobs.Synthesise: synthesis.synthesise,
     jobs.Bind: binding.bind,
     jobs.Forward: forward.forward,

@@ -9,7 +9,7 @@ from partcheck.commands.setups import open_framework
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Scope
-from partcheck.engine.values import judge_values
+from partcheck.engine.values.passes import judge_values
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob
@@ -129,8 +129,9 @@ def test_a_reference_that_differs_from_itself_is_a_remark(check):
 
 def test_a_race_that_taps_hide_is_found_by_the_untapped_run(check):
     # The race shows only in some runs. A hundred of them make a miss very unlikely, and the first hit ends the test.
-    reports = (check(nets.convnet(), ops="Convolution,BatchNorm", shape=nets.PICTURE, seed=seed) for seed in range(20))
-    assert any("engine runs freely" in finding.cause for report in reports for finding in report.findings)
+    options = {"ops": "Convolution,BatchNorm", "shape": nets.PICTURE, "repeat": 8, "route": "bind"}
+    found = next(f for seed in range(14) for f in check(nets.convnet(), seed=seed, **options).findings if f.runs)
+    assert f"in {found.failed_runs} of 8 runs; MXNET_ENGINE_TYPE=NaiveEngine" in found.message
 
 
 def dense(bias):

@@ -14,7 +14,7 @@ from partcheck.formats.symbol_file import write_symbol
 from partcheck.gate.baseline import Known, accepted, read_baseline
 from partcheck.gate.checklist import Checklist
 from partcheck.gate.file import read_gate
-from partcheck.gate.run import _new, _run_entry, run_gate
+from partcheck.gate.run import _fixed, _new, _run_entry, run_gate
 from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
@@ -134,6 +134,17 @@ def test_a_baseline_is_steady_under_an_intermittent_fault_yet_sees_a_steady_new_
     assert _new([Report(findings=[finding(RACE, "anywhere")])], known) == []
     assert _new([Report(findings=[finding("a crash")]), Report()], known) == []
     assert _new([Report(findings=[finding("wrong values", "conv")])] * 3, known) == [finding("wrong values", "conv")]
+
+
+def test_a_crash_that_only_free_runs_show_is_never_called_gone():
+    crash = Finding(kind="crash", route="bind", message="", cause="a crash", failed_runs=6, runs=6)
+    assert _fixed([Report()], accepted([Report(findings=[crash])] * 3, Known())) == []
+
+
+def test_a_steady_fault_is_gone_only_if_no_run_shows_it():
+    faulty = Report(findings=[finding("wrong values", "conv")])
+    known = accepted([faulty] * 3, Known())
+    assert (_fixed([Report(), faulty], known), _fixed([Report()] * 3, known)) == ([], ["wrong values"])
 
 
 def test_files_of_format_1_still_open():

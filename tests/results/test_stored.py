@@ -87,5 +87,5 @@ def holds(stored, today):
 )
 def test_a_report_keeps_what_format_1_had(check, name, graph, options):
     """The stored reports have … for prose and paths. Of a measured number, only the type is held."""
-    today = json.loads(msgspec.json.encode(check(graph, route="bind", **options)))
+    today = json.loads(msgspec.json.encode(check(graph, route="bind", edges=False, **options)))
     assert holds(json.loads((STORED / f"report-1-{name}.json").read_text()), today)

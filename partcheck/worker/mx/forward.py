@@ -5,6 +5,7 @@ from __future__ import annotations
 import mxnet as mx
 import numpy as np
 
+from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, TensorFile, digest
 from partcheck.ir.graph import Tensor
 from partcheck.protocol.facts import Observed, Seen
@@ -30,16 +31,15 @@ def forward(job: Forward) -> list[Observed]:
         if taps:
             mx.nd.waitall()  # The tapped run is the one without races, also with the setting of its inputs.
             runner.tap(taps)
-        mx.random.seed(job.seed)  # As the replay does, so that a sound candidate often draws the very same numbers.
+        if any(operators.is_random(node, step.training) for node in job.target.graph.nodes):
+            mx.random.seed(job.seed)  # As the replay does, so that a sound candidate often draws the very same numbers.
         outputs = runner.forward(step.training)
         observed = Observed(taps=taps.collected() if taps else {})
         observed.outputs = [keeper.keep(None, output.asnumpy()) for output in outputs]
-        if not job.tapped:
-            # Reading a weight can change its layout, so weights are read only after the last pass.
-            watched = step.feeds if step is job.steps[-1] else {name: step.feeds[name] for name in job.target.data}
-            observed.overwritten = _overwritten(runner, watched, keeper)
-        mx.nd.waitall()
         passes.append(observed)
+    if not job.tapped:  # Only now: reading an input makes the engine wait, and can change the input's layout.
+        passes[-1].overwritten = _overwritten(runner, step.feeds, keeper)
+    mx.nd.waitall()
     return passes
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 import mxnet as mx
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, digest
 from partcheck.ir.graph import Tensor
+from partcheck.numerics.gap import is_rescaled
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.noise import RunningSum, Untouched
@@ -33,6 +35,7 @@ def replay(job: Replay) -> Replayed:
 
 class _Replayer:
     def __init__(self, job: Replay) -> None:
+        job = replace(job, tolerance=job.tolerance._replace(skips_overflow=job.step.is_edge))
         self._job, self._graph = job, job.target.graph
         self._interpreter = Interpreter(job.target, job.step.training)
         self._reader = compat.Reader()
@@ -126,13 +129,16 @@ class _Replayer:
         segment = Segment(self._interpreter, tensor, own.places, reruns)
         segment = StandIn(segment, reference, expected) if stands_in else segment
         judgement = judge(seen.blob.load(), expected, self._job.tolerance, segment)
+        if self._job.step.is_edge and segment.is_ranked and len(own.places) > 1 and judgement.status is Status.WRONG:
+            judgement = judgement._replace(status=Status.UNDECIDED)  # Saturated scores tie, and no nudge parts them.
         blamed = (
             ()
             if judgement.status is Status.ROUNDING
             else self._suspects(tensor, seen.blob.spec.shape == reference.shape)
         )
         self._blamed.update(blamed if judgement.status is Status.WRONG else ())
-        return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable))
+        rescaled = judgement.status is Status.WRONG and is_rescaled(seen.blob.load(), expected)
+        return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable), rescaled)
 
     def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
         """A node whose result is read only for its shape cannot be to blame for values."""

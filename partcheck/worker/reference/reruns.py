@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Callable, Container, Dict, NamedTuple, Sequence, TypeVar
 
 import mxnet as mx
+import numpy as np
 
 from partcheck.formats import files
 from partcheck.ir import operators
@@ -16,7 +17,7 @@ from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import rounding
 from partcheck.numerics.gap import distance, measure_gap
-from partcheck.numerics.precision import Tolerance
+from partcheck.numerics.precision import LONG_SUM, Tolerance
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
@@ -27,8 +28,8 @@ Result = TypeVar("Result")
 #: From this many nodes, a rerun covers a good part of a model, and costs about a pass.
 LONG_RERUN = 64
 _LARGE_WEIGHT = 1 << 14
-# Any two values that an operator is unlikely to write itself.
-_FILLERS = (0, 77)
+# Any values that an operator is unlikely to write itself.
+_FILLERS = (0, 77, -77)
 
 
 class Unsteadiness(NamedTuple):
@@ -77,17 +78,21 @@ class Reruns:
         return self._walk(compute)
 
     def nudged(self, size: float, seed: int) -> Values:
-        seeds = count(seed * 100_003)
+        seeds, counting = count(seed * 100_003), self._counting()
 
-        def nudge(array: NDArray) -> NDArray:
-            return compat.to_ndarray(rounding.nudged(array.asnumpy(), size, next(seeds)), array.context)
+        def nudge(tensor: Tensor, array: NDArray, gain: float = 1) -> NDArray:
+            values = rounding.nudged(array.asnumpy(), size * gain, next(seeds), tensor.node in counting)
+            return compat.to_ndarray(values, array.context)
 
         def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
             if not self.rounds(place):
                 return self._interpreter.run(place, inputs)
-            sources = self._graph.nodes[place].inputs
-            moved = [nudge(a) if self._needs_nudge(source, a) else a for source, a in zip(sources, inputs)]
-            outputs = [nudge(output) for output in self._interpreter.run(place, moved)]
+            node = self._graph.nodes[place]
+            moved = [nudge(source, a) if self._needs_nudge(source, a) else a for source, a in zip(node.inputs, inputs)]
+            outputs = self._interpreter.run(place, moved)
+            terms = operators.terms_summed(node, inputs[0].size, inputs[:2][-1].size, outputs[0].size) if inputs else 1
+            gain = max(1, LONG_SUM * terms**0.5)
+            outputs = [nudge(Tensor(place, number), output, gain) for number, output in enumerate(outputs)]
             if operators.cancels(self._graph.nodes[place]):
                 shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
                 outputs[0] = compat.to_ndarray(shaken, outputs[0].context)
@@ -100,7 +105,7 @@ class Reruns:
         found, read = Unsteadiness(set(), {}), operators.read_tensors(self._graph)
 
         def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
-            first, second = (self._interpreter.run(place, inputs, filler) for filler in _FILLERS)
+            first, second = (self._interpreter.run(place, inputs, filler) for filler in _FILLERS[:2])
             for output, pair in enumerate(zip(first, second)):
                 if Tensor(place, output) not in read:
                     continue
@@ -118,6 +123,35 @@ class Reruns:
             return found
 
         return self._remembered(f"unsteadiness {plain}", find)
+
+    def reach_of(self, unstable: Container[int]) -> Values:
+        """Where each wanted tensor changes with what these nodes find in memory."""
+
+        def filled_with(filler: float) -> Values:
+            return self._walk(
+                lambda place, inputs: self._interpreter.run(place, inputs, filler if place in unstable else None)
+            )
+
+        def find() -> Values:
+            first, *others = map(filled_with, _FILLERS)
+            changed = {
+                t: [distance(other[t], first[t]) > 0 for other in others if other[t].shape == first[t].shape]
+                for t in first
+            }
+            return {
+                t: np.any(each, axis=0) if len(each) == len(others) else np.ones((), bool)
+                for t, each in changed.items()
+            }
+
+        return self._remembered("reach", find)
+
+    def _counting(self) -> set[int]:
+        """The nodes whose whole numbers may end up as indices, or be tested for equality."""
+        readers = [place for place in self.places if not operators.is_arithmetic(self._graph.nodes[place])]
+        found = set(readers)
+        for place in reversed(self.places):
+            found.update(source.node for source in self._graph.nodes[place].inputs if place in found)
+        return found
 
     def _needs_nudge(self, source: Tensor, array: NDArray) -> bool:
         if self._graph.nodes[source.node].is_variable:

@@ -17,6 +17,7 @@ class Segment(Noise):
     def __init__(self, interpreter: Interpreter, tensor: Tensor, places: list[int], reruns: Reruns) -> None:
         """`reruns` must cover `places`, and may cover more."""
         self._tensor, self._places, self._reruns = tensor, places, reruns
+        self._graph = interpreter.graph
         self._nodes = nodes = [interpreter.graph.nodes[place] for place in places]
         specs = interpreter.specs
         self.dtypes = [specs[source].dtype for node in nodes for source in node.inputs if source in specs]
@@ -32,7 +33,15 @@ class Segment(Noise):
     def unsteady(self, plain: float) -> Array:
         found = self._reruns.unsteadiness(plain)
         self.unstable = sorted(found.places.intersection(self._places))
-        return found.elements[self._tensor] if self.unstable == [self._tensor.node] else np.array(bool(self.unstable))
+        if not self.unstable or self.unstable == [self._tensor.node]:
+            return found.elements[self._tensor] if self.unstable else np.zeros((), bool)
+        reached = self._graph.downstream(self.unstable, operators.value_inputs)
+        if any(operators.hides(self._graph.nodes[place]) for place in reached.intersection(self._places)):
+            return np.ones((), bool)
+        # A few fillers do not show all that memory could do to a sample, so they stand for the whole of it.
+        elements = self._reruns.reach_of(found.places)[self._tensor]
+        samples = elements.any(axis=tuple(range(1, elements.ndim)), keepdims=True)
+        return np.broadcast_to(samples, elements.shape)
 
     def drawn(self) -> Array:
         return self._reruns.drawn()[self._tensor]

@@ -12,9 +12,11 @@ from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scenario, Scope
+from partcheck.engine.values.races import FreeRuns
+from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_decide
 from partcheck.errors import listing
 from partcheck.ir.partition import Partition
-from partcheck.numerics.judgement import AGREED, Status
+from partcheck.numerics.judgement import AGREED
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.results.finding import Finding
@@ -23,22 +25,30 @@ _KEPT_OUTPUT_BYTES = 1 << 22
 
 
 def judge_values(
-    reference: Reference, candidate: Candidate, scenario: Scenario, partition: Partition | None, scope: Scope
+    reference: Reference,
+    candidate: Candidate,
+    scenario: Scenario,
+    partition: Partition | None,
+    scope: Scope,
+    free_runs: int = 1,
 ) -> ScenarioResult:
+    """With no `free_runs`, the tapped run's outputs are judged, which no race disturbs."""
     session = reference.session
     expected = [reference.digests.get(each.label) for each in scenario.passes]
     with session.spool() as tapped_spool, session.spool() as free_spool:
-        tapped, free = session.map(
-            lambda arguments: candidate.run(scenario, *arguments),
-            [(tapped_spool, True, expected), (free_spool, False, ())],
-        )
-        if failure := free.failure or tapped.failure:
-            with_taps = free.failure is None
+        runs = [(tapped_spool, True, expected), (free_spool, False, [])][: 1 + free_runs]
+        tapped, *others = session.map(lambda arguments: candidate.run(scenario, *arguments), runs)
+        free = others[0] if others else tapped
+        if failure := (tapped.failure and free.failure) or tapped.failure:
+            with_taps = failure is tapped.failure
             return reference.control.account_for(candidate, failure, lambda it: it.run(scenario, None, with_taps))
-        assert tapped.value is not None and free.value is not None
+        assert tapped.value is not None
         passes, result = _Passes(reference, candidate, scenario, partition, scope), ScenarioResult()
-        for judged in session.map(lambda both: passes.one_pass(*both), zip(scenario.passes, tapped.value, free.value)):
+        triples = zip(scenario.passes, tapped.value, free.value or tapped.value)
+        for judged in session.map(lambda triple: passes.one_pass(*triple), triples):
             result.add(judged)
+        if free_runs and (free.failure or not result.findings):
+            result.add(FreeRuns(reference, candidate, scenario, tapped.value).judge(free, free_runs, scope.hunts_races))
         return result
 
 
@@ -53,18 +63,18 @@ class _Passes:
         judged = ScenarioResult(self._check_form(each, free))
         blobs = [seen.blob for seen in free.outputs if seen.blob]
         # A side that fuses as it ships may have to be held against the other side's outputs later.
-        if self._candidate.setup.fusion or sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES:
+        if (
+            self._candidate.setup.fusion
+            or each.step.is_edge
+            or sum(blob.spec.nbytes for blob in blobs) <= _KEPT_OUTPUT_BYTES
+        ):
             judged.outputs = [[self._reference.feeds.keep(blob.load()) for blob in blobs]]
         if not judged.findings:
             overwritten = {} if self._candidate.outputs_decide else free.overwritten
-            self._check_tensors(each, replace(self._trusted(tapped), overwritten=overwritten), judged)
+            observed = replace(self._trusted(tapped), overwritten=overwritten)
+            self._check_tensors(each, observed, judged)
             if self._candidate.outputs_decide and (judged.findings or judged.doubts):
-                self._let_outputs_decide(each, free, judged)
-        if not judged.findings and [s.digest for s in free.outputs] != [s.digest for s in tapped.outputs]:
-            comparisons = self._reference.replay(each, Observed(free.outputs)).comparisons
-            judged.findings += values.check_untapped(self._graph, comparisons)
-            judged.doubts += values.doubts(self._graph, comparisons)
-            judged.remarks += values.remarks(self._graph, comparisons)
+                let_outputs_decide(self._reference, self._candidate, each, observed, judged)
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
         return judged
 
@@ -76,6 +86,7 @@ class _Passes:
     def _check_tensors(self, each: Pass, observed: Observed, judged: ScenarioResult) -> None:
         replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)
         judged.comparisons = self._backends_own(each, observed, replayed.comparisons, judged)
+        judged.comparisons = allow_own_rounding(self._reference, self._candidate, each, observed, judged.comparisons)
         regions = self._partition.regions if self._partition else ()
         findings = list(values.check_values(self._graph, regions, judged.comparisons))
         if findings and (mixup := self._mixup(each, observed)):
@@ -84,17 +95,6 @@ class _Passes:
             judged.findings = [*findings, *values.check_inputs_kept(self._graph, replayed.inputs, self._allowed)]
         judged.doubts += values.doubts(self._graph, judged.comparisons)
         judged.remarks += values.remarks(self._graph, judged.comparisons)
-
-    def _let_outputs_decide(self, each: Pass, free: Observed, judged: ScenarioResult) -> None:
-        outputs = self._reference.replay(each, Observed(free.outputs)).comparisons
-        if values.having(Status.WRONG, outputs):
-            judged.findings = judged.findings or list(values.check_values(self._graph, (), outputs))
-            return
-        differing = self._graph.names(c.tensor.node for c in values.having(Status.WRONG, judged.comparisons))
-        judged.findings, judged.comparisons = [], outputs
-        judged.doubts = list(values.doubts(self._graph, outputs))
-        if differing:
-            judged.remarks.append(f"The two models compute different tensors under these names: {listing(differing)}.")
 
     def _trusted(self, observed: Observed) -> Observed:
         """A backend that absorbs inputs may fold a node into the one before, which keeps its name but not its value."""

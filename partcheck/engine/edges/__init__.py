@@ -1,0 +1,1 @@
+"""Tries a candidate on values and sizes that the model does not reach."""

@@ -1,0 +1,156 @@
+"""Cuts regions and single operators out of a model, each as a small model of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.edges import sizes
+from partcheck.engine.edges.bounds import reachable, union
+from partcheck.engine.reference import Reference
+from partcheck.formats.checkpoint import Model
+from partcheck.ir import operators, surgery
+from partcheck.ir.blob import Blob
+from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.partition import Partition
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
+from partcheck.numerics.edge_values import UNBOUNDED, Bounds
+from partcheck.protocol.jobs import REGROUPING
+
+Places = tuple[int, ...]
+# A larger region is probed one operator at a time.
+_SMALL_REGION = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    #: The model's nodes that it stands for, once for each time that they occur. It was cut from the first.
+    instances: list[Places]
+    #: Its variables declare their shapes.
+    graph: Graph
+    bounds: Mapping[str, Bounds]
+    #: The backend took just these nodes as one, or as part of a region that gets no probe.
+    is_needed: bool = True
+    weights: Mapping[str, Blob] = field(default_factory=dict)
+    #: What stands in its place in another model.
+    other: Model | None = None
+
+    @property
+    def places(self) -> Places:
+        return tuple(sorted({place for instance in self.instances for place in instance}))
+
+
+def kernel_probes(reference: Reference, candidate: Candidate, partition: Partition | None) -> dict[Hashable, Probe]:
+    """One for each distinct region and operator that the candidate computes in its own way, by its outline."""
+    graph, specs = reference.graph, reference.model.signature.tensors
+    regions = [] if not partition or candidate.setup.backend in REGROUPING else partition.regions
+    small = [region.nodes for region in regions if 1 < len(region.nodes) <= _SMALL_REGION]
+    covered = {place for places in small for place in places}
+    taken = partition.taken if partition and candidate.kinship is Kinship.PARTITIONED else dict(graph.operators())
+    bounds = reachable(reference.feeds) if reference.model.inputs.ranges else {}
+    readers = surgery.outside_readers(graph)
+
+    probes: dict[Hashable, Probe] = {}
+    for places in (*((place,) for place in sorted(taken)), *small):
+        if not all(_can_stand_alone(graph.nodes[place]) for place in places):
+            continue
+        sources = surgery.sources_of(graph, places)
+        names = {source: f"{graph.label(source)}_{len(probes)}_{number}" for number, source in enumerate(sources)}
+        if cut := surgery.extract(graph, places, names, specs, readers):
+            limits = [_limits(graph, places, source, bounds.get(source, UNBOUNDED)) for source in sources]
+            key, is_needed = sizes.outline(cut), len(places) > 1 or places[0] not in covered
+            first = probes.get(key) or Probe([], cut, dict(zip(names.values(), limits)), is_needed)
+            widened = {name: union(own, other) for (name, own), other in zip(first.bounds.items(), limits)}
+            first.instances.append(places)
+            probes[key] = replace(first, bounds=widened, is_needed=first.is_needed or is_needed)
+    return probes
+
+
+def pair_probes(reference: Reference, candidate: Candidate, agreed: Collection[Tensor]) -> list[Probe]:
+    """One for each distinct pair of nodes that `agreed` so far, though their operators or attributes differ.
+
+    They keep their weights and sizes, since the two may well be the same for those alone.
+    """
+    ours, theirs, graph = reference.model, candidate.model, reference.graph
+    pairs = {(a.node, b.node) for b, a in candidate.counterparts.items() if a in agreed}
+    unlike = [(a, b) for a, b in sorted(pairs) if sizes.kind_of(graph.nodes[a]) != sizes.kind_of(theirs.graph.nodes[b])]
+    bounds = reachable(reference.feeds) if unlike else {}
+    readers = [surgery.outside_readers(model.graph) for model in (ours, theirs)] if unlike else []
+    probes: dict[Hashable, Probe] = {}
+    for place, twin in sorted(unlike, key=lambda pair: ours.signature.tensors[Tensor(pair[0])].size):
+        stem = f"_{len(probes)}"
+        our_names = _paired_names(ours, place, stem, lambda tensor: tensor)
+        their_names = _paired_names(theirs, twin, stem, candidate.counterparts.get)
+        weights = [
+            _weights(feeds, names) for feeds, names in ((reference.feeds, our_names), (candidate.feeds, their_names))
+        ]
+        data = {name: source for source, name in our_names.items() if name not in weights[0]}
+        if data.keys() != set(their_names.values()) - weights[1].keys() or not _is_free(
+            reference, data.values(), bounds
+        ):
+            continue
+        cut = surgery.extract(graph, [place], our_names, ours.signature.tensors, readers[0])
+        other = surgery.extract(theirs.graph, [twin], their_names, theirs.signature.tensors, readers[1])
+        if (
+            cut
+            and other
+            and [head.output for head in cut.heads] == [head.output for head in other.heads]
+            and sizes.is_small(cut)
+        ):
+            limits = {
+                name: _limits(graph, [place], source, bounds.get(source, UNBOUNDED)) for name, source in data.items()
+            }
+            key = (sizes.kind_of(graph.nodes[place]), sizes.kind_of(theirs.graph.nodes[twin]), tuple(limits.values()))
+            probe = Probe([], cut, limits, True, weights[0], Model("edge", other, weights[1]))
+            probes.setdefault(key, probe).instances.append((place,))
+    return list(probes.values())
+
+
+def _can_stand_alone(node: Node) -> bool:
+    return bool(node.inputs) and not node.subgraphs and not operators.is_random(node, training=False)
+
+
+def _limits(graph: Graph, places: Sequence[int], source: Tensor, bounds: Bounds) -> Bounds:
+    """What a cast to whole numbers does with a value that they cannot hold is not defined."""
+    for node in (graph.nodes[place] for place in places):
+        dtype = np.dtype(node.attrs.get("dtype", "float32")) if node.op == "Cast" and source in node.inputs else None
+        if dtype is not None and dtype.kind in "iu":
+            bounds = (max(bounds[0], np.iinfo(dtype).min // 2), min(bounds[1], np.iinfo(dtype).max // 2))
+    return bounds
+
+
+def _paired_names(
+    model: PreparedModel, place: int, stem: str, in_reference: Callable[[Tensor], Tensor | None]
+) -> dict[Tensor, str]:
+    """Names for a node's inputs, which are the same in both models for tensors that pair up."""
+    nodes = model.graph.nodes
+    return {
+        source: (nodes[source.node].name if nodes[source.node].is_variable else f"input{in_reference(source)}") + stem
+        for source in nodes[place].inputs
+    }
+
+
+def _weights(feeds: Feeds, names: Mapping[Tensor, str]) -> dict[str, Blob]:
+    nodes = {name: feeds.model.graph.nodes[source.node] for source, name in names.items()}
+    return {
+        name: feeds.weights[node.name]
+        for name, node in nodes.items()
+        if node.is_variable and node.name in feeds.weights
+    }
+
+
+def _is_free(reference: Reference, sources: Collection[Tensor], bounds: Mapping[Tensor, Bounds]) -> bool:
+    """Whether, as far as is known, the model could give these tensors any values within their bounds."""
+    model, nodes = reference.model, reference.graph.nodes
+    varied = reference.liveness().downstream
+    for source in sources:
+        node = nodes[source.node]
+        if model.uses[node.name].content if node.is_variable else source.node not in varied or operators.hides(node):
+            return False
+        if model.inputs.ranges and not node.is_variable and not np.isfinite(bounds.get(source, UNBOUNDED)).all():
+            return False
+    return bool(sources)

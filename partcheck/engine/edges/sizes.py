@@ -1,0 +1,103 @@
+"""Small odd sizes for a probe. Inference says which of them its operators accept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle
+
+from partcheck.ir import surgery
+from partcheck.ir.blob import Spec
+from partcheck.ir.graph import Graph, Node, attribute_numbers
+from partcheck.ir.roles import Role, variable_uses
+
+Shape = tuple[int, ...]
+Resize = Callable[[Shape], Shape]
+# 19 channels fill a vector of 16, 8 or 4 lanes, and leave a tail.
+_BATCH, _CHANNELS, _SIDES = 3, 19, (7, 5, 3)
+_WIDTHS = ("num_filter", "num_hidden", "input_dim", "output_dim")
+MOST_ELEMENTS = 1 << 22
+
+
+def variants(graph: Graph) -> Iterator[Graph]:
+    """The oddest first, and the model's own sizes last."""
+    uses = variable_uses(graph)
+    inferred = {name for name, use in uses.items() if use.role.is_parameter or use.role in (Role.STATE, Role.LABEL)}
+    shapes = [_shape(node) for _, node in graph.variables() if node.name not in inferred]
+    odd = _odd(shapes, window=max(map(_window, graph.nodes)))
+    lengths = dict(
+        zip(dict.fromkeys(n for shape in shapes for n in shape if n > 1), cycle((_CHANNELS, *_SIDES, 11, 9)))
+    )
+
+    def keeping(axis: int) -> Resize:
+        return lambda shape: tuple(
+            old if n == axis % len(shape) else new for n, (old, new) in enumerate(zip(shape, odd(shape)))
+        )
+
+    yield _resized(graph, inferred, odd, narrow=True)
+    yield _resized(graph, inferred, lambda shape: tuple(lengths.get(length, length) for length in shape), narrow=True)
+    for resize in (keeping(1), keeping(-1), lambda shape: (*odd(shape)[:1], *shape[1:])):
+        yield _resized(graph, inferred, resize, narrow=False)
+    yield graph
+
+
+def like_the_models(graph: Graph) -> list[Graph]:
+    """For a backend that takes only certain sizes: the model's own or, if those are too large, its own channels."""
+    return [graph, list(variants(graph))[2]]
+
+
+def outline(graph: Graph) -> Hashable:
+    """The same for graphs that differ only in their names and sizes."""
+    oddest = next(variants(graph))
+    return oddest.heads, tuple(
+        (kind_of(n), n.inputs, n.attrs.get("__shape__"), n.attrs.get("__dtype__")) for n in oddest.nodes
+    )
+
+
+def kind_of(node: Node) -> Hashable:
+    return node.op, tuple(sorted(node.op_attrs.items()))
+
+
+def is_small(graph: Graph) -> bool:
+    return sum(Spec(_shape(node), "").size for _, node in graph.variables()) <= MOST_ELEMENTS
+
+
+def _shape(variable: Node) -> Shape:
+    return attribute_numbers(variable.attrs["__shape__"])
+
+
+def _window(node: Node) -> int:
+    """How much of a picture's side a kernel uses up, rounded up to an even number."""
+    kernel, dilation = (max(attribute_numbers(node.attrs.get(key, "")), default=1) for key in ("kernel", "dilate"))
+    reach = 0 if node.flag("global_pool") else (kernel - 1) * dilation
+    return reach + reach % 2
+
+
+def _odd(shapes: Sequence[Shape], window: int) -> Resize:
+    """A length of 1 stays, as it may be broadcast. Only a batch of 1 in every input grows."""
+    is_batch = all(shape[:1] == (1,) for shape in shapes)
+
+    def resize(shape: Shape) -> Shape:
+        template = (_BATCH, _CHANNELS, *(side + window for side in _SIDES), *[_BATCH] * len(shape))
+        template = (_CHANNELS,) if len(shape) == 1 else template
+        return tuple(
+            new if old > 1 or (is_batch and not axis) else 1 for axis, (old, new) in enumerate(zip(shape, template))
+        )
+
+    return resize
+
+
+def _resized(graph: Graph, inferred: Collection[str], resize: Resize, narrow: bool) -> Graph:
+    """With `narrow`, layers get few channels too."""
+    changed = {}
+    for place, node in enumerate(graph.nodes):
+        attrs = dict(node.attrs)
+        if node.is_variable:
+            shape = _shape(node)
+            del attrs["__shape__"]
+            attrs |= {} if node.name in inferred else {"__shape__": str(resize(shape))}
+        elif narrow:
+            is_depthwise = attrs.get("num_group", "1") == attrs.get("num_filter") != "1"
+            attrs |= {key: str(_CHANNELS) for key in (*_WIDTHS, *["num_group"] * is_depthwise) if key in attrs}
+        changed[place] = replace(node, attrs=attrs)
+    return surgery.with_nodes(graph, changed)

@@ -1,0 +1,59 @@
+"""Two different models have no regions in common, so they run whole: on edge values, and on a larger batch."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+import msgspec
+
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.edges.judging import failing_pass, judge_edges
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Pass, Scope, edge_pass
+from partcheck.errors import listing
+from partcheck.numerics.edge_values import KINDS, USUAL
+from partcheck.protocol.jobs import Target
+from partcheck.results.finding import Finding
+from partcheck.runtime.runtime import JobError
+
+
+def judge_whole(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
+    result = _judged(reference, candidate, [edge_pass(reference.feeds, kind) for kind in KINDS if kind != USUAL], scope)
+    if not result.findings and not (reference.feeds.zeros or candidate.feeds.zeros):
+        result.add(_at_another_size(reference, candidate, scope))
+    return result
+
+
+def _at_another_size(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
+    ours, theirs = (side.model.reshaped(side.feeds.weights) for side in (reference, candidate))
+    if ours is None:
+        return ScenarioResult()
+    if theirs is None or _form(ours) != _form(theirs):
+        return ScenarioResult(remarks=["The reference takes a larger batch or picture, and the candidate does not."])
+    return _judged(
+        reference, replace(candidate, resized=theirs), [edge_pass(reference.feeds, USUAL, target=ours)], scope
+    )
+
+
+def _form(target: Target) -> object:
+    inputs, tensors = target.signature.inputs, target.signature.tensors
+    return {name: inputs[name].shape for name in target.data}, [
+        tensors[h].shape for h in target.graph.heads if h in tensors
+    ]
+
+
+def _judged(reference: Reference, candidate: Candidate, passes: list[Pass], scope: Scope) -> ScenarioResult:
+    with contextlib.suppress(JobError):
+        result = judge_edges(reference, candidate, passes, None, scope)
+        if result.findings or not result.control_failure:
+            findings = [_placed(finding, failing_pass(finding, passes)) for finding in result.findings]
+            return replace(result, findings=findings, control_failure=None)
+    return ScenarioResult(remarks=[f"The reference itself cannot run on {listing(each.label for each in passes)}."])
+
+
+def _placed(finding: Finding, each: Pass) -> Finding:
+    shapes = listing(f"{name} of shape {each.step.feeds[name].spec.shape}" for name in each.target.data)
+    message = f"{finding.message.removesuffix('.')}. It shows on {each.label}, with {shapes}."
+    return msgspec.structs.replace(finding, message=message, stage=each.label)

@@ -1,0 +1,1 @@
+"""Puts a candidate through forward passes, and judges its values."""

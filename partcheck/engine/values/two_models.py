@@ -1,0 +1,111 @@
+"""What holds only between two models: their inner tensors may differ on purpose, and each rounds in its own way."""
+
+from __future__ import annotations
+
+import math
+
+from partcheck.checks import values
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import DEFAULT, Pass, Scenario
+from partcheck.errors import listing
+from partcheck.ir import operators
+from partcheck.ir.graph import Tensor
+from partcheck.numerics.judgement import AGREED, Judgement, Status
+from partcheck.numerics.precision import coarsest
+from partcheck.protocol.facts import Comparison, Observed
+from partcheck.protocol.jobs import Setup
+
+# No rewrite of a formula rounds by more, so a larger error is not worth the runs that it takes to ask.
+_MOST_ROUNDING = 0.05
+
+
+def let_outputs_decide(
+    reference: Reference, candidate: Candidate, each: Pass, observed: Observed, judged: ScenarioResult
+) -> None:
+    """For a pass in which some tensors differ from their namesakes. Those only locate, unless a step hides them."""
+    graph, alone = reference.graph, Observed(observed.outputs)
+    outputs = allow_own_rounding(reference, candidate, each, alone, reference.replay(each, alone).comparisons)
+    if values.having(Status.WRONG, outputs):
+        judged.findings = judged.findings or list(values.check_values(graph, (), outputs))
+        return
+    differing = values.having(Status.WRONG, judged.comparisons)
+    hidden = _hidden(reference, each, observed, differing)
+    if faults := {comparison.tensor for comparison in hidden if not comparison.is_rescaled}:
+        upstream = set(graph.producers(faults))
+        judged.findings = [values.hidden(found) for found in judged.findings if upstream.intersection(found.places)]
+        return
+    judged.findings, judged.comparisons = [], outputs
+    judged.doubts = list(values.doubts(graph, outputs))
+    if hidden:
+        judged.doubts.append(
+            f"The two models differ in the scale of {listing(graph.names(c.tensor.node for c in hidden))}, "
+            "which a step such as argmax or sign hides. If that is on purpose, give the node another name."
+        )
+    elif differing:
+        names = listing(graph.names(comparison.tensor.node for comparison in differing))
+        judged.remarks.append(f"The two models compute different tensors under these names: {names}.")
+
+
+def _hidden(reference: Reference, each: Pass, observed: Observed, differing: list[Comparison]) -> list[Comparison]:
+    """The differences that reach a step, with no later node of the candidate making up for them."""
+    graph, wrong = reference.graph, {comparison.tensor.node for comparison in differing}
+    reached = graph.downstream(wrong, operators.value_inputs)
+    steps = [place for place in reached if operators.hides(graph.nodes[place]) and place not in wrong]
+    before = graph.producers(map(Tensor, steps), observed.taps, operators.value_inputs)
+    last = {source for place in before for source in operators.value_inputs(graph.nodes[place])} & observed.taps.keys()
+    last = {t for t in last if not wrong & graph.downstream([t.node], operators.value_inputs) - {t.node}}
+    last = {tensor for tensor in last if tensor.node in reached}
+    if not last:
+        return []
+    taps = {tensor: observed.taps[tensor] for tensor in last}
+    return values.having(Status.WRONG, reference.replay(each, Observed(taps=taps)).comparisons)
+
+
+def allow_own_rounding(
+    reference: Reference, candidate: Candidate, each: Pass, observed: Observed, comparisons: list[Comparison]
+) -> list[Comparison]:
+    """Turns the roles round for small errors: the candidate's formula may round where the reference's does not."""
+    wrong = values.having(Status.WRONG, comparisons)
+    is_bound_so = each.target is reference.model.target or candidate.resized
+    if not (wrong and is_bound_so and all(map(_may_be_rounding, wrong)) and _rounds_otherwise(reference, candidate)):
+        return comparisons
+    mirror, theirs = Reference(candidate.feeds, reference.tolerance), {b: a for a, b in candidate.counterparts.items()}
+    mirrored = Pass(each.label, candidate.target, candidate.own_step(each.step))
+
+    def judged_by_the_candidates_graph(seen: Observed) -> dict[Tensor | int, Judgement]:
+        taps = {theirs[tensor]: seen.taps[tensor] for tensor in seen.taps.keys() & observed.taps.keys()}
+        found = mirror.replay(mirrored, Observed(seen.outputs, taps)).comparisons
+        return {candidate.counterparts[c.tensor] if c.output is None else c.output: c.judgement for c in found}
+
+    with reference.session.spool() as spool:
+        plain = Candidate(reference.feeds, Setup(), "the reference")
+        ours = plain.run(Scenario(DEFAULT, [each]), spool, tapped=bool(observed.taps)).value
+        swapped = judged_by_the_candidates_graph(ours[0]) if ours else {}
+    own = judged_by_the_candidates_graph(observed)
+
+    def reconsidered(comparison: Comparison) -> Comparison:
+        key = comparison.tensor if comparison.output is None else comparison.output
+        is_faithful = key in own and own[key].status in AGREED
+        if is_faithful and key in swapped and swapped[key].status in (*AGREED, Status.UNDECIDED):
+            return comparison._replace(judgement=swapped[key])
+        return comparison
+
+    return [reconsidered(comparison) if comparison in wrong else comparison for comparison in comparisons]
+
+
+def _may_be_rounding(comparison: Comparison) -> bool:
+    """An error with a note was measured on some finer scale than the tensor's."""
+    error, note = comparison.judgement.error, comparison.judgement.note
+    return error <= _MOST_ROUNDING or (bool(note) and math.isfinite(error))
+
+
+def _rounds_otherwise(reference: Reference, candidate: Candidate) -> bool:
+    """With other operators, that is. Less precision is a fault unless --precision declares it."""
+    if not candidate.has_own_graph or reference.tolerance.explicit:
+        return False
+    models = (reference.model, candidate.model)
+    ours, theirs = (coarsest(spec.dtype for spec in model.signature.tensors.values()) for model in models)
+    our_ops, their_ops = ([(node.op, node.inputs) for node in model.graph.nodes] for model in models)
+    return theirs <= ours and our_ops != their_ops

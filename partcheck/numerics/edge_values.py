@@ -1,0 +1,57 @@
+"""Values that a model's own data does not reach, and at which kernels go wrong."""
+
+from __future__ import annotations
+
+from typing import Any, Tuple
+
+import numpy as np
+
+from partcheck.ir.blob import Array
+
+Bounds = Tuple[float, float]
+UNBOUNDED: Bounds = (-np.inf, np.inf)
+USUAL, HALVES = "values near 1", "halves and exact zeros"
+#: Small values are flushed, a ReLU is capped at 6, and exp overflows from 89.
+_FACTORS = {"values near 0.0001": 1e-4, "values near 30": 30, "values near 10,000": 1e4}
+KINDS = (USUAL, *_FACTORS, HALVES)
+# Wide enough for the kinks of the usual activations, which end at 6.
+_HALVES_SPREAD, _SHARE_OF_ZEROS = 3, 0.15
+
+
+def edge_values(kind: str, usual: Array, bounds: Bounds, random: Any) -> Array:
+    """`usual` is a draw of ordinary data, and gives the shape and the dtype."""
+    if kind == USUAL or usual.dtype.kind == "b":
+        return fitted(usual, bounds)
+    if kind == HALVES:
+        values = np.rint(2 * _HALVES_SPREAD * usual.astype("float64")) / 2 if usual.dtype.kind == "f" else usual
+        values = np.where(random.random(usual.shape) < _SHARE_OF_ZEROS, 0, values)
+    elif usual.dtype.kind == "f" or _FACTORS[kind] < 1:
+        values = usual.astype("float64") * _FACTORS[kind]
+    else:
+        values = random.uniform(*_limits(usual, UNBOUNDED), usual.shape)
+    return clipped(values, bounds, usual)
+
+
+def fitted(usual: Array, bounds: Bounds) -> Array:
+    """Ordinary data, spread over bounds so that a little of it lies on them."""
+    low, high = bounds
+    if not np.isfinite(high - low) or not usual.size:
+        return usual if bounds == UNBOUNDED else clipped(usual, bounds, usual)
+    values = usual.astype("float64")
+    if values.size > 1:
+        values = (values - values.mean()) / (values.std() or 1)
+    return clipped((low + high) / 2 + (high - low) / 4 * values, bounds, usual)
+
+
+def clipped(values: Array, bounds: Bounds, like: Array) -> Array:
+    inside = np.clip(values, *_limits(like, bounds))
+    return np.asarray(inside if like.dtype.kind == "f" else np.rint(inside)).astype(like.dtype)
+
+
+def _limits(like: Array, bounds: Bounds) -> Bounds:
+    """The bounds, within what the dtype holds."""
+    if like.dtype.kind == "f":
+        largest = float(np.finfo(like.dtype).max)
+        return max(bounds[0], -largest), min(bounds[1], largest)
+    least, most = (0, 1) if like.dtype.kind == "b" else (np.iinfo(like.dtype).min, np.iinfo(like.dtype).max)
+    return max(np.ceil(bounds[0]), least, -(2**53)), min(np.floor(bounds[1]), most, 2**53)

@@ -1,0 +1,155 @@
+"""A pass leaves no output unproved, and rounding of any kind raises no alarm."""
+
+import numpy as np
+import pytest
+
+from partcheck.ir.builder import Builder
+
+
+def pair(save, make, *variants):
+    def graph(variant):
+        b = Builder()
+        heads = make(b, variant)
+        return b.graph(*(heads if isinstance(heads, list) else [heads]))
+
+    return [save(graph(variant)) for variant in variants]
+
+
+def scores(b, **attrs):
+    return b.op("FullyConnected", "scores", b.data("data", (1, 16)), num_hidden=10, **attrs)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wrong_tensor_is_a_fault_though_argmax_hides_it(contrast, save, seed):
+    def make(b, no_bias):
+        return b.op("argmax", "label", scores(b, no_bias=no_bias), axis=1)
+
+    assert [finding.nodes for finding in contrast(*pair(save, make, False, True), seed=seed, edges=False).findings] == [
+        ("scores",)
+    ]
+
+
+def test_a_change_of_scale_before_a_step_is_a_doubt(contrast, save):
+    def make(b, factor):
+        return b.op("sign", "bit", b.op("_mul_scalar", "scaled", scores(b), scalar=factor))
+
+    assert contrast(*pair(save, make, 1, 2)).verdict == "inconclusive"
+
+
+def test_a_difference_that_is_made_up_for_before_the_step_is_none(contrast, save):
+    def make(b, shift):
+        there = b.op("_plus_scalar", "there", scores(b), scalar=shift)
+        return b.op("argmax", "label", b.op("_minus_scalar", "back", there, scalar=shift), axis=1)
+
+    assert contrast(*pair(save, make, 1, 2)).verdict == "equivalent"
+
+
+def beside_a_live_output(b, threshold, factor=1):
+    live = b.data("data", (4, 16))
+    for number in range(40):
+        live = b.op("sin", f"wave{number}", b.op("_mul_scalar", f"scale{number}", live, scalar=1.5))
+    dead = b.op("relu", "gate", b.op("_minus_scalar", "lowered", b.var("other", __shape__=(4, 16)), scalar=threshold))
+    return [live, b.op("_mul_scalar", "last", dead, scalar=factor)]
+
+
+def test_an_output_that_no_data_revives_is_a_doubt_whatever_the_coverage(contrast, save):
+    report = contrast(*pair(save, beside_a_live_output, 1e9, 1e9))
+    assert (report.verdict, report.coverage > 0.95) == ("inconclusive", True)
+    assert "Output last" in report.doubts[0] and "lowered" in report.doubts[0]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (-100, "different")])
+def test_an_output_that_other_data_revives_is_compared_on_that(contrast, save, factor, verdict):
+    report = contrast(*pair(save, lambda b, factor: beside_a_live_output(b, 20, factor), 1, factor))
+    assert (report.verdict, "revival" in report.runs[0].scenarios) == (verdict, True)
+
+
+@pytest.mark.parametrize(("last", "verdict"), [("tanh", "equivalent"), ("sin", "different")])
+def test_the_steady_rows_behind_an_unstable_operator_are_compared(contrast, save, last, verdict):
+    def make(b, variant):
+        op, tag = variant
+        batches = b.op("Reshape", "batches", b.op("_arange", "ramp", start=-1, stop=1), shape=(2, 1))
+        boxes = b.op("Reshape", "boxes", b.op("_arange", "corners", start=0, stop=8), shape=(2, 4))
+        rois = b.op("Concat", "rois", batches, boxes, num_args=2, dim=1)
+        pooled = b.op(
+            "_contrib_ROIAlign", f"pool{tag}", b.data("data", (1, 4, 8, 8)), rois, pooled_size=(2, 2), spatial_scale=1
+        )
+        return b.op(op, f"out{tag}", b.op("_mul_scalar", f"half{tag}", pooled, scalar=0.5))
+
+    report = contrast(*pair(save, make, ("tanh", "a"), (last, "b")), edges=False)
+    assert report.verdict == verdict
+
+
+@pytest.mark.parametrize("mask", [-100, -10000])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (1.02, "different")])
+def test_a_mask_in_float16_hides_nothing_beside_it(contrast, save, mask, factor, verdict):
+    def make(b, factor):
+        odd = b.op("_mod_scalar", "odd", b.op("_arange", "ramp", start=0, stop=64, dtype="float16"), scalar=2)
+        logits = b.op("_mul_scalar", f"logits{factor!r}", b.data("data", (64,), "float16"), scalar=factor)
+        return b.op("elemwise_add", "masked", logits, b.op("_mul_scalar", "mask", odd, scalar=mask))
+
+    assert contrast(*pair(save, make, 1.0, factor), edges=False).verdict == verdict
+
+
+def test_a_deep_region_in_float16_earns_no_budget_that_would_let_a_fault_pass(contrast, save):
+    def make(b, variant):
+        tag, factor = variant
+        x = b.data("data", (8, 32), "float16")
+        for number in range(60):
+            x = b.op("_mul_scalar", f"{tag}{number}", x, scalar=[2, 0.5][number % 2])
+        return b.op("_mul_scalar", tag, x, scalar=factor)
+
+    assert contrast(*pair(save, make, ("a", 1), ("b", 1.03)), edges=False).verdict != "equivalent"
+    assert contrast(*pair(save, make, ("a", 1), ("b", 1)), edges=False).verdict == "equivalent"
+
+
+def test_a_long_sum_earns_a_wider_budget(contrast, save):
+    def make(b, is_pool):
+        x = b.op("relu", "relu", b.data("data", (1, 16, 512, 512)))
+        if is_pool:
+            return b.op("Pooling", "pool", x, global_pool=True, kernel=(1, 1), pool_type="avg")
+        return b.op("mean", "mean", x, axis=(2, 3), keepdims=True)
+
+    assert contrast(*pair(save, make, False, True), backend="NONE", edges=False).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("top", "verdict"), [(1, "equivalent"), (1.001, "different")])
+def test_a_rewrite_in_which_only_the_candidate_rounds_passes(contrast, save, top, verdict):
+    def make(b, is_rewritten):
+        x = b.data("data", (4, 16))
+        if not is_rewritten:
+            return b.op("clip", "clip", x, a_min=-1, a_max=1)
+        ramps = (
+            b.op("relu", f"ramp{n}", b.op("_plus_scalar", f"moved{n}", x, scalar=by)) for n, by in enumerate([1, -top])
+        )
+        return b.op("_minus_scalar", "out", b.op("elemwise_sub", "between", *ramps), scalar=1)
+
+    assert contrast(*pair(save, make, False, True)).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(0.1, "equivalent"), (0.11, "different")])
+def test_whole_numbers_that_cancel_round_like_any_others(contrast, save, tmp_path, factor, verdict):
+    def make(b, factor):
+        x, y = b.var("x"), b.var("y")
+        if factor is None:
+            return b.op("_mul_scalar", "late", b.op("elemwise_sub", "near", x, y), scalar=0.1)
+        scaled = (b.op("_mul_scalar", f"early{n}", each, scalar=factor) for n, each in enumerate([x, y]))
+        return b.op("elemwise_sub", "out", *scaled)
+
+    random = np.random.RandomState(0)
+    x = random.randint(2000, 4000, (8, 8))
+    for name, values in {"x": x, "y": x + random.randint(-9, 9, x.shape)}.items():
+        np.save(tmp_path / f"{name}.npy", values.astype("float32"))
+    files = {name: tmp_path / f"{name}.npy" for name in "xy"}
+    assert contrast(*pair(save, make, None, factor), input=files).verdict == verdict
+
+
+def test_a_flipped_numpy_relu_explains_a_gradient(contrast, save, tmp_path):
+    def make(b, shift):
+        return b.op("_npx_relu", "relu", b.op("_plus_scalar", "moved", b.var("data"), scalar=shift))
+
+    data = np.random.RandomState(0).randn(4, 8).astype("float32")
+    data[2, 5] = 1e-8
+    np.save(tmp_path / "data.npy", data)
+    report = contrast(*pair(save, make, 0, -2e-8), input={"data": tmp_path / "data.npy"}, grad=True)
+    assert (report.verdict, "other side" in report.remarks[-1]) == ("equivalent", True)
