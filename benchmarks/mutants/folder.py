@@ -1,0 +1,74 @@
+"""The files of a run: models, labelled cases and verdicts. Lines are appended as they are known, so a run resumes."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from partcheck.formats.checkpoint import Model, checkpoint_paths, load_model
+
+Kind = Literal["mutant", "rewrite", "fusion"]
+Line = TypeVar("Line")
+
+
+class Case(msgspec.Struct, frozen=True):
+    id: str
+    model: str
+    kind: Kind
+    description: str
+    places: tuple[int, ...]
+    #: The oracle's answer.
+    truth: str
+    allclose: bool
+    shown_by: str = ""
+    #: For partcheck's own data.
+    seed: int = 0
+
+    @property
+    def counts(self) -> bool:
+        """A rewrite is correct even if its rounding breaks a tie, as among saturated scores, and so moves an output."""
+        return self.truth == "differs" if self.kind == "mutant" else self.truth != "rejected"
+
+
+class Result(msgspec.Struct, frozen=True):
+    id: str
+    verdict: str
+    located: bool
+    #: The first finding, doubt or error.
+    said: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.jsonl"
+
+    def labels(self, model: str) -> Path:
+        return self.path / model / "labels.jsonl"
+
+    def prefix(self, model: str, name: str = "original") -> str:
+        return str(self.path / model / name)
+
+    def open(self, model: str, name: str = "original") -> Model:
+        """A variant has a params file only if it changes a weight."""
+        symbol, params = checkpoint_paths(self.prefix(model, name))
+        return load_model(str(symbol), params if params.exists() else checkpoint_paths(self.prefix(model))[1])
+
+
+def read_lines(path: Path, kind: type[Line]) -> list[Line]:
+    lines = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(msgspec.DecodeError):  # An interrupted run may have cut it short.
+            lines.append(msgspec.json.decode(line, type=kind))
+    return lines
+
+
+def append_line(path: Path, line: Case | Result) -> None:
+    with path.open("ab") as file:
+        file.write(b"\n" + msgspec.json.encode(line))
