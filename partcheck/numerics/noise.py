@@ -21,6 +21,8 @@ class Noise:
     is_exact = False
     #: It orders rows by value, as NMS does.
     is_ranked = False
+    #: It may jump, as argmax does.
+    has_steps = True
     is_random = False
     #: It has no steps, so all that a nudge does to it is rounding, however large.
     is_smooth = False

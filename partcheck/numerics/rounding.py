@@ -20,6 +20,7 @@ _PATTERN_LENGTH = 65537  # A prime, so that the pattern lines up with no axis.
 _SMALL_TENSOR, _MOST_DRAWS = 256, 6
 _MOST_ROWS = 4096
 _FEW_ELEMENTS = 8
+_GROSS = 4
 
 
 def nudged(array: Array, size: float, seed: int, may_count: bool = True) -> Array:
@@ -61,6 +62,8 @@ def judge_by_noise(
     candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, noise: Noise
 ) -> Judgement:
     trial = _Trial(candidate, reference, gap, precision, rerun, noise)
+    if not noise.has_steps and (gross := trial.gross_error()):
+        return gross
     trial.measure_noise()
     for number, widening in enumerate(WIDENINGS):
         if trial.is_explained() or (number and trial.is_hopeless()):
@@ -84,6 +87,18 @@ class _Trial:
         self._samples: list[Array] = []
         # The furthest that a nudge has thrown the reference, and the most elements (or rows) that one has thrown.
         self._furthest, self._most_thrown = 0.0, 0
+
+    def gross_error(self) -> Judgement | None:
+        """One pair of the widest nudges spares all others, if many elements are off by far more than it moves any."""
+        scale, widening = self._gap.scale, WIDENINGS[-1]
+        if self._gap.error < _GROSS * widening * self._precision.nudge:
+            return None
+        reach = float(np.max(self._pair(widening, _MOST_DRAWS + len(WIDENINGS) - 1)))
+        if (self._difference > _GROSS * reach).sum() <= max(_FEW_ELEMENTS, self._difference.size // 100):
+            return None
+        budget = max(self._precision.plain * scale, MARGIN * reach / widening)
+        worst = worst_element(self._candidate, self._reference, self._difference > budget)
+        return Judgement(Status.WRONG, self._gap.error, budget / scale, worst)
 
     def measure_noise(self) -> None:
         scale = self._gap.scale

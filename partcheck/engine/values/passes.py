@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import replace
 
 import msgspec
@@ -58,6 +59,7 @@ class _Passes:
     ) -> None:
         self._reference, self._candidate, self._scenario, self._partition = reference, candidate, scenario, partition
         self._graph, self._allowed = reference.graph, scope.allowed_changes
+        self._is_decided, self._deciding = False, threading.Lock()
 
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> ScenarioResult:
         judged = ScenarioResult(self._check_form(each, free))
@@ -74,7 +76,10 @@ class _Passes:
             observed = replace(self._trusted(tapped), overwritten=overwritten)
             self._check_tensors(each, observed, judged)
             if self._candidate.outputs_decide and (judged.findings or judged.doubts):
-                let_outputs_decide(self._reference, self._candidate, each, observed, judged)
+                with self._deciding:  # Wrong outputs in one pass settle it for all, and are dear to show.
+                    if not (self._is_decided and judged.findings):
+                        let_outputs_decide(self._reference, self._candidate, each, observed, judged)
+                    self._is_decided |= bool(judged.findings)
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
         return judged
 

@@ -32,7 +32,7 @@ def infer(job: Infer) -> Signature:
     data_shapes = _with_larger_batch(internals, job, _first_accepted(internals, job))
     shapes, tensor_shapes = _shapes(internals, {**job.weight_shapes, **data_shapes})
     dtypes, tensor_dtypes, given_dtypes = _dtypes(internals, job)
-    from_data = _shapes(internals, data_shapes)[0] if job.weight_shapes else shapes
+    from_data = _shapes_if_any(internals, data_shapes) if job.weight_shapes else shapes
     return Signature(
         inputs={name: Spec(shape, dtypes[name]) for name, shape in shapes.items()},
         tensors={
@@ -40,7 +40,7 @@ def infer(job: Infer) -> Signature:
             for tensor, shape, dtype in zip(compat.visible_tensors(internals), tensor_shapes, tensor_dtypes)
             if _is_known(shape)
         },
-        given_shapes={**{name: shape for name, shape in shapes.items() if from_data[name] != shape}, **data_shapes},
+        given_shapes={**{name: shape for name, shape in shapes.items() if from_data.get(name) != shape}, **data_shapes},
         given_dtypes=given_dtypes,
     )
 
@@ -126,6 +126,13 @@ def _types_if_any(symbol: Symbol, given: Mapping[str, str]) -> dict[str, str]:
     try:
         return _types(symbol, given)[0]
     except mx.base.MXNetError:  # Some operators raise where a dtype is merely unknown.
+        return {}
+
+
+def _shapes_if_any(symbol: Symbol, given: Shapes) -> dict[str, tuple[int, ...]]:
+    try:
+        return _shapes(symbol, given)[0]
+    except mx.base.MXNetError:  # Some operators raise where a shape is merely unknown.
         return {}
 
 

@@ -23,6 +23,7 @@ class Segment(Noise):
         self.dtypes = [specs[source].dtype for node in nodes for source in node.inputs if source in specs]
         self.is_exact = not any(map(reruns.rounds, places))
         self.is_ranked = any(node.op in operators.RANKING for node in nodes)
+        self.has_steps = any(map(operators.hides, nodes))
         self.is_random = any(operators.is_random(node, interpreter.training) for node in nodes)
         #: The nodes that differ from themselves, once the judge has asked.
         self.unstable: list[int] = []
