@@ -32,7 +32,7 @@ def shipped_departures(reference: Reference, scope: Scope) -> Departures:
         if not shipped.results:
             shipped.check_statically()
         if shipped.differs and not any(finding.kind != "values" for finding in shipped.result.findings):
-            shipped.check_values(scenario)
+            shipped.check_values(scenario, free_runs=0)
         for finding in shipped.result.findings if scenario.name == DEFAULT else ():
             if finding.kind != "values":
                 raise PartcheckError(f"The reference fails as its build ships. {finding.message} Try --backend NONE.")

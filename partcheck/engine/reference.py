@@ -17,6 +17,7 @@ from partcheck.ir.graph import Tensor
 from partcheck.ir.operators import read_tensors
 from partcheck.models.cache import Trace
 from partcheck.models.feeds import Feeds
+from partcheck.numerics.edge_values import kinds_for
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import Comparison, Observed, Replayed, Seen
@@ -108,6 +109,12 @@ class Reference:
             return liveness
         # Values die somewhere along a chain of layers, and only reading each of them shows where.
         return find_liveness(self.graph, data, [sketch(each, ()) for each in passes], {})
+
+    @property
+    def edge_kinds(self) -> tuple[str, ...]:
+        return kinds_for(
+            {self.tolerance.precision or "", *(spec.dtype for spec in self.model.signature.tensors.values())}
+        )
 
     def output_sketches(self, each: Pass) -> dict[Tensor, bytes]:
         """Empty if the reference cannot run this pass."""

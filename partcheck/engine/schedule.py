@@ -71,7 +71,8 @@ def _free_runs(trial: Trial, scenario: str, chosen: list[Trial]) -> int:
     model, scope = trial.reference.model, trial.scope
     # MXNet's own regions run through the engine, and race where they meet the nodes around them.
     is_exposed = trial.candidate.setup.backend in REGROUPING and len(trial.taken) < len(list(model.graph.operators()))
-    if scenario != DEFAULT or not scope.hunts_races or not (model.is_cheap or is_exposed):
+    is_worth_it = trial.candidate.setup.backend and (model.is_cheap or is_exposed)
+    if scenario != DEFAULT or not scope.hunts_races or not is_worth_it:
         return scope.repeat
     sharing = sum(other.outline == trial.outline for other in chosen)
     return max(scope.repeat, math.ceil((_RACE_RUNS_IF_COSTLY if model.is_costly else _RACE_RUNS) / sharing))

@@ -104,6 +104,11 @@ def hides(node: Node) -> bool:
     return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
 
 
+def saturates(node: Node) -> bool:
+    kind = node.attrs["act_type"] if node.op == "Activation" else _without_numpy_prefix(node.op)
+    return kind in ("sigmoid", "tanh", "softsign", "erf", "exp", "softmax", "log_softmax", "SoftmaxActivation")
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether it is known to treat whole numbers like any others, and never as indices or as keys."""
     return node.op in _ARITHMETIC or node.op in LINEAR | BATCH_NORMS or bool(_ELEMENTWISE.fullmatch(node.op))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Tuple
+from typing import Any, Collection, Tuple
 
 import numpy as np
 
@@ -16,6 +16,11 @@ _FACTORS = {"values near 0.0001": 1e-4, "values near 30": 30, "values near 10,00
 KINDS = (USUAL, *_FACTORS, HALVES)
 # Wide enough for the kinks of the usual activations, which end at 6.
 _HALVES_SPREAD, _SHARE_OF_ZEROS = 3, 0.15
+
+
+def kinds_for(dtypes: Collection[str]) -> tuple[str, ...]:
+    """The kinds beyond the usual. In float16, products of the smallest vanish and sums of the largest overflow."""
+    return tuple(kind for kind in KINDS[1:] if "float16" not in dtypes or 1 <= _FACTORS.get(kind, 1) < 100)
 
 
 def edge_values(kind: str, usual: Array, bounds: Bounds, random: Any) -> Array:

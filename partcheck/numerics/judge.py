@@ -20,8 +20,11 @@ _PASSED = (Status.ROUNDING, Status.SENSITIVE)
 def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> Judgement:
     if candidate.shape != reference.shape:
         return Judgement(Status.WRONG, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
-    if tolerance.skips_overflow and not np.isfinite(reference).all():
+    if tolerance.is_at_edge and not np.isfinite(reference).all():
         candidate = np.where(np.isfinite(reference), candidate, reference)
+    if tolerance.is_at_edge and tolerance.explicit:  # An absolute tolerance was meant for the model's own scale.
+        rtol, atol = tolerance.explicit
+        tolerance = tolerance._replace(explicit=(rtol, atol * max(1, measure_gap(reference, reference).scale)))
     case = _Case(candidate, reference, tolerance, noise)
     judgement = case.judge(lambda array: array)
     if noise.has_leading_channels and reference.ndim and judgement.status in _PASSED and judgement.error:

@@ -26,7 +26,7 @@ class Tolerance(NamedTuple):
     #: rtol and atol, which replace the measured budget.
     explicit: tuple[float, float] | None = None
     #: At an edge, where the reference itself overflows, there is nothing to compare.
-    skips_overflow: bool = False
+    is_at_edge: bool = False
 
 
 PRECISIONS = {

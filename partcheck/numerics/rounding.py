@@ -62,7 +62,8 @@ def judge_by_noise(
     candidate: Array, reference: Array, gap: Gap, precision: Precision, rerun: Rerun, noise: Noise
 ) -> Judgement:
     trial = _Trial(candidate, reference, gap, precision, rerun, noise)
-    if not noise.has_steps and (gross := trial.gross_error()):
+    gross = None if noise.has_steps else trial.gross_error()
+    if gross:
         return gross
     trial.measure_noise()
     for number, widening in enumerate(WIDENINGS):

@@ -276,7 +276,7 @@ def test_a_backend_that_changes_nothing_is_no_pass_in_compare_either(contrast, s
 
 def test_gradients_are_checked_though_both_sides_fuse_wrongly(contrast):
     report = contrast("suite:inner-output", "suite:inner-output", grad=True)
-    assert (report.verdict, report.runs[0].scenarios) == ("equivalent", ["data", "gradients"])
+    assert (report.verdict, report.runs[0].scenarios) == ("equivalent", ["data", "gradients", "edges"])
 
 
 def test_a_graph_of_the_suite_takes_the_weights_that_are_given(contrast, save, tmp_path):

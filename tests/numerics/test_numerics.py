@@ -138,7 +138,8 @@ def test_giants_are_values_far_above_all_others():
     assert np.array_equal(find_giants(np.where(mask, -1e9, VALUES), 1e9), mask)
     assert find_giants(VALUES, abs(VALUES).max()) is None
     assert find_giants(np.where(mask, 1e9, 0), 1e9) is None
-    assert find_giants(np.array([100, 1e-6]), 100) is None
+    assert find_giants(np.array([10, 1e-6]), 10) is None
+    assert find_giants(np.array([-100, -200, 3, 5]), 200).tolist() == [True, True, False, False]
 
 
 def test_a_sketch_sees_one_changed_element_but_not_rounding_or_nan():

@@ -13,14 +13,14 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scope, edge_pass
 from partcheck.errors import listing
-from partcheck.numerics.edge_values import KINDS, USUAL
+from partcheck.numerics.edge_values import USUAL
 from partcheck.protocol.jobs import Target
 from partcheck.results.finding import Finding
 from partcheck.runtime.runtime import JobError
 
 
 def judge_whole(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
-    result = _judged(reference, candidate, [edge_pass(reference.feeds, kind) for kind in KINDS if kind != USUAL], scope)
+    result = _judged(reference, candidate, [edge_pass(reference.feeds, kind) for kind in reference.edge_kinds], scope)
     if not result.findings and not (reference.feeds.zeros or candidate.feeds.zeros):
         result.add(_at_another_size(reference, candidate, scope))
     return result

@@ -75,7 +75,7 @@ class _Passes:
             overwritten = {} if self._candidate.outputs_decide else free.overwritten
             observed = replace(self._trusted(tapped), overwritten=overwritten)
             self._check_tensors(each, observed, judged)
-            if self._candidate.outputs_decide and (judged.findings or judged.doubts):
+            if self._candidate.outputs_decide and (judged.findings or (judged.doubts and not each.step.is_edge)):
                 with self._deciding:  # Wrong outputs in one pass settle it for all, and are dear to show.
                     if not (self._is_decided and judged.findings):
                         let_outputs_decide(self._reference, self._candidate, each, observed, judged)

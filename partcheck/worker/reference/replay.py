@@ -35,7 +35,7 @@ def replay(job: Replay) -> Replayed:
 
 class _Replayer:
     def __init__(self, job: Replay) -> None:
-        job = replace(job, tolerance=job.tolerance._replace(skips_overflow=job.step.is_edge))
+        job = replace(job, tolerance=job.tolerance._replace(is_at_edge=job.step.is_edge))
         self._job, self._graph = job, job.target.graph
         self._interpreter = Interpreter(job.target, job.step.training)
         self._reader = compat.Reader()
@@ -129,8 +129,8 @@ class _Replayer:
         segment = Segment(self._interpreter, tensor, own.places, reruns)
         segment = StandIn(segment, reference, expected) if stands_in else segment
         judgement = judge(seen.blob.load(), expected, self._job.tolerance, segment)
-        if self._job.step.is_edge and segment.is_ranked and len(own.places) > 1 and judgement.status is Status.WRONG:
-            judgement = judgement._replace(status=Status.UNDECIDED)  # Saturated scores tie, and no nudge parts them.
+        if self._job.step.is_edge and segment.may_tie and judgement.status is Status.WRONG:
+            judgement = judgement._replace(status=Status.UNDECIDED)
         blamed = (
             ()
             if judgement.status is Status.ROUNDING

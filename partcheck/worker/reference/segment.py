@@ -28,6 +28,12 @@ class Segment(Noise):
         #: The nodes that differ from themselves, once the judge has asked.
         self.unstable: list[int] = []
 
+    @property
+    def may_tie(self) -> bool:
+        """Saturated scores tie where another formula's just do not, and no nudge shows what a step makes of that."""
+        first = next((number for number, node in enumerate(self._nodes) if operators.saturates(node)), None)
+        return first is not None and any(map(operators.hides, self._nodes[first:]))
+
     def nudged(self, size: float, seed: int) -> Array:
         return self._reruns.nudged(size, seed)[self._tensor]
 
