@@ -112,9 +112,7 @@ class Reference:
 
     @property
     def edge_kinds(self) -> tuple[str, ...]:
-        return kinds_for(
-            {self.tolerance.precision or "", *(spec.dtype for spec in self.model.signature.tensors.values())}
-        )
+        return kinds_for({spec.dtype for spec in self.model.signature.tensors.values()}, self.tolerance)
 
     def output_sketches(self, each: Pass) -> dict[Tensor, bytes]:
         """Empty if the reference cannot run this pass."""

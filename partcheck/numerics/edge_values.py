@@ -7,6 +7,7 @@ from typing import Any, Collection, Tuple
 import numpy as np
 
 from partcheck.ir.blob import Array
+from partcheck.numerics.precision import Tolerance
 
 Bounds = Tuple[float, float]
 UNBOUNDED: Bounds = (-np.inf, np.inf)
@@ -18,9 +19,13 @@ KINDS = (USUAL, *_FACTORS, HALVES)
 _HALVES_SPREAD, _SHARE_OF_ZEROS = 3, 0.15
 
 
-def kinds_for(dtypes: Collection[str]) -> tuple[str, ...]:
-    """The kinds beyond the usual. In float16, products of the smallest vanish and sums of the largest overflow."""
-    return tuple(kind for kind in KINDS[1:] if "float16" not in dtypes or 1 <= _FACTORS.get(kind, 1) < 100)
+def kinds_for(dtypes: Collection[str], tolerance: Tolerance) -> tuple[str, ...]:
+    """The kinds beyond the usual.
+
+    In float16, products of the smallest vanish and sums of the largest overflow. A stated tolerance may be for that.
+    """
+    is_narrow = "float16" in (*dtypes, tolerance.precision) or any(tolerance.explicit or ())
+    return tuple(kind for kind in KINDS[1:] if not is_narrow or 1 <= _FACTORS.get(kind, 1) < 100)
 
 
 def edge_values(kind: str, usual: Array, bounds: Bounds, random: Any) -> Array:

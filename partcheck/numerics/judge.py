@@ -22,9 +22,10 @@ def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise
         return Judgement(Status.WRONG, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
     if tolerance.is_at_edge and not np.isfinite(reference).all():
         candidate = np.where(np.isfinite(reference), candidate, reference)
-    if tolerance.is_at_edge and tolerance.explicit:  # An absolute tolerance was meant for the model's own scale.
+    if tolerance.is_at_edge and tolerance.explicit:  # It was meant for the model's own scale.
         rtol, atol = tolerance.explicit
-        tolerance = tolerance._replace(explicit=(rtol, atol * max(1, measure_gap(reference, reference).scale)))
+        scale = measure_gap(reference, reference).scale
+        tolerance = tolerance._replace(explicit=(rtol, atol * max(1, scale) + rtol * scale))
     case = _Case(candidate, reference, tolerance, noise)
     judgement = case.judge(lambda array: array)
     if noise.has_leading_channels and reference.ndim and judgement.status in _PASSED and judgement.error:

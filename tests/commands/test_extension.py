@@ -90,7 +90,10 @@ def test_stale_weights_show_only_with_new_weights(toy):
 def test_a_sound_extension_survives_new_weights_and_a_reload(toy):
     report = toy(route=None, scenario=["new-weights", "reload"])
     assert report.verdict == "equivalent"
-    assert [run.scenarios for run in report.runs] == [["data", "new-weights", "reload", "edges"], ["data", "new-weights"]]
+    assert [run.scenarios for run in report.runs] == [
+        ["data", "new-weights", "reload", "edges"],
+        ["data", "new-weights"],
+    ]
 
 
 def test_a_segfault_is_a_crash_in_its_stage_and_the_next_route_still_runs(toy):
