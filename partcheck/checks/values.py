@@ -62,7 +62,7 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[
 
 
 def hidden(finding: Finding) -> Finding:
-    message = f"{finding.message} A step such as argmax or NMS hid that from the outputs this time."
+    message = f"{finding.message} That counts even if a later step, such as argmax or NMS, hides it."
     return msgspec.structs.replace(finding, message=message)
 
 

@@ -25,16 +25,18 @@ def let_outputs_decide(
     reference: Reference, candidate: Candidate, each: Pass, observed: Observed, judged: ScenarioResult
 ) -> None:
     """For a pass in which some tensors differ from their namesakes. Those only locate, unless a step hides them."""
-    graph, alone = reference.graph, Observed(observed.outputs)
+    graph, alone, differing = (
+        reference.graph,
+        Observed(observed.outputs),
+        values.having(Status.WRONG, judged.comparisons),
+    )
+    hidden = _hidden(reference, each, observed, differing)
+    if not all(comparison.is_rescaled for comparison in hidden):
+        judged.findings = list(map(values.hidden, judged.findings))
+        return
     outputs = allow_own_rounding(reference, candidate, each, alone, reference.replay(each, alone).comparisons)
     if values.having(Status.WRONG, outputs):
         judged.findings = judged.findings or list(values.check_values(graph, (), outputs))
-        return
-    differing = values.having(Status.WRONG, judged.comparisons)
-    hidden = _hidden(reference, each, observed, differing)
-    if faults := {comparison.tensor for comparison in hidden if not comparison.is_rescaled}:
-        upstream = set(graph.producers(faults))
-        judged.findings = [values.hidden(found) for found in judged.findings if upstream.intersection(found.places)]
         return
     judged.findings, judged.comparisons = [], outputs
     judged.doubts = list(values.doubts(graph, outputs))
