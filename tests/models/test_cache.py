@@ -27,7 +27,7 @@ def run(model, backend="default", route="bind", **options):
     """The verdict, and the kinds of work that were not taken from the cache."""
     told = []
     with Session(tell=told.append) as session:
-        report = verify(session, model, Options(backend=backend, route=(route,), **options))
+        report = verify(session, model, Options(backend=backend, route=(route,), edges=False, **options))
     return report.verdict, {work for work in ("synthesising", "reference") if any(work in text for text in told)}
 
 
