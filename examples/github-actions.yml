@@ -1,4 +1,5 @@
-# Copy to .github/workflows/partcheck.yml. It expects partcheck's source in third_party/partcheck.
+# Copy to .github/workflows/partcheck.yml. It expects partcheck's source in third_party/partcheck,
+# and partcheck.toml and its baseline at the top of the repository.
 name: partcheck
 on: [push, pull_request]
 
@@ -8,7 +9,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        shard: [1, 2]  # No more than the gate has entries. A suite counts as one.
+        shard: [1, 2]  # No more than the gate has entries.
     steps:
       - uses: actions/checkout@v4
         with:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from partcheck.cli.job_summary import add_to_job_summary, is_job_summary
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 
@@ -71,12 +72,15 @@ class Command:
     def _write(self, report: object) -> None:
         for path in set(self._paths.values()) - {"-"}:
             with suppress(OSError):  # An earlier run's pass must not stay in place, even on a full disk.
-                os.unlink(os.path.realpath(path))
+                if not is_job_summary(path):
+                    os.unlink(os.path.realpath(path))
         for kind, path in self._paths.items():
             module, function = _WRITERS[kind]
             text = getattr(importlib.import_module(f"partcheck.render.{module}"), function)(report)
             if path == "-":
                 click.echo(text.encode(), nl=False)
+            elif is_job_summary(path):
+                add_to_job_summary(path, text)
             else:
                 files.write_text(Path(path), text)
 

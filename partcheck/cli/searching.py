@@ -73,21 +73,32 @@ def fuzz(output: Path, **arguments: Any) -> None:
 @click.argument("file", default="partcheck.toml", type=click.Path(path_type=Path))
 @click.option("--init", is_flag=True, help="Write a starter FILE.")
 @click.option("--update-baseline", is_flag=True, help="Accept today's faults as known.")
+@click.option(
+    "--strict/--no-strict",
+    default=None,
+    help="Also fail if a known fault is gone, or the backend takes fewer nodes.  [default: as FILE says]",
+)
 @click.option("--shard", metavar="I/N", help="Check only the I-th of N shares of the entries, counting from 1.")
 @flags.group(flags.jobs, flags.scheduler, flags.reports)
 def gate(
-    file: Path, init: bool, update_baseline: bool, shard: str | None, scheduler: str | None, **arguments: Any
+    file: Path,
+    init: bool,
+    update_baseline: bool,
+    strict: bool | None,
+    shard: str | None,
+    scheduler: str | None,
+    **arguments: Any,
 ) -> None:
     """Does everything in partcheck.toml still hold?"""
     command = Command(arguments)
     with command.session() as session:
         from partcheck.gate.file import write_starter
         from partcheck.gate.run import run_gate
-        from partcheck.render.gate import gate_lines
+        from partcheck.render.terminal import gate_lines
 
         if init:
             write_starter(file)
             click.echo(f"wrote {file}; now run `partcheck gate`")
             return
-        report = run_gate(session, file, shard, scheduler, update_baseline)
+        report = run_gate(session, file, shard, scheduler, update_baseline, strict)
     command.finish(report, gate_lines(report))

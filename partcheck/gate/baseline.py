@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
 
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.results import causes
-from partcheck.results.finding import Finding
+from partcheck.results.finding import Finding, Kind
 from partcheck.results.report import Report
 
-FORMAT = 1
+FORMAT = 2
+#: A fault has grown when its error is more than this many times the known one. Other weights or data move it less.
+GROWTH = 4
+
+
+class Size(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A fault's error at one place, so that a large fault does not shelter a small one of the same cause."""
+
+    route: str
+    nodes: list[str] = []
+    #: JSON has no number for infinity.
+    error: Annotated[float, msgspec.Meta(gt=0)] | Literal["infinite"]
 
 
 class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     cause: str
+    kind: Kind | None = None
     scenario: str = ""
     #: Where it showed. The same cause anywhere else is a new fault.
     names: list[str] = []
@@ -25,8 +39,19 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     routes: list[str] = []
     #: It shows only in some runs, and wherever it likes.
     intermittent: bool = False
+    #: Since format 2.
+    sizes: list[Size] = []
 
-    def covers(self, finding: Finding) -> bool:
+    def error_at(self, finding: Finding) -> float:
+        """The known error where this finding is. Without one, no error is too large."""
+        here = [size for size in self.sizes if size.route == finding.route and not self.intermittent]
+        same = [size for size in here if set(size.nodes) == set(finding.nodes)]
+        near = [size for size in here if set(size.nodes) & set(finding.nodes)]
+        errors = (math.inf if size.error == "infinite" else size.error for size in same or near or here)
+        return max(errors, default=math.inf)
+
+    def matches(self, finding: Finding) -> bool:
+        """Whether it is this fault, however large."""
         if self.intermittent:
             return finding.cause == self.cause or causes.is_race(finding)  # A race shows in many ways.
         same = (finding.cause, finding.scenario) == (self.cause, self.scenario)
@@ -40,7 +65,12 @@ class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     nodes_taken: dict[str, int] = {}
 
     def covers(self, finding: Finding) -> bool:
-        return any(fault.covers(finding) for fault in self.faults)
+        error = self.error_at(finding)
+        return error is not None and _error(finding) <= GROWTH * error
+
+    def error_at(self, finding: Finding) -> float | None:
+        """None if the fault is not known."""
+        return max((fault.error_at(finding) for fault in self.faults if fault.matches(finding)), default=None)
 
     @property
     def is_intermittent(self) -> bool:
@@ -51,15 +81,18 @@ class Baseline(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     format: int = FORMAT
     entries: dict[str, Known] = {}
 
+    def of(self, entry: str) -> Known:
+        return self.entries.get(entry, Known())
+
 
 def read_baseline(path: Path) -> Baseline:
     if not path.exists():
         return Baseline()
     try:
         document = msgspec.json.decode(files.read_text(path), type=dict)
-        if document.get("format", FORMAT) != FORMAT:
+        if document.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise PartcheckError(
-                f"{path}: this partcheck reads format {FORMAT}, not {document['format']!r}. Mend it, or upgrade."
+                f"{path}: this partcheck reads formats 1 to {FORMAT}, not {document['format']!r}. Mend it, or upgrade."
             )
         return msgspec.convert(document, Baseline)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -85,8 +118,26 @@ def accepted(reports: Sequence[Report], before: Known) -> Known:
     showings = [{(found.cause, found.scenario, found.route) for found in report.findings} for report in reports]
     for finding in (finding for report in reports for finding in report.findings):
         key = (finding.cause, finding.scenario)
-        fault = faults.setdefault(key, KnownFault(cause=finding.cause, scenario=finding.scenario))
+        fault = faults.setdefault(key, KnownFault(cause=finding.cause, kind=finding.kind, scenario=finding.scenario))
         fault.nodes, fault.routes = sorted({*fault.nodes, *finding.nodes}), sorted({*fault.routes, finding.route})
         fault.names = sorted({*fault.names, *finding.names})
         fault.intermittent |= causes.is_race(finding) or not all((*key, finding.route) in shown for shown in showings)
+    for key, fault in faults.items():
+        shown = [found for report in reports for found in report.findings if (found.cause, found.scenario) == key]
+        fault.sizes = [] if fault.intermittent else list(_sizes(shown))
     return Known(faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]))
+
+
+def _sizes(findings: Sequence[Finding]) -> Iterator[Size]:
+    errors: dict[tuple[str, tuple[str, ...]], list[float]] = {}
+    for finding in filter(_error, findings):
+        errors.setdefault((finding.route, tuple(sorted(finding.nodes))), []).append(_error(finding))
+    for (route, nodes), seen in sorted(errors.items()):
+        # Two digits keep the last bits of another processor out of the file's history.
+        largest = float(f"{max(seen):.2g}")
+        yield Size(route=route, nodes=list(nodes), error=largest if math.isfinite(largest) else "infinite")
+
+
+def _error(finding: Finding) -> float:
+    """0 for a fault without a size."""
+    return math.inf if math.isnan(finding.error or 0) else finding.error or 0

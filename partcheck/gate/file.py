@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import resources
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -21,7 +21,7 @@ from partcheck.protocol.jobs import REGROUPING
 
 FORMAT = 1
 MAX_ENTRIES = 10_000
-_TOP_KEYS = ("format", "baseline", "defaults", "check")
+_TOP_KEYS = ("format", "baseline", "strict", "defaults", "check")
 _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
 _AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet")
@@ -43,6 +43,7 @@ class Check:
 @dataclass(frozen=True)
 class Gate:
     baseline: str
+    strict: bool
     checks: list[Check]
 
 
@@ -77,6 +78,8 @@ def _gate(document: dict[str, Any]) -> Gate:
         raise PartcheckError(f"there is no key {key!r} at the top. {suggest(key, _TOP_KEYS)}")
     if document.get("format", FORMAT) != FORMAT:
         raise PartcheckError(f"this partcheck reads format {FORMAT}, not {document['format']!r}. Mend it, or upgrade.")
+    if not isinstance(strict := document.get("strict", False), bool):
+        raise PartcheckError(f"strict is {strict!r}. Write strict = true or strict = false.")
     tables, defaults = document.get("check", []), document.get("defaults", {})
     if not tables or not isinstance(tables, list) or not all(isinstance(each, dict) for each in (defaults, *tables)):
         raise PartcheckError("it needs at least one [[check]] table. `partcheck gate --init` writes an example.")
@@ -92,12 +95,14 @@ def _gate(document: dict[str, Any]) -> Gate:
     for name, count in Counter(check.name for check in checks).items():
         if count > 1:
             raise PartcheckError(f'two entries are called {name!r}. Give one of their checks a name = "…".')
-    return Gate(str(document.get("baseline", "partcheck-baseline.json")), checks)
+    return Gate(str(document.get("baseline", "partcheck-baseline.json")), strict, checks)
 
 
 def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     valid = [*_OWN_KEYS, *CompareOptions.__struct_fields__]
     for key in table:
+        if key in ("baseline", "strict"):
+            raise PartcheckError(f"{key} holds for the whole gate. Move it to the top of the file, above any table.")
         if key.replace("-", "_") not in valid:
             raise PartcheckError(f"there is no key {key!r}. {suggest(key, [each.replace('_', '-') for each in valid])}")
     return {key.replace("-", "_"): value for key, value in table.items()}
@@ -117,8 +122,32 @@ def _multiplied(table: dict[str, Any]) -> Iterator[Check]:
         raise PartcheckError(f"{key} is an empty list, which would check nothing. Remove it, or fill it.")
     for values in product(*axes.values()):
         chosen = table | dict(zip(axes, values))
-        for model in SUITES.get(chosen["model"], [chosen["model"]]):
-            yield _check(chosen, model)
+        for shape, is_in_name in _shapes(table.get("shape", {})):
+            for model in SUITES.get(chosen["model"], [chosen["model"]]):
+                yield _check(chosen | {"shape": shape}, model, is_in_name)
+
+
+def _shapes(value: object) -> Iterator[tuple[object, bool]]:
+    """Each set of shapes, and whether it is part of its entry's name. Baselines know a lone set by no name."""
+    if isinstance(value, dict):
+        lists = {name: each for name, each in value.items() if _is_list_of(each, str | list)}
+        for shapes in product(*lists.values()):
+            yield value | dict(zip(lists, shapes)), bool(lists)
+    elif _is_list_of(value, dict | list):
+        yield from ((shapes, True) for each in value for shapes, _ in _shapes(each))
+    elif _is_list_of(value, str):
+        by_input: dict[str, list[str]] = {}
+        for text in dict.fromkeys(reversed(value)):
+            by_input.setdefault(text.partition("=")[0].strip(), []).insert(0, text)
+        # Baselines know the last shape of each input, which alone used to be checked, by no name either.
+        *others, last = product(*reversed(by_input.values()))
+        yield from [*((shapes, True) for shapes in others), (last, False)]
+    else:
+        yield value, False
+
+
+def _is_list_of(value: object, kind: Any) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, kind) for each in value)
 
 
 def _values(key: str, value: object) -> list[Any]:
@@ -126,12 +155,14 @@ def _values(key: str, value: object) -> list[Any]:
     return value if isinstance(value, list) and not is_one_op_list else [value]
 
 
-def _check(chosen: dict[str, Any], model: str) -> Check:
+def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
     given = {key: value for key, value in chosen.items() if key not in _OWN_KEYS}
     options = parse_options(CompareOptions if _COMPARE_KEYS & chosen.keys() else Options, given)
     if not options.backend and not isinstance(options, CompareOptions):
         raise PartcheckError('it needs a backend, as in backend = "default".')
     said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}
+    if names_shape:
+        said["shape"] = ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in sorted(options.shape.items()))
     words = [f"{key.replace('_', '-')}={value}" for key, value in said.items() if value]
     name, group = (
         " ".join(filter(None, [str(chosen.get("name", "")), each, chosen.get("candidate"), *words]))

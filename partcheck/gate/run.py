@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.compare import compare
 from partcheck.commands.verify import verify
-from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
-from partcheck.gate.baseline import Baseline, Known, accepted, nodes_taken, read_baseline, write_baseline
+from partcheck.gate.baseline import Baseline, Known, accepted, read_baseline, write_baseline
 from partcheck.gate.checklist import Checklist, files_of
+from partcheck.gate.entry import entry_of, gone_faults, hold_strictly, is_unchanged, new_faults
 from partcheck.gate.file import Check, errors_in, read_gate
 from partcheck.options import CompareOptions, Options
 from partcheck.parallel.pool import open_pool
 from partcheck.results import causes
 from partcheck.results.finding import Finding
-from partcheck.results.report import Entry, Report, Run
-from partcheck.results.verdict import entry_outcome
+from partcheck.results.report import Entry, Report
 from partcheck.runtime.session import Session
 
 #: How often an entry runs to tell a steady fault from an intermittent one.
@@ -32,34 +30,57 @@ _RUNS = 3
 _ERRATIC_KINDS = ("values", "gradients", "crash", "hang", "error")
 
 
-def run_gate(session: Session, path: Path, shard: str | None, scheduler: str | None, update: bool) -> Report:
+def run_gate(
+    session: Session, path: Path, shard: str | None, scheduler: str | None, update: bool, strict: bool | None = None
+) -> Report:
+    """`strict`, if given, overrides the file's key."""
     gate = read_gate(path)
     checks = _share(gate.checks, shard)
+    flags = [*(["--shard", shard] if shard else []), *{None: [], True: ["--strict"], False: ["--no-strict"]}[strict]]
     with _inside(path.parent):
         baseline, baseline_path = read_baseline(Path(gate.baseline)), Path(gate.baseline)
         _require_ready(path, checks, remote=bool(scheduler))
         if update:
             files.require_writable(baseline_path)
-        known = [baseline.entries.get(check.name, Known()) for check in checks]
-        runs = _run_all(session, checks, known, scheduler, update)
+        runs = _run_all(session, checks, baseline, scheduler, update)
+        # Whether the backend changes none of a suite cannot be told from a shard's part of it.
+        idle = _idle_groups(checks, runs)
+        if rest := [check for check in gate.checks if check.group in idle and check not in checks]:
+            checks, runs = checks + rest, runs + _run_all(session, rest, baseline, scheduler, update)
         remarks = [] if shard else _leftovers(baseline, checks, update)
         if update:
-            for number, (check, reports) in enumerate(zip(checks, runs)):
+            for check, reports in zip(checks, runs):
                 if reports[0].verdict != "error":
-                    known[number] = baseline.entries[check.name] = accepted(reports, known[number])
+                    baseline.entries[check.name] = accepted(reports, baseline.of(check.name))
             write_baseline(baseline_path, baseline)
             remarks.append(f"Wrote {gate.baseline}.")
     if path.parent != Path():
         remarks.append(f"Paths and commands are relative to {path.parent}.")
-    return _report(path, checks, [_entry(*each) for each in zip(checks, runs, known)], remarks)
+    entries = [entry_of(check, reports, baseline.of(check.name)) for check, reports in zip(checks, runs)]
+    if gate.strict if strict is None else strict:
+        for entry, reports in zip(entries, runs):
+            hold_strictly(entry, reports, baseline.of(entry.name), _command(path.name, flags))
+    report = _report(checks, entries, remarks)
+    report.model, report.command = str(path), _command(str(path), flags)
+    return report
+
+
+def _command(file: str, flags: Sequence[str]) -> str:
+    return " ".join([Options().command("gate", file), *map(shlex.quote, flags)])
+
+
+def _idle_groups(checks: Sequence[Check], runs: Sequence[Sequence[Report]]) -> set[str]:
+    changed = {check.group for check, reports in zip(checks, runs) if not is_unchanged(reports[0])}
+    return {check.group for check in checks} - changed
 
 
 def _run_all(
-    session: Session, checks: list[Check], known: list[Known], scheduler: str | None, update: bool
+    session: Session, checks: list[Check], baseline: Baseline, scheduler: str | None, update: bool
 ) -> list[list[Report]]:
     runs: dict[int, list[Report]] = {}
+    items = [(number, baseline.of(check.name), update) for number, check in enumerate(checks)]
     with open_pool(session, Checklist(checks), scheduler) as pool:
-        for number, reports in pool.run(_run_entry, [(number, known[number], update) for number in range(len(checks))]):
+        for number, reports in pool.run(_run_entry, items):
             runs[number] = reports
             session.headline = f"{len(runs)} of {len(checks)} entries"
     return [runs[number] for number in range(len(checks))]
@@ -70,8 +91,8 @@ def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, b
     check = checklist.check(session, number)
     reports = [_run_once(session, check)]
     while len(reports) < _RUNS and reports[0].verdict != "error":
-        unsure = reports[0].findings if update else _new(reports, known) if known.is_intermittent else []
-        was_lucky = _fixed(reports, known) and not _new(reports[:1], known)
+        unsure = reports[0].findings if update else new_faults(reports, known) if known.is_intermittent else []
+        was_lucky = gone_faults(reports, known) and not new_faults(reports[:1], known)
         if not was_lucky and not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
         reports.append(_run_once(session, check))
@@ -95,69 +116,19 @@ def _run_once(session: Session, check: Check) -> Report:
     return report
 
 
-def _new(reports: Sequence[Report], known: Known) -> list[Finding]:
-    """The unknown faults that every run shows. One that comes and goes is put down to the known intermittent one."""
-    steady = set.intersection(*(set(map(causes.occurrence, report.findings)) for report in reports))
-    return [found for found in reports[0].findings if not known.covers(found) and causes.occurrence(found) in steady]
-
-
-def _fixed(reports: Sequence[Report], known: Known) -> list[str]:
-    """The causes of the steady faults that no run shows any more."""
-    findings = [finding for report in reports for finding in report.findings]
-    return [fault.cause for fault in known.faults if not fault.intermittent and not any(map(fault.covers, findings))]
-
-
-def _entry(check: Check, reports: Sequence[Report], known: Known) -> Entry:
-    report, new = reports[0], _new(reports, known)
-    old = [finding for finding in report.findings if finding not in new]
-    outcome = entry_outcome(
-        new=new,
-        known=old,
-        doubts=report.doubts,
-        proved=report.verdict == "equivalent",
-        errors=report.verdict == "error",
-        unchanged=check.group != check.name and {run.outcome for run in report.runs} == {"unchanged"},
-    )
-    entry = Entry(name=check.name, outcome=outcome, builds=report.builds, seed=report.seed, command=report.command)
-    entry.new, entry.known = [msgspec.structs.replace(finding, entry=check.name) for finding in new], old
-    entry.notes = [report.error] if report.error else [] if outcome == "unchanged" else list(report.doubts)
-    entry.notes += _fewer_nodes(report, known)
-    if outcome in ("known", "equivalent"):
-        entry.notes += _unchecked(check.options, report.runs) if old else []
-        entry.fixed = _fixed(reports, known)
-    return entry
-
-
-def _fewer_nodes(report: Report, known: Known) -> Iterator[str]:
-    taken = nodes_taken(report)
-    if fewer := [f"{taken[run]} for {n} by {run}" for run, n in known.nodes_taken.items() if taken.get(run, n) < n]:
-        yield f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."
-
-
-def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
-    """A fault stops its route's later checks, and does so even when the baseline lets it pass."""
-    for what, scenario, asked in (("values", DEFAULT, not options.static), ("gradients", GRADIENTS, options.grad)):
-        stopped = dict.fromkeys(
-            run.route for run in runs if run.outcome == "different" and scenario not in run.scenarios
-        )
-        if asked and (stopped or not runs):
-            yield f"Its known fault leaves the {what} unchecked by {listing(stopped) or 'any route'}."
-
-
-def _report(path: Path, checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
+def _report(checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
     report = Report(
-        model=str(path),
         entries=entries,
         findings=[finding for entry in entries for finding in entry.new],
         builds=list(dict.fromkeys(build for entry in entries for build in entry.builds)),
-        command=CompareOptions().command("gate", str(path)),
         remarks=remarks,
     )
     for entry in entries:
         (report.doubts if entry.outcome in ("inconclusive", "error") else report.remarks).extend(
             f"{entry.name}: {note}" for note in entry.notes
         )
-        report.remarks += [f"{entry.name}: fixed since the baseline: {cause}." for cause in entry.fixed]
+        if not entry.new:
+            report.remarks += [f"{entry.name}: fixed since the baseline: {cause}." for cause in entry.fixed]
     changed = {check.group for check, entry in zip(checks, entries) if entry.outcome != "unchanged"}
     for group in dict.fromkeys(check.group for check in checks if check.group not in changed):
         report.doubts.append(f"{group}: the backend changed none of the graphs, so nothing was put to the test.")
@@ -187,9 +158,15 @@ def _share(checks: list[Check], shard: str | None) -> list[Check]:
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard or "1/1")
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise PartcheckError(f"--shard {shard}: write I/N with I from 1 to N, as in 1/4.")
+    number, count = int(match[1]), int(match[2])
+    if number > len(checks):
+        raise PartcheckError(
+            f"--shard {shard} would check nothing: the gate splits into {len(checks)} at most. Use fewer shards."
+        )
     groups = list(dict.fromkeys(check.group for check in checks))
-    if not (mine := set(groups[int(match[1]) - 1 :: int(match[2])])):
-        raise PartcheckError(f"--shard {shard} would check nothing: the gate splits into {len(groups)} at most.")
+    if len(groups) < count:  # Only then is a suite split.
+        return checks[number - 1 :: count]
+    mine = set(groups[number - 1 :: count])
     return [check for check in checks if check.group in mine]
 
 

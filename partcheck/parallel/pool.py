@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import pkgutil
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
+from partcheck import __version__
 from partcheck.errors import PartcheckError
 from partcheck.runtime.session import Session
 
@@ -18,6 +20,8 @@ Result = TypeVar("Result")
 Task = Callable[[Session, Any, Item], Result]
 
 _CONNECT_LIMIT_S = 20
+# A call that can be unpickled where there is no partcheck.
+_ASK_VERSION = (pkgutil.resolve_name, "partcheck:__version__")
 # On a cluster's worker: the session of each search that is using it.
 _sessions: dict[str, Session] = {}
 _sessions_lock = threading.Lock()
@@ -49,13 +53,38 @@ def open_pool(session: Session, shared: Packable, scheduler: str | None) -> Iter
             f"--scheduler {scheduler}: {error}. Give the address that `dask scheduler` prints."
         ) from None
     with client:
+        _require_on_scheduler(client)
         session.tell(f"waiting for a worker at {scheduler}")
         client.wait_for_workers(1)
+        _require_on_workers(client)
         pool = _ClusterPool(client, shared)
         try:
             yield pool
         finally:
             client.run(_close_session, pool.name, on_error="ignore")
+
+
+def _require_on_scheduler(client: Any) -> None:
+    """It runs no job, but unpickles each."""
+    try:
+        found = client.run_on_scheduler(*_ASK_VERSION)
+    except (ImportError, AttributeError) as error:
+        found = error
+    _require_same(f"scheduler at {client.scheduler.address}", found)
+
+
+def _require_on_workers(client: Any) -> None:
+    for address, found in sorted(client.run(*_ASK_VERSION, on_error="return").items()):
+        if isinstance(found, str | ImportError | AttributeError):  # Otherwise it has just died, which costs nothing.
+            _require_same(f"worker at {address}", found)
+
+
+def _require_same(who: str, found: object, wanted: str = __version__) -> None:
+    if found != wanted:
+        has = f"has partcheck {found}" if isinstance(found, str) else f"cannot import partcheck ({found})"
+        raise PartcheckError(
+            f"The dask {who} {has}. Install partcheck {wanted}, as here, in its Python, and restart it."
+        )
 
 
 class _LocalPool:
@@ -82,16 +111,21 @@ class _ClusterPool:
     def run(self, task: Task[Item, Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
         import distributed
 
+        common = (__version__, self.name, task, self._shared)
         futures = [
-            self._client.submit(_run_remotely, self.name, task, self._shared, _Box(item), pure=False, priority=-number)
+            self._client.submit(_run_remotely, *common, _Box(item), pure=False, priority=-number)
             for number, item in enumerate(items)
         ]
         numbers = {future.key: number for number, future in enumerate(futures)}
         try:
             for future in distributed.as_completed(futures, loop=self._client.loop):
                 yield numbers[future.key], future.result()
-        except distributed.KilledWorker as error:
-            raise PartcheckError(f"The cluster's workers keep dying ({error}). Run again to resume.") from None
+        except Exception as error:
+            with suppress(OSError):
+                _require_on_workers(self._client)  # One may have joined since.
+            if isinstance(error, distributed.KilledWorker):
+                raise PartcheckError(f"The cluster's workers keep dying ({error}). Run again to resume.") from None
+            raise
         finally:
             self._client.cancel(futures)
 
@@ -107,7 +141,8 @@ def _unboxed(box: _Box) -> Any:
     return box.content
 
 
-def _run_remotely(name: str, task: Task[Any, Result], shared: object, item: _Box) -> Result:
+def _run_remotely(version: str, name: str, task: Task[Any, Result], shared: object, item: _Box) -> Result:
+    _require_same("worker that joined last", __version__, wanted=version)
     with _sessions_lock:
         session = _sessions.get(name) or _sessions.setdefault(name, Session())
     return task(session, shared, item.content)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -61,10 +62,10 @@ class PackedFiles:
 
     def at_home(self, session: Session, report: Report) -> Report:
         """The report, with paths as the user gave them."""
-        text = msgspec.json.encode(report)
+        text = json.dumps(msgspec.to_builtins(report))  # msgspec's JSON would lose an infinite error.
         for prefix in (f"{self._root(session)}{self.home}/", self._root(session)) if self.contents else ():
-            text = text.replace(msgspec.json.encode(prefix)[1:-1], b"")
-        return msgspec.json.decode(text, type=Report)
+            text = text.replace(json.dumps(prefix)[1:-1], "")
+        return msgspec.convert(json.loads(text), Report)
 
     def _root(self, session: Session) -> str:
         def unpack() -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -33,8 +34,9 @@ def junit_text(report: Report) -> str:
     builds = [(f"build {build.side}", f"{build.version} {build.library}") for build in report.builds]
     for name, value in (*builds, ("seed", str(report.seed)), ("command", report.command)):
         ElementTree.SubElement(properties, "property", name=name, value=printable(value))
+    names: set[str] = set()
     for case in _cases(report):
-        element = ElementTree.SubElement(suite, "testcase", classname="partcheck", name=printable(case.name))
+        element = ElementTree.SubElement(suite, "testcase", classname="partcheck", name=_unique(case.name, names))
         if case.outcome in _ELEMENTS:
             summary = next(iter([*(finding.message for finding in case.findings), *case.notes]), case.outcome)
             detail = ElementTree.SubElement(element, _ELEMENTS[case.outcome], message=printable(summary))
@@ -49,6 +51,13 @@ def junit_text(report: Report) -> str:
         suite.set(attribute, str(len(suite.findall(path))))
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    """CI shows only one of the cases that share a name, and it may be the one that passed."""
+    numbered = (printable(name) + f" ({number})" * (number > 1) for number in count(1))
+    taken.add(free := next(each for each in numbered if each not in taken))
+    return free
 
 
 def _cases(report: Report) -> Iterator[_Case]:

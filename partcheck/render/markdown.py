@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from click import unstyle
 
-from partcheck.render.gate import entry_rows
+from partcheck.render.gate import entry_rows, verdict_word
 from partcheck.render.terminal import conclusion, finding_lines, run_rows, title
 from partcheck.render.text import printable
 from partcheck.results.causes import grouped
@@ -21,7 +21,7 @@ def markdown_text(report: Report) -> str:
 
 
 def _blocks(report: Report) -> Iterator[str]:
-    yield f"## partcheck: {report.verdict}"
+    yield f"## partcheck: {verdict_word(report)}"
     yield f"**{_text(conclusion(report))}** {_text(title(report))}"
     groups = grouped(report.findings)
     for group in groups[:_MOST_FAULTS]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from click import style
 
 from partcheck.errors import counted
+from partcheck.render.gate import entry_rows, gate_conclusion, verdict_word
 from partcheck.render.text import paragraph, printable, table
 from partcheck.results.causes import grouped
 from partcheck.results.finding import Finding
@@ -33,13 +33,23 @@ def report_lines(report: Report) -> Iterator[str]:
     yield from closing_lines(report)
 
 
+def gate_lines(report: Report) -> Iterator[str]:
+    yield style(printable(title(report)), bold=True)
+    yield from table(entry_rows(report.entries))
+    for group in grouped(report.findings):
+        yield ""
+        yield from finding_lines(group, report)
+    yield from closing_lines(report)
+
+
 def closing_lines(report: Report) -> Iterator[str]:
     if report.doubts or report.remarks:
         yield ""
     yield from note_lines(report.remarks)
     yield from note_lines(report.doubts, "doubt")
     yield ""
-    yield f"{style(report.verdict.upper(), fg=_COLOURS[report.verdict], bold=True)}  {printable(conclusion(report))}"
+    word = style(verdict_word(report).upper(), fg=_COLOURS[report.verdict], bold=True)
+    yield f"{word}  {printable(conclusion(report))}"
 
 
 def note_lines(notes: Iterable[str], label: str = "note") -> Iterator[str]:
@@ -72,8 +82,7 @@ def heading(group: Sequence[Finding], report: Report) -> str:
 
 def conclusion(report: Report) -> str:
     if report.entries:
-        outcomes = Counter(entry.outcome for entry in report.entries)
-        return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()) + "."
+        return gate_conclusion(report.entries)
     if report.search and report.search.outcomes and report.verdict != "inconclusive":
         found = counted(len(report.findings), "cause") if report.findings else "No fault"
         return f"{found} in {counted(report.search.tried, report.search.unit)}."

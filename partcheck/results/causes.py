@@ -25,6 +25,7 @@ RACE = "wrong values only when the engine runs freely"
 OVERWRITTEN_INPUT = "an input is overwritten"
 CHANGED_MEANING = "an operator changed its meaning"
 EXPECTED_DIFFERENCE_GONE = "an expected difference is gone"
+KNOWN_FAULT_GONE, FEWER_NODES = "a known fault is gone", "the backend takes fewer nodes"
 
 TRAINING_OUTPUTS, TRAINING_STATES = "wrong outputs in training", "wrong auxiliary-state updates"
 MISSING_GRADIENTS = "gradients are missing"

@@ -18,7 +18,8 @@ from partcheck.runtime.cache import cache_folder
 DEFAULT_RELEASE = "1.9.1"
 # Every release runs on these. Left to itself, a resolver picks a numpy that MXNet cannot import.
 _PYTHON = "3.11"
-_COMPANIONS = ("numpy==1.23.5", "requests", "graphviz<0.9")
+_NUMPY = "1.23.5"
+_COMPANIONS = (f"numpy=={_NUMPY}", "requests", "graphviz<0.9")
 _GLUONCV = "gluoncv==0.10.5.post0"
 _GLUONCV_COMPANIONS = ("opencv-python-headless<4.12", "scipy", "matplotlib", "tqdm", "portalocker", "pyyaml", "yacs")
 _SPEC = re.compile(r"(?:(mxnet[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})((?:a|b|rc|\.post)\d+(?:\.post\d+)?)?")
@@ -94,12 +95,22 @@ def _managed(wanted: str, zoo: bool, tell: Callable[[str], None]) -> Path:
                 _uv(label, "venv", "--no-project", "--python", base, str(home))
                 _uv(label, *install, "--no-deps", "--only-binary", ":all:", wanted, *([_GLUONCV] if zoo else []))
                 _uv(label, *install, *_COMPANIONS, *(_GLUONCV_COMPANIONS if zoo else []))
+                _require_numpy(label, home)
             except BaseException:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
             _mend_syntax(home)
             complete.touch()
     return python
+
+
+def _require_numpy(label: str, home: Path) -> None:
+    """One project's settings must not spoil a build that all projects share."""
+    if not any(home.glob(f"lib/*/site-packages/numpy-{_NUMPY}.dist-info")):
+        raise PartcheckError(
+            f"{label} needs numpy {_NUMPY}, which your uv settings override. "
+            "Run once from a folder without that uv.toml or pyproject.toml, or with UV_NO_CONFIG=1."
+        )
 
 
 def _mend_syntax(home: Path) -> None:
@@ -116,7 +127,7 @@ def _uv(label: str, *arguments: str) -> None:
     from uv import find_uv_bin
 
     command = [find_uv_bin(), "--quiet", "--color", "never", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=os.sep)
+    done = subprocess.run(command, capture_output=True, text=True)  # From the user's folder, whose uv.toml counts.
     if done.returncode:
         raise PartcheckError(
             f"{label} could not be installed: {' '.join(done.stderr.split())[-400:]} "

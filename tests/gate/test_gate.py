@@ -7,21 +7,24 @@ import msgspec
 import nets
 import pytest
 import toy
+from click import unstyle
 
 import partcheck
 from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import write_symbol
 from partcheck.gate.baseline import Known, accepted, read_baseline
 from partcheck.gate.checklist import Checklist
-from partcheck.gate.file import read_gate
-from partcheck.gate.run import _fixed, _new, _run_entry, run_gate
+from partcheck.gate.entry import gone_faults, new_faults
+from partcheck.gate.file import read_gate, write_starter
+from partcheck.gate.run import _run_entry, run_gate
 from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
 from partcheck.render.junit import junit_text
-from partcheck.results.causes import RACE
+from partcheck.render.terminal import gate_lines
+from partcheck.results.causes import FEWER_NODES, KNOWN_FAULT_GONE, RACE
 from partcheck.results.finding import Finding
-from partcheck.results.report import Report, Run
+from partcheck.results.report import Entry, Report, Run
 
 STORED = nets.ROOT / "tests" / "stored"
 HOSTILE = "</script><b>[red]"
@@ -30,10 +33,10 @@ TOY_GATE = '[[check]]\nmodel = "toy.json"\nbackend = "toy"\nlibrary = "libtoy.so
 
 @pytest.fixture
 def gate(session, tmp_path):
-    def gate(text=None, shard=None, update=False):
+    def gate(text=None, shard=None, update=False, strict=None):
         if text:
             (tmp_path / "partcheck.toml").write_text(text)
-        return run_gate(session, tmp_path / "partcheck.toml", shard, None, update)
+        return run_gate(session, tmp_path / "partcheck.toml", shard, None, update, strict)
 
     return gate
 
@@ -59,6 +62,8 @@ def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_t
     fewer = gate(TOY_GATE + 'backend-option = { skip = "LeakyReLU" }\n')
     assert fewer.exit_code == 0
     assert ["fewer nodes" in remark or "fixed since" in remark for remark in fewer.remarks].count(True) == 2
+    strictly = gate(strict=True)
+    assert (strictly.exit_code, [found.cause for found in strictly.findings]) == (1, [FEWER_NODES, KNOWN_FAULT_GONE])
 
 
 def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(cli, tmp_path):
@@ -69,7 +74,15 @@ def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(c
     starter.write_text(starter.read_text().replace('# route = ["bind", "optimize_for"]', steady))
     first = json.loads(cli("gate", "--json", "-").stdout)
     assert {"a cycle between regions", "a region without inputs"} <= {finding["cause"] for finding in first["findings"]}
-    assert (cli("gate", "--update-baseline").returncode, cli("gate", "--shard", "1/3").returncode) == (0, 0)
+    assert cli("gate", "--update-baseline").returncode == 0
+
+    workflow = (nets.ROOT / "examples" / "github-actions.yml").read_text()
+    command, summary = re.search("run: partcheck (gate .*)", workflow)[1], tmp_path / "summary"
+    summary.write_text("Built.")
+    for shard in json.loads(re.search(r"shard: (\[.*\])", workflow)[1]):
+        words = command.replace("${{ matrix.shard }}", str(shard)).replace('"$GITHUB_STEP_SUMMARY"', "summary").split()
+        assert cli(*words, GITHUB_STEP_SUMMARY=str(summary)).returncode == 0
+    assert summary.read_text().startswith("Built.\n\n## partcheck") and summary.read_text().count("## partcheck") == 2
 
 
 def test_a_known_fault_in_values_says_that_the_gradients_went_unchecked(gate):
@@ -131,20 +144,22 @@ def finding(cause, *nodes):
 def test_a_baseline_is_steady_under_an_intermittent_fault_yet_sees_a_steady_new_one():
     known = accepted([Report(findings=[finding(RACE)]), Report(), Report()], Known())
     assert accepted([Report()], known).faults == known.faults
-    assert _new([Report(findings=[finding(RACE, "anywhere")])], known) == []
-    assert _new([Report(findings=[finding("a crash")]), Report()], known) == []
-    assert _new([Report(findings=[finding("wrong values", "conv")])] * 3, known) == [finding("wrong values", "conv")]
+    assert new_faults([Report(findings=[finding(RACE, "anywhere")])], known) == []
+    assert new_faults([Report(findings=[finding("a crash")]), Report()], known) == []
+    assert new_faults([Report(findings=[finding("wrong values", "conv")])] * 3, known) == [
+        finding("wrong values", "conv")
+    ]
 
 
 def test_a_crash_that_only_free_runs_show_is_never_called_gone():
     crash = Finding(kind="crash", route="bind", message="", cause="a crash", failed_runs=6, runs=6)
-    assert _fixed([Report()], accepted([Report(findings=[crash])] * 3, Known())) == []
+    assert gone_faults([Report()], accepted([Report(findings=[crash])] * 3, Known())) == []
 
 
 def test_a_steady_fault_is_gone_only_if_no_run_shows_it():
     faulty = Report(findings=[finding("wrong values", "conv")])
     known = accepted([faulty] * 3, Known())
-    assert (_fixed([Report(), faulty], known), _fixed([Report()] * 3, known)) == ([], ["wrong values"])
+    assert (gone_faults([Report(), faulty], known), gone_faults([Report()] * 3, known)) == ([], known.faults)
 
 
 def test_files_of_format_1_still_open():
@@ -184,6 +199,8 @@ def test_a_gate_file_reads_the_same_however_it_is_saved(tmp_path):
         ('[[checks]]\nmodel = "m"', "Did you mean check"),
         ("[[check]\n", "not valid TOML"),
         ("format = 2", "upgrade"),
+        ('strict = "yes"', "Write strict = true"),
+        ('[[check]]\nmodel = "m"\nstrict = true', "Move it to the top"),
         ('[[check]]\nmodel = "absent"\nbackend = "default"', "absent: no such file"),
         ('[[check]]\nmodel = "suite:faults"\nbackend = []', "would check nothing"),
         ('[[check]]\nmodel = "suite:faults"\nbackend = "default"\nseed = "x"', "at `seed`"),
@@ -249,3 +266,92 @@ def test_a_backend_that_takes_nothing_of_a_suite_is_no_pass(gate):
 def test_a_known_fault_does_not_hide_that_a_scenario_could_not_run(gate):
     text = '[[check]]\nmodel = "suite:inner-output"\nbackend = "MKLDNN"\nroute = "bind"\nscenario = "reload"\n'
     assert gate(text, update=True).exit_code == 3
+
+
+def test_a_known_fault_that_grows_fails_until_the_baseline_has_its_new_size(gate, tmp_path):
+    def scale_by(name, factor):
+        b = Builder()
+        write_symbol(tmp_path / name, b.graph(b.op("_mul_scalar", "scale", b.data("data", (2, 8)), scalar=factor)))
+
+    scale_by("a.json", 1)
+    scale_by("b.json", 1.0002)
+    assert outcomes(gate('[[check]]\nmodel = "a.json"\ncandidate = "b.json"\n', update=True)) == ["known"]
+    scale_by("b.json", 1.0004)
+    assert gate(strict=True).exit_code == 0
+    scale_by("b.json", 1.6)
+    (grown,) = gate().findings
+    assert "was 0.0002 in the baseline and is now 0.6," in grown.message
+    assert gate(update=True).exit_code == 0
+
+
+def test_a_shard_whose_part_of_a_suite_is_unchanged_takes_the_whole_suite(gate):
+    text = '[[check]]\nmodel = "suite:faults"\nbackend = "default"\nroute = "bind"\nstatic = true\nops = ["sin"]\n'
+    report = gate(text, shard="6/13")
+    assert (report.exit_code, len(report.entries)) == (0, 13)
+    assert report.command.endswith("partcheck.toml --shard 6/13")
+    with pytest.raises(PartcheckError, match="splits into 13 at most"):
+        gate(shard="14/14")
+
+
+def test_a_job_summary_survives_an_error_and_any_other_file_is_replaced(cli, tmp_path):
+    for name in ("summary", "other"):
+        (tmp_path / name).write_text("Earlier.")
+        assert cli("gate", "--markdown", name, GITHUB_STEP_SUMMARY=str(tmp_path / "summary")).returncode == 2
+    assert (tmp_path / "summary").read_text().startswith("Earlier.\n\n## partcheck: error")
+    assert (tmp_path / "other").read_text().startswith("## partcheck: error")
+
+
+@pytest.mark.parametrize(
+    ("shape", "entries"),
+    [
+        ('{ x = "1x2" }', {"": {"x": (1, 2)}}),
+        ("{ x = [1, 2] }", {"": {"x": (1, 2)}}),
+        ('["x=1,2", "y=3"]', {"": {"x": (1, 2), "y": (3,)}}),
+        ('["x=1,2", "x=3,2"]', {" shape=x:1x2": {"x": (1, 2)}, "": {"x": (3, 2)}}),
+        ('{ x = ["1x2", [3, 2]] }', {" shape=x:1x2": {"x": (1, 2)}, " shape=x:3x2": {"x": (3, 2)}}),
+        ('[{ x = "1", y = "2" }, ["x=3"]]', {" shape=x:1,y:2": {"x": (1,), "y": (2,)}, " shape=x:3": {"x": (3,)}}),
+    ],
+)
+def test_a_list_of_shapes_gives_an_entry_each_and_a_lone_shape_keeps_its_name(tmp_path, shape, entries):
+    (tmp_path / "g.toml").write_text(f'[[check]]\nmodel = "m"\nbackend = "b"\nshape = {shape}')
+    checks = read_gate(tmp_path / "g.toml").checks
+    assert {check.name.removeprefix("m backend=b"): check.options.shape for check in checks} == entries
+
+
+def test_the_starter_is_strict_and_a_file_without_the_key_is_not(tmp_path):
+    write_starter(tmp_path / "g.toml")
+    assert (read_gate(tmp_path / "g.toml").strict, read_gate(STORED / "gate-1.toml").strict) == (True, False)
+
+
+def test_the_flag_for_strict_overrides_the_key(cli, save, tmp_path):
+    model = save(nets.chain("sin"))
+    text = f'[[check]]\nmodel = "{model}"\nbackend = "default"\nroute = "bind"\nstatic = true\n'
+    (tmp_path / "partcheck.toml").write_text("strict = true\n" + text)
+    entries = {f"{model} backend=default": {"faults": [{"cause": "a crash"}]}}
+    (tmp_path / "partcheck-baseline.json").write_text(json.dumps({"entries": entries}))
+    failed = cli("gate")
+    assert failed.stdout.endswith("DIFFERENT  1 of 1 entry no longer matches the baseline.\n")
+    assert (failed.returncode, cli("gate", "--no-strict").returncode) == (1, 0)
+
+
+def test_junit_names_are_unique():
+    runs = [Run(route="bind"), Run(route="bind (2)"), Run(route="bind"), Run(route="bind")]
+    suite = ElementTree.fromstring(junit_text(Report(verdict="equivalent", runs=runs)))
+    assert len({case.get("name") for case in suite.iter("testcase")}) == 4
+
+
+@pytest.mark.parametrize(
+    ("states", "line"),
+    [
+        (["known"] * 5, "PASSED  No new fault; 5 known faults remain."),
+        (["equivalent", "unchanged"], "EQUIVALENT  No fault in 2 entries; the backend left 1 graph unchanged."),
+        (["different", "different", "known"], "DIFFERENT  2 of 3 entries have new faults; 1 known fault remains."),
+        (["error", "inconclusive"], "ERROR  1 of 2 entries could not run; 1 of 2 entries is inconclusive."),
+    ],
+)
+def test_the_last_line_says_what_is_true(states, line):
+    fault = [finding("wrong values", "conv")]
+    entries = [Entry(name="e", outcome=s, new=fault * (s == "different"), known=fault * (s == "known")) for s in states]
+    report = Report(entries=entries, findings=[found for entry in entries for found in entry.new]).concluded()
+    assert unstyle(list(gate_lines(report))[-1]) == line
+    assert report.verdict == line.split()[0].lower().replace("passed", "equivalent")

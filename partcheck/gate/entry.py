@@ -1,0 +1,97 @@
+"""Holds what the runs of one entry found against the baseline."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from partcheck.engine.scenarios import DEFAULT, GRADIENTS
+from partcheck.errors import listing
+from partcheck.gate.baseline import GROWTH, Known, KnownFault, nodes_taken
+from partcheck.gate.file import Check
+from partcheck.options import Options
+from partcheck.results import causes
+from partcheck.results.finding import Finding, Kind
+from partcheck.results.report import Entry, Report, Run
+from partcheck.results.verdict import entry_outcome
+
+
+def new_faults(reports: Sequence[Report], known: Known) -> list[Finding]:
+    """The unknown or grown faults that every run shows. One that comes and goes is put down to a known race."""
+    unknown = [[finding for finding in report.findings if not known.covers(finding)] for report in reports]
+    steady = set.intersection(*(set(map(causes.occurrence, findings)) for findings in unknown))
+    return [finding for finding in unknown[0] if causes.occurrence(finding) in steady]
+
+
+def gone_faults(reports: Sequence[Report], known: Known) -> list[KnownFault]:
+    """The steady faults that no run shows any more."""
+    findings = [finding for report in reports for finding in report.findings]
+    return [fault for fault in known.faults if not fault.intermittent and not any(map(fault.matches, findings))]
+
+
+def is_unchanged(report: Report) -> bool:
+    return {run.outcome for run in report.runs} == {"unchanged"}
+
+
+def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
+    report, new = reports[0], new_faults(reports, known)
+    old = [finding for finding in report.findings if finding not in new]
+    outcome = entry_outcome(
+        new=new,
+        known=old,
+        doubts=report.doubts,
+        proved=report.verdict == "equivalent",
+        errors=report.verdict == "error",
+        unchanged=check.group != check.name and is_unchanged(report),
+    )
+    entry = Entry(name=check.name, outcome=outcome, builds=report.builds, seed=report.seed, command=report.command)
+    entry.new = [msgspec.structs.replace(found, entry=check.name, message=_message(found, known)) for found in new]
+    entry.known = old
+    entry.notes = [report.error] if report.error else [] if outcome == "unchanged" else list(report.doubts)
+    entry.notes += _fewer_nodes(report, known)
+    if outcome in ("known", "equivalent"):
+        entry.notes += _unchecked(check.options, report.runs) if old else []
+        entry.fixed = [fault.cause for fault in gone_faults(reports, known)]
+    return entry
+
+
+def hold_strictly(entry: Entry, reports: Sequence[Report], known: Known, command: str) -> None:
+    """Fails an entry that its baseline no longer describes."""
+
+    def fail(kind: Kind, cause: str, what: str) -> None:
+        message = f"{what} The gate is strict: if that is intended, run it with --update-baseline."
+        entry.new.append(Finding(kind=kind, cause=cause, message=message, entry=entry.name, command=command))
+        entry.outcome = "different"
+
+    for note in _fewer_nodes(reports[0], known):
+        entry.notes.remove(note)
+        fail("structure", causes.FEWER_NODES, note)
+    if entry.fixed:
+        kind = gone_faults(reports, known)[0].kind or "values"
+        fail(kind, causes.KNOWN_FAULT_GONE, f"Fixed since the baseline: {listing(dict.fromkeys(entry.fixed))}.")
+
+
+def _message(finding: Finding, known: Known) -> str:
+    if (before := known.error_at(finding)) is None:
+        return finding.message
+    now = f"{finding.error:.2g}" if finding.error and math.isfinite(finding.error) else "infinite"
+    growth = f"its error was {before:.2g} in the baseline and is now {now}, more than {GROWTH} times as large"
+    return f"A known fault has grown: {growth}. {finding.message}"
+
+
+def _fewer_nodes(report: Report, known: Known) -> Iterator[str]:
+    taken = nodes_taken(report)
+    if fewer := [f"{taken[run]} of {n} by {run}" for run, n in known.nodes_taken.items() if taken.get(run, n) < n]:
+        yield f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."
+
+
+def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
+    """A fault stops its route's later checks, and does so even when the baseline lets it pass."""
+    for what, scenario, asked in (("values", DEFAULT, not options.static), ("gradients", GRADIENTS, options.grad)):
+        stopped = dict.fromkeys(
+            run.route for run in runs if run.outcome == "different" and scenario not in run.scenarios
+        )
+        if asked and (stopped or not runs):
+            yield f"Its known fault leaves the {what} unchecked by {listing(stopped) or 'any route'}."

@@ -1,0 +1,60 @@
+import json
+import os
+import subprocess
+import sys
+
+import nets
+import pytest
+
+from partcheck.errors import PartcheckError
+from partcheck.options import Options
+from partcheck.parallel.pool import open_pool
+from partcheck.parallel.workplace import Workplace
+from partcheck.runtime.session import Session
+
+LACKING = "import sys; sys.modules['partcheck'] = None"
+OLDER = "import partcheck; partcheck.__version__ = '0.0.1'"
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a scheduler or a worker on this machine, after some Python, and returns the scheduler's address."""
+    processes, address = [], tmp_path / "scheduler.json"
+
+    def start(role, prelude="pass"):
+        own = ["--port", "0"] if role == "scheduler" else ["--no-nanny", "--nthreads", "1"]
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        program = f"{prelude}; from distributed.cli.dask_{role} import main; main()"
+        command = [sys.executable, "-c", program, "--scheduler-file", address, *own, *local]
+        env = os.environ | {"TMPDIR": str(tmp_path)}
+        processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=tmp_path, env=env))
+        nets.wait_for(lambda: address.exists() and address.read_text().rstrip().endswith("}"))
+        return json.loads(address.read_text())["address"]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.parametrize("role", ["scheduler", "worker"])
+@pytest.mark.parametrize(("prelude", "cause"), [(LACKING, "cannot import partcheck"), (OLDER, "has partcheck 0.0.1")])
+def test_a_cluster_without_this_partcheck_is_refused(start, role, prelude, cause):
+    if role == "worker":
+        start("scheduler")
+    address = start(role, prelude)
+    refused = pytest.raises(PartcheckError, match=rf"dask {role} at tcp://127\.0\.0\.1:\d+ {cause}.*Install")
+    with refused, Session() as session, open_pool(session, Workplace(Options()), address):
+        pass
+
+
+@pytest.mark.parametrize(("prelude", "cause"), [(LACKING, "cannot import partcheck"), (OLDER, "has partcheck 0.0.1")])
+def test_so_is_a_worker_that_joins_later(start, prelude, cause):
+    address = start("scheduler")
+    start("worker")
+    with Session() as session, open_pool(session, Workplace(Options()), address) as pool:
+        assert list(pool.run(lambda _, __, item: item, ["right"])) == [(0, "right")]
+        start("worker", prelude)
+        pool._client.wait_for_workers(2)
+        with pytest.raises(PartcheckError, match=cause):
+            list(pool.run(lambda _, __, item: item, range(50)))
