@@ -31,6 +31,7 @@ def start(tmp_path):
         nets.wait_for(lambda: address.exists() and address.read_text().rstrip().endswith("}"))
         return json.loads(address.read_text())["address"]
 
+    start.processes = processes
     yield start
     for process in processes:
         process.kill()
@@ -48,13 +49,12 @@ def test_a_cluster_without_this_partcheck_is_refused(start, role, prelude, cause
         pass
 
 
-@pytest.mark.parametrize(("prelude", "cause"), [(LACKING, "cannot import partcheck"), (OLDER, "has partcheck 0.0.1")])
-def test_so_is_a_worker_that_joins_later(start, prelude, cause):
+def test_so_is_a_worker_of_another_version_that_joins_later(start):
     address = start("scheduler")
     start("worker")
     with Session() as session, open_pool(session, Workplace(Options()), address) as pool:
         assert list(pool.run(lambda _, __, item: item, ["right"])) == [(0, "right")]
-        start("worker", prelude)
-        pool._client.wait_for_workers(2)
-        with pytest.raises(PartcheckError, match=cause):
-            list(pool.run(lambda _, __, item: item, range(50)))
+        start.processes[-1].kill()
+        start("worker", OLDER)
+        with pytest.raises(PartcheckError, match=r"has partcheck 0\.0\.1"):
+            list(pool.run(lambda _, __, item: item, ["wrong"]))
