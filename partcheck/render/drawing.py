@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.partition import Region
 from partcheck.render.layout import Edge, place_on_grid
+from partcheck.render.plotted import Fault, cautions, plotted
 from partcheck.render.text import printable
-from partcheck.results.detail import ReportDetail, RunDetail
+from partcheck.results.detail import ReportDetail
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 
@@ -27,14 +27,19 @@ def drawing(report: Report, detail: ReportDetail, groups: Sequence[Sequence[Find
     hidden = weights.difference(*faults, (head.node for head in graph.heads))
     partitions = list(dict.fromkeys(run.regions for run in detail.runs)) or [()]
     depths = _depths(graph)
-    runs = [{"partition": partitions.index(run.regions), "errors": _errors(run, depths)} for run in detail.runs]
+    showing = [_runs_showing(report, group) for group in groups]
+    runs = []
+    for at, run in enumerate(detail.runs):
+        here = [Fault(n + 1, by_run[at], faults[n]) for n, by_run in enumerate(showing) if at in by_run]
+        errors = plotted(graph, depths, run.judgements, here)
+        runs.append({"partition": partitions.index(run.regions), "errors": errors, "cautions": list(cautions(here))})
     return {
         "nodes": [_node(detail, place) for place in range(len(graph.nodes))],
         "heads": [head.node for head in graph.heads],
         "depth": max(depths, default=0),
         "partitions": [_partition(graph, regions, hidden, weights) for regions in partitions],
-        "runs": runs or [{"partition": 0, "errors": []}],
-        "faults": [{"nodes": places, "runs": _runs_showing(report, group)} for places, group in zip(faults, groups)],
+        "runs": runs or [{"partition": 0, "errors": [], "cautions": []}],
+        "faults": [{"nodes": places, "runs": list(by_run)} for places, by_run in zip(faults, showing)],
     }
 
 
@@ -53,11 +58,12 @@ def fault_places(graph: Graph, findings: Sequence[Finding]) -> list[list[int]]:
     return found
 
 
-def _runs_showing(report: Report, group: Sequence[Finding]) -> list[int]:
-    setups = {(finding.route, finding.ops) for finding in group}
-    matching = [number for number, run in enumerate(report.runs) if (run.route, run.ops) in setups]
-    faulty = [number for number in matching if report.runs[number].outcome == "different"]
-    return faulty or matching or list(range(len(report.runs) or 1))
+def _runs_showing(report: Report, group: Sequence[Finding]) -> dict[int, Finding]:
+    """By the run's number, what it found."""
+    setups = {(finding.route, finding.ops): finding for finding in reversed(group)}
+    matching = {n: setups[run.route, run.ops] for n, run in enumerate(report.runs) if (run.route, run.ops) in setups}
+    faulty = {n: finding for n, finding in matching.items() if report.runs[n].outcome == "different"}
+    return faulty or matching or dict.fromkeys(range(len(report.runs) or 1), group[0])
 
 
 def _node(detail: ReportDetail, place: int) -> Json:
@@ -121,18 +127,3 @@ def _depths(graph: Graph) -> list[int]:
     for node in graph.nodes:
         depths.append(max((depths[source.node] + 1 for source in node.inputs), default=int(not node.is_variable)))
     return depths
-
-
-def _errors(run: RunDetail, depths: Sequence[int]) -> list[Json]:
-    """As in the JSON report, an infinite number is null."""
-    return [
-        {
-            "node": tensor.node,
-            "output": tensor.output,
-            "depth": depths[tensor.node],
-            "status": judgement.status.value,
-            "error": float(judgement.error) if math.isfinite(judgement.error) else None,
-            "budget": float(judgement.budget) if math.isfinite(judgement.budget) else None,
-        }
-        for tensor, judgement in sorted(run.judgements.items())
-    ]

@@ -9,6 +9,7 @@ from importlib import resources
 from itertools import groupby, zip_longest
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 from PIL import Image
 
@@ -16,10 +17,12 @@ from partcheck.errors import counted
 from partcheck.ir.blob import Blob
 from partcheck.render import terminal
 from partcheck.render.drawing import drawing
+from partcheck.render.layout import place_labels
 from partcheck.render.text import printable
 from partcheck.results.causes import grouped
 from partcheck.results.detail import detail_of
-from partcheck.results.report import Report
+from partcheck.results.finding import Finding
+from partcheck.results.report import Entry, Report
 
 _LARGEST_PICTURE = (800, 800)
 _MOST_ORDER_ROWS = 300
@@ -29,10 +32,15 @@ OrderRow = tuple[int, str, str]
 def html_text(report: Report) -> str:
     detail, groups = detail_of(report), grouped(report.findings)
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
+        loader=jinja2.FunctionLoader(_page_file),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_as_text,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.from_string(_page_file("report.html")).render(
+    return environment.get_template("report.html").render(
         report=report,
         detail=detail,
         groups=groups,
@@ -41,6 +49,8 @@ def html_text(report: Report) -> str:
         terminal=terminal,
         counted=counted,
         order_rows=order_rows,
+        place_labels=place_labels,
+        entries=[(entry, _of_entry(entry, entry.new), _of_entry(entry, entry.known)) for entry in report.entries],
         inline=lambda name: Markup(_page_file(name)),
     )
 
@@ -58,6 +68,10 @@ def order_rows(before: Sequence[str], after: Sequence[str]) -> list[OrderRow | s
     if len(rows) > _MOST_ORDER_ROWS:
         return [*rows[:_MOST_ORDER_ROWS], "The rest is left out; --json lists the inputs that moved."]
     return rows
+
+
+def _of_entry(entry: Entry, findings: Sequence[Finding]) -> list[list[Finding]]:
+    return grouped(msgspec.structs.replace(finding, entry=entry.name) for finding in findings)
 
 
 def _as_text(value: object) -> object:

@@ -1,12 +1,16 @@
-"""Places a directed graph on a grid, from top to bottom, in about linear time and without recursion.
+"""Places things so that none hides another: a directed graph on a grid, and labels on a picture.
 
+The graph runs from top to bottom, and is placed in about linear time and without recursion.
 An item keeps its column free down to its last reader. Edges run down that column, and so never cross an item.
 """
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import product
 
 import networkx as nx
 
@@ -40,6 +44,29 @@ def place_on_grid(items: Sequence[int], edges: Collection[Edge]) -> dict[int, tu
         for item in row:
             released[max((row_of[reader] for reader in graph.succ[item]), default=number + 1)].append(column[item])
     return {item: (row_of[item], column[item]) for item in items}
+
+
+def place_labels(
+    corners: Sequence[Sequence[float]], label: tuple[float, float], picture: tuple[float, float]
+) -> list[tuple[float, float] | None]:
+    """For each box, the empty spot nearest its top left corner; None once the picture is full. Sizes are (x, y)."""
+    (width, height), (right, bottom) = label, (picture[0] - label[0], picture[1] - label[1])
+    placed: list[tuple[float, float] | None] = []
+    for left, top, *_ in corners:
+        x, y = max(0, min(left, right)), max(0, min(top, bottom))
+        spots = [
+            (x + across * width, y + down * height)
+            for across, down in product(range(-2, 3), range(-len(corners), len(corners) + 1))
+        ]
+        empty = [
+            (a, b)
+            for a, b in spots
+            if 0 <= a <= right
+            and 0 <= b <= bottom
+            and all(max(abs(a - c) / width, abs(b - d) / height) > 0.99 for c, d in filter(None, placed))
+        ]
+        placed.append(min(empty, key=partial(math.dist, (x, y + height / 4)), default=None))
+    return placed
 
 
 class _FreeColumns:

@@ -2,22 +2,51 @@
 
 // No reds: red is for faults.
 const HUES = [212, 158, 268, 44, 188, 96, 238];
-const OVERSCAN = 600, LONGEST_LABEL = 28, SMALLEST_LEGIBLE = 0.65;
+const OVERSCAN = 600, SMALLEST_LEGIBLE = 0.65, SMALLEST_LABELLED = 0.2, SHORTEST_DRAG = 4;
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
 
 // Names in one model mostly differ at the end.
-const shortened = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, 8)}…${text.slice(9 - LONGEST_LABEL)}` : text);
+function shortened(text, room) {
+  let short = text;
+  for (let kept = Math.min(text.length - 2, 60); kept > 3 && ruler.measureText(short).width > room; kept--) {
+    const start = Math.floor(kept / 3);
+    short = `${text.slice(0, start)}…${text.slice(start - kept)}`;
+  }
+  return short;
+}
+
+// A finger scrolls by itself. Capturing the mouse keeps the end of a drag from being a click on a node.
+function scrollByDragging(viewport, canvas) {
+  let start = null;
+  viewport.onpointerdown = (event) => {
+    const onScrollbar = !canvas.contains(event.target) && (event.offsetX >= viewport.clientWidth || event.offsetY >= viewport.clientHeight);
+    const drags = event.pointerType === "mouse" && event.button === 0 && !onScrollbar;
+    start = drags ? { x: event.clientX, y: event.clientY, left: viewport.scrollLeft, top: viewport.scrollTop } : null;
+  };
+  viewport.onpointermove = (event) => {
+    if (!event.buttons) start = null;
+    if (!start) return;
+    const across = event.clientX - start.x, down = event.clientY - start.y;
+    if (Math.hypot(across, down) >= SHORTEST_DRAG) viewport.setPointerCapture(event.pointerId);
+    if (viewport.hasPointerCapture(event.pointerId)) viewport.scrollTo(start.left - across, start.top - down);
+  };
+}
 
 class GraphView {
   constructor({ nodes, heads }, { onNode, onFault }) {
     Object.assign(this, { nodes, heads: new Set(heads), onNode, onFault, scale: 1 });
     this.viewport = byId("viewport");
     this.canvas = byId("graph");
-    this.viewport.onscroll = window.onresize = () => this.follow();
+    this.viewport.onscroll = () => this.follow();
+    scrollByDragging(this.viewport, this.canvas);
   }
 
   // `faults` pairs each fault's number with its nodes.
   show(partition, faults) {
     Object.assign(this, { partition, opened: new Set(), found: new Set(), owners: new Map(), marks: new Map() });
+    this.outer = new Set(partition.cells.map(([item]) => item));
     for (const [item, region] of Object.entries(partition.regions)) {
       for (const [member] of region.cells) this.owners.set(member, Number(item));
     }
@@ -35,7 +64,7 @@ class GraphView {
   }
 
   isDrawn(place) {
-    return this.owners.has(place) || this.partition.cells.some(([item]) => item === place);
+    return this.owners.has(place) || this.outer.has(place);
   }
 
   highlight(places, scroll = true) {
@@ -44,23 +73,34 @@ class GraphView {
     this.update();
     const boxes = this.scene.boxes.filter((box) => this.found.has(box.item)).sort((a, b) => a.y - b.y);
     if (!scroll || !boxes.length) return;
+    if (boxes[0].inner) boxes[0] = { ...boxes[0], width: BOX.width, height: BOX.height };
     // As many as fit, from the top one on, zooming out only while names can still be read.
-    const fitting = ({ width, height }) =>
-      Math.min(this.viewport.clientWidth / (width + 2 * MARGIN), this.viewport.clientHeight / (height + 2 * MARGIN));
     let span = boxes[0];
     for (const box of boxes) {
       const x = Math.min(span.x, box.x), width = Math.max(span.x + span.width, box.x + box.width) - x;
       const height = box.y + box.height - span.y;
-      if (fitting({ width, height }) >= SMALLEST_LEGIBLE) span = { x, y: span.y, width, height };
+      if (this.fitting({ width, height }) >= SMALLEST_LEGIBLE) span = { x, y: span.y, width, height };
     }
-    this.scale = Math.min(Math.max(this.scale, 1), fitting(span));
+    this.scale = Math.min(Math.max(this.scale, 1), this.fitting(span));
     this.update();
     this.centre(span);
+  }
+
+  fitting({ width, height }) {
+    return Math.min(this.viewport.clientWidth / (width + 2 * MARGIN), this.viewport.clientHeight / (height + 2 * MARGIN));
+  }
+
+  // The first highlighted box, or the closed region that holds it.
+  selected() {
+    const owners = new Set([...this.found].map((place) => this.owners.get(place)));
+    const box = this.scene.boxes.find(({ item, inner }) => this.found.has(item) || (!inner && owners.has(item)));
+    return box && { ...box, height: BOX.height };
   }
 
   openAll(open) {
     this.opened = new Set(open ? Object.keys(this.partition.regions).map(Number) : []);
     this.update();
+    this.centre(this.selected() ?? this.view(0));
   }
 
   toggle(item) {
@@ -74,9 +114,15 @@ class GraphView {
 
   zoom(factor) {
     const view = this.view(0);
-    this.scale = Math.min(1.6, Math.max(0.2, this.scale * factor));
+    const smallest = Math.min(SMALLEST_LABELLED, this.fitting(this.scene));
+    this.scale = Math.min(1.6, Math.max(smallest, this.scale * factor));
     this.update();
-    this.centre(view);
+    this.centre(this.selected() ?? view);
+  }
+
+  fit() {
+    this.scale = Math.min(1, this.fitting(this.scene));
+    this.update();
   }
 
   centre({ x, y, width, height }) {
@@ -87,7 +133,7 @@ class GraphView {
 
   update() {
     const { width, height } = (this.scene = arrange(this.partition, this.opened));
-    filled(this.canvas, { viewBox: `0 0 ${width} ${height}`, width: width * this.scale, height: height * this.scale }, []);
+    filled(this.canvas, { viewBox: `0 0 ${width} ${height}`, width: Math.max(width * this.scale, 8), height: height * this.scale }, []);
     this.draw();
   }
 
@@ -110,6 +156,13 @@ class GraphView {
     // Edges share the gaps between rows, so those of the highlighted nodes are traced over the rest.
     const traced = edges.filter((edge) => edge.ends.some((item) => this.found.has(item)));
     const lines = (style, some) => svg("path", { class: style, d: some.map((edge) => edge.path).join("") });
+    if (this.scale < SMALLEST_LABELLED) {
+      // Too small to read, and perhaps very many: outlines, with one path for each kind.
+      const outlines = (style, some) => lines(`outlines ${style}`, some.map(({ x, y, width, height }) => ({ path: `M${x} ${y}h${width}v${height}h${-width}z` })));
+      const among = (items) => boxes.filter((box) => items.has(box.item));
+      this.canvas.replaceChildren(lines("edges", edges), outlines("", boxes), outlines("blamed", among(this.marks)), outlines("picked", among(this.found)));
+      return;
+    }
     const elements = (open) => boxes.filter((box) => Boolean(box.inner) === open).map((box) => this.element(box));
     this.canvas.replaceChildren(svg("g", {}, elements(true), lines("edges", edges), lines("edges traced", traced), elements(false)));
   }
@@ -125,7 +178,7 @@ class GraphView {
       region ? "region" : "node", inner && "open", node && !node.op && "variable",
       mark !== undefined && "faulty", this.found.has(item) && "found",
     ];
-    const line = (text, top, style = "") => svg("text", { x: width / 2, y: top, class: style }, shortened(text));
+    const line = (text, top, style = "") => svg("text", { x: width / 2, y: top, class: style }, shortened(text, width - 28));
     const group = svg(
       "g",
       {

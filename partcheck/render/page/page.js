@@ -4,13 +4,17 @@ const drawing = JSON.parse(byId("drawing").textContent);
 const { nodes, faults } = drawing;
 const MOST_LINKS = 40;
 const graph = new GraphView(drawing, { onNode: (place) => pickNode(place, false), onFault: pickFault });
-let currentRun;
+const readers = nodes.map(() => []);
+nodes.forEach((node, place) => new Set(node.inputs).forEach((source) => readers[source].push(place)));
+let currentRun, lastFound;
 
 const goToGraph = () => byId("graph-section").scrollIntoView({ block: "nearest" });
 const faultsHere = () => [...faults.entries()].filter(([, fault]) => fault.runs.includes(currentRun));
 
 function showRun(number) {
   currentRun = number;
+  lastFound = null;
+  history.replaceState({ run: number }, "");
   const run = drawing.runs[number];
   if (byId("run")) byId("run").selectedIndex = number;
   for (const part of document.querySelectorAll("[data-run]")) part.hidden = Number(part.dataset.run) !== number;
@@ -18,8 +22,10 @@ function showRun(number) {
     document.querySelectorAll(".runs tbody tr").forEach((row, at) => row.classList.toggle("current", at === number));
   }
   graph.show(drawing.partitions[run.partition], faultsHere().map(([at, fault]) => [at, fault.nodes]));
-  drawPlot(run.errors, drawing.depth, nodes, (place) => (pickNode(place, true), goToGraph()));
-  const hint = "Coloured boxes are regions: click one to see its nodes, and a node for its details. Weights are hidden unless a fault names them.";
+  byId("cautions").replaceChildren(...run.cautions.map((text) => html("p", { class: "caution" }, text)));
+  drawPlot(run.errors, drawing.depth, pickError);
+  listLargest(run.errors, pickError);
+  const hint = "Coloured boxes are regions: click one to see its nodes, and a node for its details. Drag to move. Weights are hidden unless a fault names them.";
   showDetail(null, html("p", { class: "hint" }, hint));
 }
 
@@ -29,10 +35,7 @@ function showDetail(faultNumber, ...parts) {
 }
 
 function links(places) {
-  const link = (place) =>
-    graph.isDrawn(place)
-      ? html("button", { class: "link", onclick: () => pickNode(place, true) }, nodes[place].name)
-      : html("div", {}, nodes[place].name);
+  const link = (place) => html("button", { class: "link", onclick: () => pickNode(place, true) }, nodes[place].name);
   const more = places.length > MOST_LINKS ? [`and ${places.length - MOST_LINKS} more`] : [];
   return [...places.slice(0, MOST_LINKS).map(link), ...more];
 }
@@ -53,27 +56,49 @@ function pickFault(number) {
   showDetail(number, ...faultDetail(number), heading, ...links(fault.nodes));
 }
 
+function pickError(each) {
+  pickNode(each.nodes.at(-1), true);
+  goToGraph();
+}
+
 function pickNode(place, scroll) {
   const node = nodes[place];
-  const results = drawing.runs[currentRun].errors.filter((each) => each.node === place);
+  const results = drawing.runs[currentRun].errors.filter((each) => each.nodes.includes(place));
   const rows = [
     ["op", node.op], ["gives", node.spec], ["region", graph.regionOf(place)?.name ?? ""], ["attributes", node.attrs],
-    ["values", results.map(describeError).join("; ")], ["reads", links(node.inputs)],
+    ["values", results.map((each) => html("p", {}, describeError(each)))], ["reads", links(node.inputs)], ["read by", links(readers[place])],
   ].filter(([, value]) => value.length);
   const list = html("dl", {}, rows.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
   const [number] = faultsHere().find(([, fault]) => fault.nodes.includes(place)) ?? [null];
-  graph.highlight([place], scroll);
+  // A hidden weight is shown by its readers.
+  graph.highlight(graph.isDrawn(place) ? [place] : readers[place], scroll);
   showDetail(number, html("h3", {}, node.name), list, ...(number === null ? [] : faultDetail(number)));
 }
 
-// Each Enter moves on to the next match.
+function pickRegion(item) {
+  const region = graph.partition.regions[item];
+  const members = region.cells.map(([member]) => member).filter((member) => member >= 0);
+  graph.highlight([item]);
+  showDetail(null, html("h3", {}, region.name), html("p", { class: "hint" }, "A region, with these nodes:"), ...links(members));
+}
+
+// An exact match comes first, and each Enter moves on to the next.
 function findNext(text) {
-  const matches = [...nodes.keys()].filter((place) => nodes[place].name.toLowerCase().includes(text.toLowerCase()));
-  const [last = -1] = graph.found;
-  const isDrawn = (place) => graph.isDrawn(place);
-  const next = matches.filter((place) => place > last).find(isDrawn) ?? matches.find(isDrawn);
-  byId("find").classList.toggle("missing", next === undefined);
-  if (next !== undefined) pickNode(next, true);
+  const { regions } = graph.partition, lower = text.toLowerCase();
+  const nameOf = (item) => (nodes[item] ?? regions[item]).name;
+  const rank = (item) => (nameOf(item) === text ? 0 : nameOf(item).toLowerCase() === lower ? 1 : graph.isDrawn(item) ? 2 : 3);
+  const matches = [...nodes.keys(), ...Object.keys(regions).map(Number)]
+    .filter((item) => nameOf(item).toLowerCase().includes(lower))
+    .map((item) => [rank(item), item])
+    .sort(([a], [b]) => a - b);
+  const at = lastFound?.text === text && matches.length ? (lastFound.at + 1) % matches.length : 0;
+  lastFound = { text, at };
+  byId("find").classList.toggle("missing", !matches.length);
+  byId("matches").textContent = matches.length ? `${at + 1} of ${matches.length}` : "no match";
+  if (!matches.length) return;
+  const [, item] = matches[at];
+  if (item in regions) pickRegion(item);
+  else pickNode(item, true);
 }
 
 faults.forEach((fault, number) => {
@@ -87,12 +112,17 @@ for (const button of document.querySelectorAll("[data-fault]")) {
 }
 if (byId("run")) byId("run").onchange = (event) => showRun(event.target.selectedIndex);
 byId("find").onkeydown = (event) => {
-  if (event.key === "Enter" && event.target.value) findNext(event.target.value);
+  if (event.key === "Enter" && event.target.value.trim()) findNext(event.target.value.trim());
 };
 byId("open-all").onclick = () => graph.openAll(true);
 byId("close-all").onclick = () => graph.openAll(false);
+byId("fit").onclick = () => graph.fit();
 byId("zoom-in").onclick = () => graph.zoom(1.25);
 byId("zoom-out").onclick = () => graph.zoom(0.8);
+window.onresize = () => (graph.follow(), drawPlot(drawing.runs[currentRun].errors, drawing.depth, pickError));
 
 // On a costly model only some runs get forward passes, and those have the most to show.
-showRun(faults[0]?.runs[0] ?? Math.max(0, drawing.runs.findIndex((run) => run.errors.length)));
+const firstRun = faults[0]?.runs[0] ?? Math.max(0, drawing.runs.findIndex((run) => run.errors.length));
+// Back returns to the run that was shown. A reload may bring another report.
+const isBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+showRun(isBack && history.state?.run in drawing.runs ? history.state.run : firstRun);
