@@ -193,6 +193,7 @@ def test_the_page_follows_the_readers_theme(visit, scheme):
 
     grounds = [is_dark("section", "backgroundColor"), is_dark(".region rect", "fill"), is_dark(".node rect", "fill")]
     assert {*grounds, not is_dark("body", "color"), not is_dark(".node text", "fill")} == {scheme == "dark"}
+    expect(page.locator(".copy").first).to_have_css("border-top-style", "solid")
 
 
 def test_the_keyboard_reaches_the_plot_and_steps_through_it(visit):
