@@ -68,7 +68,7 @@ def test_clicking_a_fault_finds_its_nodes(cli, save, visit):
     assert cli("verify", save(convnet(axis=2)), *flags).returncode == 1
     page = visit()
     expect(page.locator("#verdict")).to_have_text("different")
-    expect(page.locator(".repeat code")).to_contain_text("partcheck verify")
+    expect(page.locator("article .repeat code")).to_contain_text("partcheck verify")
     expect(page.locator(".region.faulty:not(.open)")).to_have_count(1)
     page.click("[data-fault='0']")
     assert found(page) == ["two_conv", "two_norm", "two_relu"]
