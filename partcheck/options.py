@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import json
 import os
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,11 +12,13 @@ import msgspec
 
 from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS, Scope
 from partcheck.errors import PartcheckError, suggest
-from partcheck.formats.text import parse_op_list, parse_range, parse_shape
+from partcheck.formats import files
+from partcheck.formats.text import parse_op_list, parse_range, parse_shape, shell_word
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import ROUTES
+from partcheck.results.encoding import all_legible
 from partcheck.results.finding import Finding
 from partcheck.runtime.builds import BuildSpec, one_thread
 
@@ -98,7 +100,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     def command(self, *words: str, output: str | None = None) -> str:
         """The shell command that has these options."""
         paths = (f"./{word}" if word.startswith("-") else word for word in words)
-        return shlex.join(["partcheck", *paths, *(["-o", output] if output else []), *self._flags()])
+        return " ".join(map(shell_word, ["partcheck", *paths, *(["-o", output] if output else []), *self._flags()]))
 
     def _flags(self) -> Iterator[str]:
         defaults = type(self)()
@@ -174,9 +176,14 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         if value is not None:
             values[key] = _coerced(key, value, defaults[key])
     try:
-        options = msgspec.convert(values, kind)
+        options = msgspec.convert(all_legible(values), kind)
     except msgspec.ValidationError as error:
-        raise PartcheckError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
+        problem, _, where = str(error).partition(" - at `$.")
+        key = where.split("[")[0].rstrip("`")
+        raise PartcheckError(f"Bad option --{key.replace('_', '-')} {values.get(key, '')}: {problem}.") from None
+    for key, value in values.items():  # msgspec checks only UTF-8, and a path must keep its bytes.
+        if files.RAW_BYTE.search(json.dumps(value, ensure_ascii=False, default=str)):
+            options = msgspec.structs.replace(options, **{key: tuple(value) if isinstance(value, list) else value})
     _require_among("route", options.route, ROUTES)
     _require_among("scenario", options.scenario, (*SCENARIOS, EDGES, "all"))
     _require_among("dtype", tuple(options.dtype.values()), DTYPES)

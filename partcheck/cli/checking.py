@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from partcheck.cli import flags
+from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("model")
 @flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports)
 def verify(model: str, **arguments: Any) -> None:
@@ -29,7 +30,7 @@ def verify(model: str, **arguments: Any) -> None:
     command.finish(report, report_lines(report))
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("reference")
 @click.argument("candidate", required=False)
 @click.option("--expected", metavar="F", help="The reference is this recording, or these saved outputs.")
@@ -53,7 +54,7 @@ def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
     command.finish(report, report_lines(report))
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("model")
 @click.option("-o", "--output", metavar="FILE", required=True, type=click.Path(path_type=Path))
 @flags.group(flags.backend, flags.op_list, flags.data, flags.build)
@@ -70,7 +71,7 @@ def record(model: str, output: Path, **arguments: Any) -> None:
     command.finish(made, [wrote, *note_lines(remarks)])
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("model")
 @click.option(
     "--from", "reference_mxnet", metavar="SPEC", required=True, help="The release that the model was made on."

@@ -12,8 +12,10 @@ import click
 
 from partcheck import __version__
 from partcheck.cli import checking, models, searching
+from partcheck.cli.running import report_misuse
 from partcheck.cli.streams import guard_streams
 from partcheck.errors import PartcheckError
+from partcheck.render.text import printable
 
 _ERROR, _INTERRUPTED = 2, 130
 
@@ -52,9 +54,8 @@ def main() -> NoReturn:
         sys.exit(_INTERRUPTED)
     except click.ClickException as error:
         error.show()
+        report_misuse(sys.argv[1:], error.format_message())
     except (PartcheckError, OSError) as error:
-        from partcheck.render.text import printable
-
         click.echo(f"error: {printable(str(error))}", err=True)
     except MemoryError:  # Outside a session, as while a report is drawn.
         click.echo("error: The machine ran out of memory. Free some, or raise `ulimit -v`.", err=True)

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from partcheck.cli import flags
+from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("model")
 @flags.group(flags.backend, flags.op_list, flags.data, flags.build, flags.json)
 def inspect(model: str, **arguments: Any) -> None:
@@ -41,7 +42,7 @@ def list_models() -> None:
     command.finish(names, names)
 
 
-@zoo.command()
+@zoo.command(cls=NotingCommand)
 @click.argument("name")
 @click.option("-o", "--output", metavar="PREFIX", required=True, help="Writes PREFIX-symbol.json and its weights.")
 @flags.group(flags.shape, flags.input_file, flags.seed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from partcheck.cli.job_summary import add_to_job_summary, is_job_summary
+from partcheck.cli.repeats import NOTES
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
+from partcheck.render.text import printable
 
 if TYPE_CHECKING:
     from partcheck.runtime.session import Session
@@ -37,8 +39,11 @@ class Command:
         self._keeps_detail = draws_graph and "html" in self._paths
         self._jobs = arguments.pop("jobs", None)
         self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env", "scheduler"))
-        for path in set(self._paths.values()) - {"-"}:
-            files.require_writable(Path(path), keep=_files_named())
+        context = click.get_current_context()
+        self._notes: list[str] = context.meta.get(NOTES, [])
+        for note in self._notes:
+            click.echo(f"note: {printable(note)}", err=True)
+        self._error_paths = _guarded(context.command.name or "", context.params, self._paths)
 
     @contextmanager
     def session(self, head_start: bool = False, single_threaded: bool = False) -> Iterator[Session]:
@@ -54,11 +59,7 @@ class Command:
                     session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session
         except BaseException as error:
-            from partcheck.results.report import Report
-
-            message = str(error) if isinstance(error, Exception) else "interrupted"
-            with suppress(PartcheckError):  # It would hide the first error.
-                self._write(Report(verdict="error", error=message))
+            _write_error(self._error_paths, str(error) if isinstance(error, Exception) else "interrupted")
             raise
 
     def finish(self, report: object, lines: Iterable[str]) -> NoReturn:
@@ -66,27 +67,76 @@ class Command:
             if "-" not in self._paths.values():
                 click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
         finally:
-            self._write(report)
+            getattr(report, "remarks", []).extend(self._notes)  # The terminal has had them already.
+            _write(self._paths, report)
         sys.exit(getattr(report, "exit_code", 0))
 
-    def _write(self, report: object) -> None:
-        for path in set(self._paths.values()) - {"-"}:
-            with suppress(OSError):  # An earlier run's pass must not stay in place, even on a full disk.
-                if not is_job_summary(path):
-                    os.unlink(os.path.realpath(path))
-        for kind, path in self._paths.items():
-            module, function = _WRITERS[kind]
-            text = getattr(importlib.import_module(f"partcheck.render.{module}"), function)(report)
-            if path == "-":
-                click.echo(text.encode(), nl=False)
-            elif is_job_summary(path):
-                add_to_job_summary(path, text)
-            else:
-                files.write_text(Path(path), text)
+
+def report_misuse(words: Sequence[str], message: str) -> None:
+    """Replaces earlier reports after a command line that cannot be parsed. Any of its other words may be an input."""
+    from partcheck.cli import paths
+
+    reports, others, rest = {}, [], iter(words)
+    for word in rest:
+        flag, equals, value = word.partition("=")
+        if flag.startswith("--") and flag[2:] in _WRITERS:
+            reports[flag[2:]] = value if equals else next(rest, "")
+        else:
+            others += [word, value]
+    gates = ["partcheck.toml", *(word for word in others if word.endswith(".toml"))]
+    wanted = {kind: path for kind, path in reports.items() if path == "-" or path[:1] not in ("", "-")}
+    with suppress(OSError):
+        _write_error(_spare(wanted, list(paths.inputs({"models": others, "file": gates}))), message)
 
 
-def _files_named() -> Iterator[Path]:
-    """The files that the command's other arguments name: as they are, or after NAME=."""
-    given = [value for key, value in click.get_current_context().params.items() if value and key not in _WRITERS]
-    for word in (str(each) for value in given for each in (value if isinstance(value, tuple) else [value])):
-        yield from map(Path, filter(os.path.isfile, (word, word.partition("=")[2])))
+def _guarded(command: str, arguments: Mapping[str, Any], reports: Mapping[str, str]) -> Mapping[str, str]:
+    """Refuses outputs that would replace an input or each other. Returns the reports that an error may replace."""
+    if not reports and not arguments.get("output"):
+        return reports
+    from partcheck.cli import paths
+
+    read = list(paths.inputs({key: value for key, value in arguments.items() if key not in (*_WRITERS, "output")}))
+    made = paths.outputs(command, arguments["output"]) if arguments.get("output") else []
+    to_files = [(f"--{kind}", Path(path)) for kind, path in reports.items() if path != "-"]
+    try:
+        if len(reports) - len(to_files) > 1:
+            raise PartcheckError("Only one report can go to standard output. Give the others a file.")
+        paths.require_apart([*(("-o", path) for path in made), *to_files], read)
+    except PartcheckError as error:
+        earlier = {kind: path for kind, path in reports.items() if path == "-" or os.path.exists(path)}
+        _write_error(_spare(earlier, [*read, *made]), str(error))
+        raise
+    inputs_are_known = command != "gate" or paths.is_readable_gate(arguments["file"])
+    return reports if inputs_are_known else _spare(reports, read)
+
+
+def _spare(reports: Mapping[str, str], taken: Sequence[Path]) -> dict[str, str]:
+    """The reports that can be written with no loss, one to a path."""
+    from partcheck.cli.paths import is_spare
+
+    kinds = {path: kind for kind, path in reversed(list(reports.items()))}
+    return {kind: path for path, kind in kinds.items() if path == "-" or is_spare(Path(path), taken)}
+
+
+def _write_error(reports: Mapping[str, str], message: str) -> None:
+    from partcheck.results.report import Report
+
+    for kind, path in reports.items():
+        with suppress(PartcheckError):  # It would hide the first error.
+            _write({kind: path}, Report(verdict="error", error=message))
+
+
+def _write(reports: Mapping[str, str], report: object) -> None:
+    for path in set(reports.values()) - {"-"}:
+        with suppress(OSError):  # An earlier run's pass must not stay in place, even on a full disk.
+            if not is_job_summary(path):
+                os.unlink(os.path.realpath(path))
+    for kind, path in reports.items():
+        module, function = _WRITERS[kind]
+        text = getattr(importlib.import_module(f"partcheck.render.{module}"), function)(report)
+        if path == "-":
+            click.echo(files.legible(text).encode(), nl=False)
+        elif is_job_summary(path):
+            add_to_job_summary(path, files.legible(text))
+        else:
+            files.write_text(Path(path), text)

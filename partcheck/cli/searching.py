@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from partcheck.cli import flags
+from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
 
 _folder = click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path))
 _checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.reports)
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("model")
 @flags.group(_folder, flags.time, flags.jobs, flags.data, _checks)
 def reduce(model: str, output: Path, **arguments: Any) -> None:
@@ -32,7 +33,7 @@ def reduce(model: str, output: Path, **arguments: Any) -> None:
     command.finish(report, report_lines(report))
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--lists", type=int, metavar="N", help="How many op lists to try on each model.  [default: 100]")
 @flags.group(flags.time, flags.jobs, flags.scheduler, flags.data, _checks)
@@ -51,7 +52,7 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
     command.finish(report, search_lines(report))
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.option("--graphs", type=int, metavar="N", help="How many graphs to generate.  [default: 200]")
 @flags.group(_folder, flags.time, flags.jobs, flags.scheduler, _checks)
 def fuzz(output: Path, **arguments: Any) -> None:
@@ -69,7 +70,7 @@ def fuzz(output: Path, **arguments: Any) -> None:
     command.finish(report, search_lines(report))
 
 
-@click.command()
+@click.command(cls=NotingCommand)
 @click.argument("file", default="partcheck.toml", type=click.Path(path_type=Path))
 @click.option("--init", is_flag=True, help="Write a starter FILE.")
 @click.option("--update-baseline", is_flag=True, help="Accept today's faults as known.")

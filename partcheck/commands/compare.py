@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from partcheck.checks.failures import failure_finding
 from partcheck.commands import pairing
-from partcheck.commands.converter import convert
+from partcheck.commands.converter import convert, require_other_files
 from partcheck.commands.expected import compare_expected
 from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
@@ -40,6 +40,8 @@ def compare(session: Session, reference: Model | str, candidate: Model | str | N
         raise PartcheckError("--expected takes the place of the reference. Drop the --reference-… options.")
     if options.convert and not candidate:
         raise PartcheckError("--convert needs CANDIDATE, the file that the converter writes.")
+    if options.convert and isinstance(reference, str) and isinstance(candidate, str):
+        require_other_files(reference, candidate)
     report = (
         compare_expected(session, reference, options)
         if options.expected

@@ -10,9 +10,15 @@ from pathlib import Path
 
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import SYMBOL_SUFFIX, epochs_beside, symbol_path
-from partcheck.formats.files import stamp
+from partcheck.formats.files import is_same, stamp
 
 _DEFAULT_LIMIT_S = 3600
+
+
+def require_other_files(reference: str, candidate: str) -> None:
+    for path in _files(candidate)[:1]:
+        if any(is_same(path, source) for source in _files(reference)):
+            raise PartcheckError(f"{path} is an input, and the converter would overwrite it. Choose another CANDIDATE.")
 
 
 def convert(command: str, candidate: str, has_own_params: bool, timeout: float | None) -> None:

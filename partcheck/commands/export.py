@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from partcheck.commands.setups import open_framework
-from partcheck.formats import files
-from partcheck.formats.checkpoint import checkpoint_paths, save_checkpoint
+from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import ZOO_PREFIX, open_model
@@ -15,8 +14,6 @@ from partcheck.runtime.session import Session
 
 
 def export_model(session: Session, name: str, prefix: str, options: Options) -> list[Path]:
-    for path in checkpoint_paths(prefix):
-        files.require_writable(path)
     framework = open_framework(session, options)
     model = PreparedModel(framework, open_model(session, ZOO_PREFIX + name.removeprefix(ZOO_PREFIX)), options.inputs)
     feeds = Feeds(model)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
-from pathlib import Path
 
 import msgspec
 
@@ -13,8 +11,8 @@ from partcheck.commands.setups import open_framework
 from partcheck.engine.candidate import Kinship
 from partcheck.engine.schedule import TrialSet
 from partcheck.errors import PartcheckError, listing
-from partcheck.formats import files
-from partcheck.formats.checkpoint import Model, checkpoint_paths, epochs_beside, save_checkpoint, source_files
+from partcheck.formats.checkpoint import Model, checkpoint_paths, epochs_beside, save_checkpoint
+from partcheck.formats.text import shell_word
 from partcheck.ir.graph import Graph
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -30,7 +28,7 @@ from partcheck.runtime.session import Session
 def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -> Report:
     old, new = (open_framework(session, options.of_side(side)) for side in ("reference", "candidate"))
     source = open_model(session, name, options.params)
-    _require_free(prefix, source, options)
+    _require_free(prefix, source)
     model = PreparedModel(old, source, options.inputs)
     migration = migrate_graph(model.graph, model.signature.tensors, old.build.version, new.build.version)
     migrated = Model(name, migration.graph)
@@ -42,7 +40,7 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
     report = comparison_report(tried, new, migrated, options, ("compare", name))
     target = msgspec.structs.replace(options, reference_mxnet=None)
     report.command = (
-        f"{target.command('migrate', name, output=prefix)} --from {shlex.quote(options.reference_mxnet or '')}"
+        f"{target.command('migrate', name, output=prefix)} --from {shell_word(options.reference_mxnet or '')}"
     )
     report.findings = [msgspec.structs.replace(finding, command=report.command) for finding in report.findings]
     for place, change in migration.rewritten.items():
@@ -58,10 +56,8 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
     return report
 
 
-def _require_free(prefix: str, model: Model, options: CompareOptions) -> None:
+def _require_free(prefix: str, model: Model) -> None:
     symbol, params = checkpoint_paths(prefix)
-    for path in (symbol, params):
-        files.require_writable(path, keep=[*source_files(model), *map(Path, options.input.values())])
     for path in epochs_beside(symbol) if symbol.parent.is_dir() else ():
         if path != params or not model.weights:
             raise PartcheckError(f"{path} would be taken for the migrated model's weights. Choose another -o.")

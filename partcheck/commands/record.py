@@ -9,8 +9,6 @@ from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.errors import PartcheckError
-from partcheck.formats import files
-from partcheck.formats.checkpoint import source_files
 from partcheck.formats.recording import Recording, write_recording
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -22,7 +20,6 @@ from partcheck.runtime.session import Session
 def record(session: Session, name: str, output: Path, options: Options) -> tuple[Recording, list[str]]:
     """Returns what was written, and remarks."""
     framework, model = open_framework(session, options), open_model(session, name, options.params)
-    files.require_writable(output, keep=[*source_files(model), *map(Path, options.input.values())])
     feeds = Feeds(PreparedModel(framework, model, options.inputs))
     labelled, remarks = shipped_setups(feeds.model, options)
     candidate = Candidate(feeds, labelled[0][1])

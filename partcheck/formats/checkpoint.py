@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Container, Mapping
 
-from partcheck.errors import PartcheckError
+from partcheck.errors import PartcheckError, listing
 from partcheck.formats.array_file import read_arrays, write_arrays
 from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.ir.blob import Blob
@@ -37,7 +38,15 @@ def load_model(name: str, params: Path | None = None) -> Model:
     if len(epochs) > 1:
         remarks = (f"{len(epochs)} epochs lie beside {symbol.name}; took the last, {epochs[-1].name}. See --params.",)
     params = epochs[-1] if epochs else params
-    return Model(name, graph, read_params(params), str(params), remarks) if params else Model(name, graph)
+    return with_params(Model(name, graph, remarks=remarks), params) if params else Model(name, graph)
+
+
+def with_params(model: Model, params: Path) -> Model:
+    weights, remarks = read_params(params), model.remarks
+    if weights and not weights.keys() & set(model.graph.input_names()):
+        unused = f"{params} was not used: none of its arrays ({listing(weights, 3)}) matches an input of {model.label}."
+        remarks = (*remarks, f"{unused} Is it the right file?")
+    return replace(model, weights={**model.weights, **weights}, params_file=str(params), remarks=remarks)
 
 
 def symbol_path(name: str) -> Path:
@@ -51,9 +60,10 @@ def symbol_path(name: str) -> Path:
     )
 
 
-def source_files(model: Model) -> list[Path]:
-    """The paths that the model may have been read from."""
-    return [Path(name) for name in (model.label, model.label + SYMBOL_SUFFIX, model.params_file) if name]
+def model_files(name: str) -> list[Path]:
+    """All that a file name or a checkpoint prefix may stand for, with every epoch."""
+    symbols = [Path(name), Path(name + SYMBOL_SUFFIX)]
+    return [*symbols, *(epoch for symbol in symbols if os.path.isfile(symbol) for epoch in epochs_beside(symbol))]
 
 
 def epochs_beside(symbol: Path) -> list[Path]:

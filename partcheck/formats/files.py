@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Iterable, Iterator
 from partcheck.errors import PartcheckError
 
 MAX_TEXT_BYTES = 256 << 20
+#: How Python holds a byte of a path that is not UTF-8.
+RAW_BYTE = re.compile("[\udc80-\udcff]")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -67,16 +70,28 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(legible(text), encoding="utf-8")
+
+
+def legible(text: str) -> str:
+    """Spells out the bytes of a path that are not UTF-8, as in `caf\\xe9`."""
+    return RAW_BYTE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
+
+
+def is_same(one: Path, other: Path) -> bool:
+    """Through any link, and whether or not the file exists yet."""
+    if os.path.exists(one) and os.path.exists(other):
+        return one.samefile(other)
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def require_writable(path: Path, keep: Iterable[Path] = ()) -> None:
     """For failing before long work, not after it. `keep` are inputs, which no output may replace."""
-    if any(path.exists() and source.exists() and path.samefile(source) for source in keep):
+    if any(is_same(path, source) for source in keep):
         raise PartcheckError(f"{path} is an input, and is never overwritten. Choose another path.")
     if path.exists() and not path.is_file():
         raise PartcheckError(f"{path}: not a regular file, so it cannot be written. Give the path of a file.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise PartcheckError(f"{path}: cannot be written. Give the path of a file, in a folder you can write to.")
 

@@ -1,9 +1,10 @@
-"""Shapes and op lists, as people type them."""
+"""Shapes, op lists and commands, as people type them."""
 
 from __future__ import annotations
 
 import math
 import re
+import shlex
 from pathlib import Path
 
 from partcheck.errors import PartcheckError
@@ -38,6 +39,11 @@ def parse_op_list(text: str, source: str) -> tuple[str, ...]:
 
 def read_op_list(path: Path) -> tuple[str, ...]:
     return parse_op_list(files.read_text(path), str(path))
+
+
+def shell_word(word: str) -> str:
+    """Quoted for any POSIX shell. A byte that is not UTF-8 cannot be printed, so printf makes it."""
+    return files.RAW_BYTE.sub(lambda byte: f"""'"$(printf '\\{ord(byte[0]) & 0xFF:o}')"'""", shlex.quote(word))
 
 
 def parse_range(text: str) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats import files
-from partcheck.formats.checkpoint import SYMBOL_SUFFIX, Model, load_model, read_params
+from partcheck.formats.checkpoint import SYMBOL_SUFFIX, Model, load_model, read_params, with_params
 from partcheck.formats.symbol_file import read_symbol
 from partcheck.ir.blob import Blob
 from partcheck.models.suite import SUITE_PREFIX, sample
@@ -34,9 +34,8 @@ def open_model(session: Session, name: Model | str, params: str | None = None) -
     else:
         prefix = _exported(session, name.removeprefix(ZOO_PREFIX).lower())
         graph, constants = read_symbol(Path(prefix + SYMBOL_SUFFIX)), read_params(Path(prefix + _CONSTANTS_SUFFIX))
-    return (
-        Model(name, graph, constants | read_params(Path(params)), params) if params else Model(name, graph, constants)
-    )
+    model = Model(name, graph, constants)
+    return with_params(model, Path(params)) if params else model
 
 
 def is_path(name: str) -> bool:

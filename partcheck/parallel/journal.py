@@ -10,7 +10,9 @@ from typing import TypeVar
 
 import msgspec
 
+from partcheck.formats.files import legible
 from partcheck.parallel.pool import Pool, Task
+from partcheck.results.encoding import json_bytes
 from partcheck.runtime.cache import cache_folder
 
 Item = TypeVar("Item")
@@ -41,12 +43,12 @@ class Journal:
         on_result: Callable[[Sequence[Result]], None] = lambda _: None,
     ) -> dict[str, Result]:
         """The result for each key, in the order of `items`. Past the time limit, some are missing."""
-        results = {key: msgspec.json.decode(self._done[key], type=kind) for key in items if key in self._done}
+        results = {key: msgspec.json.decode(done, type=kind) for key in items if (done := self._done.get(legible(key)))}
         keys = [] if self.is_late else [key for key in items if key not in results]
         for number, result in self._pool.run(task, [items[key] for key in keys]):
-            encoded = msgspec.json.encode(result)
+            encoded = json_bytes(result)
             with self._path.open("ab") as file:
-                file.write(b"\n" + msgspec.json.encode({keys[number]: msgspec.Raw(encoded)}))
+                file.write(b"\n" + msgspec.json.encode({legible(keys[number]): msgspec.Raw(encoded)}))
             results[keys[number]] = msgspec.json.decode(encoded, type=kind)  # As a resumed run would see it.
             on_result(list(results.values()))
             if self.is_late:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from click import style
 
 from partcheck.errors import counted
+from partcheck.formats.text import shell_word
 from partcheck.render.terminal import closing_lines, finding_lines, title
 from partcheck.render.text import paragraph, printable, table
 from partcheck.results.report import Report
@@ -25,7 +26,7 @@ def search_lines(report: Report) -> Iterator[str]:
         yield ""
         yield from finding_lines([cause.finding], report)
         if cause.folder:
-            yield f"  Reduced and confirmed: python {printable(cause.folder)}/repro.py"
+            yield f"  Reduced and confirmed: python {printable(shell_word(cause.folder + '/repro.py'))}"
         else:
             ops = ", ".join(cause.finding.ops or ())
             yield from paragraph(f"Its smallest op list: {ops}")

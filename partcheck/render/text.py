@@ -5,12 +5,14 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from partcheck.formats.files import legible
+
 WIDTH = 118
 
 
 def printable(text: str) -> str:
     """Spells out control characters, so that no name can move the cursor or start a line of its own."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in legible(text))
 
 
 def paragraph(text: str, first: str = "  ", rest: str = "  ") -> list[str]:

@@ -12,8 +12,6 @@ from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
-from partcheck.formats import files
-from partcheck.formats.checkpoint import source_files
 from partcheck.ir import surgery
 from partcheck.ir.builder import declared
 from partcheck.models.feeds import Feeds
@@ -25,7 +23,7 @@ from partcheck.results.report import Cause, Report, Search
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import MODEL_FILE, Case, Checked, exhibit_of
+from partcheck.search.case import Case, Checked, exhibit_of
 from partcheck.search.reducer import Reducer
 
 # A fault that shows only in some runs may hide from the first.
@@ -36,7 +34,6 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     check = options.of_one_check()
     framework, listed = open_framework(session, check), listed_ops(check)
     model = open_model(session, name, check.params)
-    files.require_writable(folder / MODEL_FILE, keep=source_files(model))
     repro.require_own_folder(folder)
     feeds = Feeds(PreparedModel(framework, model, check.inputs))
     report, trials = _first_report(feeds, listed, check)

@@ -208,7 +208,7 @@ def load_library(path: str) -> None:
         try:
             # Not mx.library.load, which then spends a second on Python wrappers that nothing here uses.
             # 2.0 writes the library's handle through a third argument, which earlier releases ignore.
-            check_call(_LIB.MXLoadLib(path.encode(), 1, ctypes.byref(ctypes.c_void_p())))
+            check_call(_LIB.MXLoadLib(os.fsencode(path), 1, ctypes.byref(ctypes.c_void_p())))
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)

@@ -102,7 +102,7 @@ def _with_larger_batch(internals: Symbol, job: Infer, single: dict[str, tuple[in
 
 def _dtypes(internals: Symbol, job: Infer) -> tuple[dict[str, str], list[str], dict[str, str]]:
     """The dtypes of the inputs and of all tensors, and the fewest that must be given to get them."""
-    stated = _with_defaults(internals, {**job.weight_dtypes, **job.data_dtypes}, job.data)
+    stated = _with_defaults(internals, {**job.weight_dtypes, **job.data_dtypes}, job)
     dtypes, tensor_dtypes = _types(internals, stated)
     if not dtypes:
         raise ValueError("the dtypes of the inputs cannot be inferred")
@@ -110,13 +110,14 @@ def _dtypes(internals: Symbol, job: Infer) -> tuple[dict[str, str], list[str], d
     return dtypes, tensor_dtypes, of_data if _types_if_any(internals, of_data) == dtypes else dtypes
 
 
-def _with_defaults(symbol: Symbol, stated: dict[str, str], data: tuple[str, ...]) -> dict[str, str]:
+def _with_defaults(symbol: Symbol, stated: dict[str, str], job: Infer) -> dict[str, str]:
     """Adds the first guess under which every dtype follows: none, then one dtype for the data, then for all."""
-    declared = {name for name, attrs in symbol.attr_dict().items() if "__dtype__" in attrs}
+    # Not `attr_dict`, which fails on a name that holds a $.
+    declared = {node.name for _, node in job.graph.variables() if "__dtype__" in node.attrs}
     usual = list(dict.fromkeys(["float32", *(dtype for dtype in stated.values() if dtype.startswith("float"))]))
     guesses = [
         {**{name: dtype for name in names if name not in declared}, **stated}
-        for names in (data, symbol.list_arguments())
+        for names in (job.data, symbol.list_arguments())
         for dtype in (*usual, "float16", "float64")
     ]
     return next((guess for guess in (stated, *guesses) if _types_if_any(symbol, guess)), guesses[0])

@@ -90,7 +90,7 @@ def _gpu_count() -> int:
 def _fingerprint() -> str:
     """Identifies the exact build that is running, so that no cached result outlives it."""
     # Every library that is mapped: MXNet's own, those that it links, and the backend's.
-    libraries = set(re.findall(r"r-xp \S+ \S+ \d+ +(/.*)", Path("/proc/self/maps").read_text(errors="replace")))
+    libraries = set(re.findall(r"r-xp \S+ \S+ \d+ +(/.*)", Path("/proc/self/maps").read_text(errors="surrogateescape")))
     sources = [str(path) for package in (mx, partcheck) for path in Path(package.__path__[0]).rglob("*.py")]
     processor = re.findall(r"^(?:model name|flags).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     facts = (

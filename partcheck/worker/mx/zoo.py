@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from typing import Any
 
 import mxnet as mx
@@ -24,8 +25,10 @@ def export(job: ExportZooModel) -> list[str]:
         used = set(symbol.list_inputs())
         parameters = network.collect_params().items()
         constants = {name: p.value for name, p in parameters if name in used and isinstance(p, mx.gluon.Constant)}
-        mx.nd.save(f"{job.prefix}.constants", constants)
-        symbol.save(f"{job.prefix}-symbol.json")
+        folder, prefix = os.path.split(job.prefix)
+        os.chdir(folder)  # MXNet takes only UTF-8 paths.
+        mx.nd.save(f"{prefix}.constants", constants)
+        symbol.save(f"{prefix}-symbol.json")
     return names
 
 

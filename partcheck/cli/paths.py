@@ -1,0 +1,123 @@
+"""Which files a command reads and writes, worked out before it runs, so that no output replaces another file."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import chdir, suppress
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+from partcheck.errors import PartcheckError
+from partcheck.formats import files
+from partcheck.formats.checkpoint import checkpoint_paths, model_files
+
+_MODEL_KEYS = ("model", "models", "reference", "candidate")
+# How JSON, inspect's JSON, JUnit, Markdown and HTML begin.
+_REPORT = re.compile(rb'"(verdict|partitions)"\s*:|<testsuite|## partcheck|<!doctype html', re.IGNORECASE)
+_REPORT_SUFFIXES = (".xml", ".md", ".html")
+
+
+def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
+    """Of a command's arguments, or of a check in a gate file. Some need not exist yet, as a converter's CANDIDATE."""
+    for key, value in arguments.items():
+        for word in _words(value):
+            if key in _MODEL_KEYS:
+                yield from model_files(word)
+            elif key == "file":
+                yield from _gate_inputs(Path(word))
+            else:
+                named = [word, word.partition("=")[2], *(_shell_words(word) if key == "convert" else ())]
+                yield from map(Path, filter(os.path.isfile, named))
+    if arguments.get("convert"):
+        for candidate in _words(arguments.get("candidate")):
+            yield from checkpoint_paths(re.sub(r"(-symbol)?\.json$", "", candidate))
+
+
+def outputs(command: str, output: str | Path) -> list[Path]:
+    """The files that -o stands for."""
+    if command == "record":
+        return [Path(output)]
+    if command in ("migrate", "export"):
+        return list(checkpoint_paths(str(output)))
+    from partcheck.search.repro import CASE_FILES
+
+    folders = [Path(output)] if command == "reduce" else [Path(output, "01"), *Path(output).glob("[0-9][0-9]*-*/")]
+    return [folder / name for folder in folders for name in CASE_FILES]
+
+
+def require_apart(written: Iterable[tuple[str, Path]], read: Iterable[Path]) -> None:
+    """`written` has each output with the option that asks for it."""
+    read, seen = list(read), dict[Path, str]()
+    for flag, path in written:
+        files.require_writable(path, keep=read)
+        for other, other_flag in seen.items():
+            if flag != other_flag and overlap(path, other):
+                raise PartcheckError(f"{other_flag} and {flag} would both write {path}. Give each a path of its own.")
+        seen[path] = flag
+
+
+def overlap(one: Path, other: Path) -> bool:
+    """They are one file, or one would have to be the other's folder."""
+    one, other = (Path(os.path.realpath(path)) for path in (one, other))
+    return files.is_same(one, other) or one in other.parents or other in one.parents
+
+
+def is_spare(path: Path, taken: Iterable[Path]) -> bool:
+    """Whether a report may go there though the command line is wrong, as when --json has swallowed MODEL."""
+    if any(overlap(path, other) for other in taken):
+        return False
+    if not os.path.exists(path):
+        return not any(map(os.path.exists, model_files(str(path))))
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(1 << 20)
+            return not start or path.suffix in _REPORT_SUFFIXES or bool(_REPORT.search(start))
+    return False
+
+
+def _baseline_of(gate: Path) -> Path:
+    return gate.parent / str(_toml(gate).get("baseline", "partcheck-baseline.json"))
+
+
+def is_readable_gate(gate: Path) -> bool:
+    return bool(_toml(gate))
+
+
+def _gate_inputs(gate: Path) -> Iterator[Path]:
+    """Read leniently: a gate file with a mistake in it still names files that must stay."""
+    yield from (gate, _baseline_of(gate))
+    document = _toml(gate)
+    defaults, checks = document.get("defaults"), document.get("check")
+    tables = [each for each in (defaults, *(checks if isinstance(checks, list) else [checks])) if type(each) is dict]
+    if tables:
+        with chdir(gate.parent):
+            found = [path for table in tables for path in inputs({**tables[0], **table, "file": None})]
+        yield from (gate.parent / path for path in found)
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    with suppress(PartcheckError, OSError, ValueError, RecursionError):
+        return tomllib.loads(files.read_text(path))
+    return {}
+
+
+def _words(value: object) -> Iterator[str]:
+    if isinstance(value, str | Path):
+        yield from [str(value)] if value and "\0" not in str(value) else []
+    elif isinstance(value, tuple | list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _words(each)
+
+
+def _shell_words(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = command.split()
+    return [part for word in words for part in (word, word.partition("=")[2], word.strip(";&|<>()"))]
