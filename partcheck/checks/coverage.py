@@ -68,9 +68,9 @@ def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], com
     doubt = None
     if len(seen) < LEAST_COVERAGE * len(relevant):
         doubt = (
-            f"The values die at {listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)}: "
-            f"only {len(seen)} of the {len(relevant)} operators under test show a change with the data. "
-            "Use weights that keep the model alive, or real data with --input."
+            f"Values stop depending on the data at {listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)}. "
+            f"Only {len(seen)} of the {len(relevant)} operators under test respond to it, so a fault could hide. "
+            "Give trained weights with --params, or real data with --input."
         )
     return Coverage(len(relevant), len(relevant & liveness.live), doubt)
 
@@ -85,10 +85,11 @@ def unproved_outputs(
                 deaths = listing(graph.names(_deaths(graph, liveness, [head.node])), 3) or graph.label(head)
                 yield (
                     f"Output {graph.label(head)} is the same whatever the data, so its agreement proves nothing. "
-                    f"The values die at {deaths}. Use weights that keep it alive, or real data with --input."
+                    f"Values stop depending on the data at {deaths}. "
+                    "Give trained weights with --params, or real data with --input."
                 )
             else:
-                yield f"Output {graph.label(head)} was not compared: an operator before it differs from itself."
+                yield f"Output {graph.label(head)} was not compared: an operator before it varies from run to run."
 
 
 def _seen(graph: Graph, liveness: Liveness, compared: Collection[Tensor]) -> set[int]:

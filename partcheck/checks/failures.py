@@ -21,7 +21,7 @@ def failure_finding(graph: Graph, failure: Failure) -> Finding:
         kind=failure.kind,
         nodes=graph.names(places),
         places=places,
-        message=f"The candidate {verb} in {failure.stage}: {failure.line}",
+        message=f"The candidate {verb} during {failure.stage}: {failure.line}",
         cause=causes.failed(failure.kind, in_general(graph, failure.line)),
         stage=failure.stage,
     )

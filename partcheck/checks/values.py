@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from partcheck.checks.interface import is_allowed
-from partcheck.errors import listing
+from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Region
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
 from partcheck.results.finding import Finding
+
+_MOST_NAMED = 6
 
 
 def having(status: Status, comparisons: Iterable[Comparison]) -> list[Comparison]:
@@ -30,18 +32,25 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
     for culprit, group in groups.items():
         worst = max(group, key=lambda comparison: (comparison.judgement.error, comparison.output is not None))
         places = tuple(sorted({place for comparison in group for place in comparison.nodes}))
-        where = f" in region {culprit.name}" if isinstance(culprit, Region) else ""
-        subject = f"Given the same inputs, {listing(graph.names(places))}{where}" if places else "The candidate"
+        blame = _blame(graph.names(places), culprit)
         yield Finding(
             kind="values",
             names=_output_names(graph, group),
             nodes=graph.names(places),
             places=places,
-            message=f"{subject} computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}.",
+            message=f"The candidate's {_tensor(graph, worst)} is wrong: {describe(worst.judgement)}.{blame}",
             cause=causes.wrong_values_from(culprit.op) if isinstance(culprit, Region) else causes.WRONG_VALUES,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
         )
+
+
+def _blame(nodes: Sequence[str], culprit: Region | int) -> str:
+    where = listing(nodes, _MOST_NAMED)
+    if isinstance(culprit, Region):
+        size = counted(len(culprit.nodes), "node")
+        where = f"{where} in region {culprit.name}" if len(nodes) <= _MOST_NAMED else f"region {culprit.name} ({size})"
+    return f" The fault lies in {where}: the reference was given the same inputs there." if nodes else ""
 
 
 def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[Finding]:
@@ -52,8 +61,8 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[
             kind="values",
             names=_output_names(graph, wrong),
             message=(
-                f"Running freely, the candidate computed a wrong {_tensor(graph, worst)}: {describe(worst.judgement)}. "
-                "It is right when each tensor is read on the way, which makes the engine wait: that points to a race."
+                f"As a user runs it, the candidate's {_tensor(graph, worst)} is wrong: {describe(worst.judgement)}. "
+                "It is right with inner tensors read, which makes MXNet wait for each operator. That points to a race."
             ),
             cause=causes.RACE,
             error=worst.judgement.error,
@@ -94,8 +103,8 @@ def mixup_finding(mixup: dict[str, str], symptoms: Sequence[Finding]) -> Finding
         nodes=tuple(dict.fromkeys(node for finding in symptoms for node in finding.nodes)),
         places=tuple(sorted({place for finding in symptoms for place in finding.places})),
         message=(
-            "The results are wrong, and exactly what the original gives with these inputs exchanged. "
-            "Partitioning changed their DFS order, and values were handed over by position."
+            "The results are wrong: they are exactly what the original gives with these inputs exchanged. "
+            "Partitioning changed their depth-first (DFS) order, and values were handed over by position."
         ),
         cause=causes.INPUT_ORDER,
         table=(("input", "got the values of"), *mixup.items()),
@@ -114,12 +123,12 @@ def remarks(graph: Graph, comparisons: Sequence[Comparison]) -> Iterator[str]:
     if unstable := {place for comparison in comparisons for place in comparison.unstable}:
         ops = listing(sorted({graph.nodes[place].op for place in unstable}))
         yield (
-            f"{ops} is unstable: unpartitioned, and on the same inputs, {listing(graph.names(unstable))} differs from "
-            "itself. What that affects was not compared."
+            f"{ops} is unstable: unpartitioned, and on the same inputs, {listing(graph.names(unstable))} gives other "
+            "results from run to run. What depends on it was not compared."
         )
     for status, how in (
-        (Status.RANDOM, "Random, and so compared by distribution"),
-        (Status.SENSITIVE, "Beyond the budget only where rounding-sized nudges move the reference as far"),
+        (Status.RANDOM, "These nodes are random, so they were compared by distribution"),
+        (Status.SENSITIVE, "Off by more than usual, but accepted, as rounding alone moves the reference as far"),
     ):
         if nodes := {comparison.tensor.node for comparison in having(status, comparisons)}:
             yield f"{how}: {listing(graph.names(nodes))}."
@@ -131,8 +140,8 @@ def describe(judgement: Judgement) -> str:
     position, got, expected, off, size = judgement.worst
     note = f" ({judgement.note})" if judgement.note else ""
     return (
-        f"error {judgement.error:.2g}, where rounding explains {judgement.budget:.2g}{note}; "
-        f"{off:,} of {size:,} elements are off, and the worst, at {list(position)}, is {got:.7g} for {expected:.7g}"
+        f"error {judgement.error:.2g}, where rounding explains {judgement.budget:.2g}{note}. "
+        f"{off:,} of {size:,} elements are off, and the worst, at {list(position)}, is {got:.7g}; expected {expected:.7g}"
     )
 
 

@@ -42,7 +42,8 @@ def verify(model: str, **arguments: Any) -> None:
 def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
     """Do two models, or one model on two MXNet builds, agree?
 
-    Each side runs as its build ships. --backend NONE turns fusion off for both; any other applies to the candidate.
+    Each side runs with its own default fusion. --backend NONE turns that off for both; any other backend applies to
+    the candidate.
     """
     command = Command(arguments, draws_graph=True)
     with command.session() as session:
@@ -77,7 +78,7 @@ def record(model: str, output: Path, **arguments: Any) -> None:
     "--from", "reference_mxnet", metavar="SPEC", required=True, help="The release that the model was made on."
 )
 @click.option("-o", "--output", metavar="PREFIX", required=True, help="Writes PREFIX-symbol.json and its weights.")
-@click.option("--backend", type=click.Choice(["NONE"]), help="Prove the result with fusion off.")
+@click.option("--backend", type=click.Choice(["NONE"]), help="Check the result with fusion off.")
 @flags.group(flags.tolerance, flags.data, flags.build, flags.reports)
 def migrate(model: str, output: str, **arguments: Any) -> None:
     """Rewrites an old model so that a newer release computes what it did.

@@ -25,7 +25,7 @@ def repeatable(flag: str, metavar: str, text: str) -> Decorator:
 
 shape = repeatable("--shape", "NAME=1,3,224,224", "The shape of a data input.")
 input_file = repeatable("--input", "NAME=FILE", "Data from a .npy, .npz or NDArray file, or a picture.")
-seed = option("--seed", type=int, help="For synthesised weights and data.")
+seed = option("--seed", type=int, help="The seed for synthesised weights and data.")
 json = option("--json", metavar="F", help="Write the report as JSON; - prints it alone.")
 jobs = option("--jobs", type=IntRange(min=1), metavar="N", help="Jobs at once on this machine.  [default: one a core]")
 scheduler = option("--scheduler", metavar="ADDRESS", help="Run the jobs on this dask.distributed cluster.")
@@ -33,31 +33,35 @@ time = option("--time", type=float, metavar="S", help="Stop after about this man
 
 backend = group(
     option("--backend", metavar="NAME", help="default, MKLDNN, or any that the build or a library registers."),
-    repeatable("--route", "R", "bind, bind-arrays, symbol, optimize_for or gluon. Repeatable; by default, all."),
+    repeatable(
+        "--route", "R", "How to apply the backend: bind, bind-arrays, symbol, optimize_for or gluon.  [default: all]"
+    ),
     repeatable("--library", "F.so", "An extension library to load."),
     repeatable("--backend-option", "K=V", "An option for optimize_for."),
 )
 op_list = group(
     repeatable("--ops", "A,B", "The ops that the backend may take."),
-    option("--ops-file", metavar="F", help="The same, from a file."),
+    option("--ops-file", metavar="F", help="A file that lists the ops that the backend may take."),
 )
 scope = group(
-    option("--static", is_flag=True, help="No forward pass."),
+    option("--static", is_flag=True, help="Check names, shapes and dtypes only, with no forward pass."),
     repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
     option(
         "--edges/--no-edges",
         default=None,
-        help="Also try values and sizes that the model does not reach.  [default: on]",
+        help="Also try edge cases: extreme values and odd sizes.  [default: on]",
     ),
     option("--repeat", type=int, metavar="N", help="Run the passes at least N times, to catch a race."),
     option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
-    option("--output-grad", metavar="F", help="The gradient to send back. By default, seeded noise."),
+    option("--output-grad", metavar="F", help="For --grad: the gradient of each output. By default, seeded noise."),
     repeatable("--allow-interface-change", "PATTERN", "Inputs that the backend absorbs, adds or rewrites on purpose."),
 )
 tolerance = group(
     option("--precision", metavar="float16|bfloat16", help="The backend computes in less precision, on purpose."),
-    option("--rtol", type=float, help="With --atol, replaces the measured budget outright."),
-    option("--atol", type=float, help="See --rtol."),
+    option(
+        "--rtol", type=float, help="A fixed relative tolerance. By default, partcheck measures what rounding explains."
+    ),
+    option("--atol", type=float, help="A fixed absolute tolerance. See --rtol."),
 )
 data = group(
     option("--params", metavar="F", help="Weights. By default those beside the model, or else synthesised."),
@@ -72,7 +76,12 @@ build = group(
     repeatable("--env", "K=V", "An environment variable for MXNet."),
     option("--device", metavar="cpu|gpu", help="Where to run."),
     seed,
-    option("--timeout", type=float, metavar="S", help="The limit for one bind or pass.  [default: 120 and 900]"),
+    option(
+        "--timeout",
+        type=float,
+        metavar="S",
+        help="The time limit in seconds.  [default: 120 for a bind, 900 for a pass]",
+    ),
 )
 sides = group(
     *(

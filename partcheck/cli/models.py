@@ -47,7 +47,7 @@ def list_models() -> None:
 @click.option("-o", "--output", metavar="PREFIX", required=True, help="Writes PREFIX-symbol.json and its weights.")
 @flags.group(flags.shape, flags.input_file, flags.seed)
 def export(name: str, output: str, **arguments: Any) -> None:
-    """Writes a model, with calibrated weights that keep it alive."""
+    """Writes a model, with synthetic weights under which its outputs depend on the data."""
     command = Command(arguments)
     with command.session(head_start=True) as session:
         from partcheck.commands.export import export_model

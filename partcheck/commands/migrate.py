@@ -80,6 +80,6 @@ def _unrepairable(graph: Graph, place: int, change: Change) -> Finding:
         kind="values",
         nodes=graph.names([place]),
         places=(place,),
-        message=f"Stock operators cannot restore {graph.nodes[place].name}. {change.summary}",
+        message=f"No built-in operator can restore the old behaviour of {graph.nodes[place].name}. {change.summary}",
         cause=causes.CHANGED_MEANING,
     )

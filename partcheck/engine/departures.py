@@ -26,7 +26,7 @@ Departures = Callable[[Scenario], ScenarioResult]
 
 def shipped_departures(reference: Reference, scope: Scope) -> Departures:
     shipped = Trial(reference, Candidate(reference.feeds, Setup(fusion=True), "reference"), scope)
-    prefix = "Here it is the reference that departs from the graph, by fusing as its build ships. "
+    prefix = "Here the reference is at fault: its MXNet fuses operators by default, and that changes the result. "
 
     def departures(scenario: Scenario) -> ScenarioResult:
         if not shipped.results:
@@ -35,7 +35,9 @@ def shipped_departures(reference: Reference, scope: Scope) -> Departures:
             shipped.check_values(scenario, free_runs=0)
         for finding in shipped.result.findings if scenario.name == DEFAULT else ():
             if finding.kind != "values":
-                raise PartcheckError(f"The reference fails as its build ships. {finding.message} Try --backend NONE.")
+                raise PartcheckError(
+                    f"The reference fails with its default fusion. {finding.message} Try --backend NONE."
+                )
         own = shipped.results.get(scenario.name, ScenarioResult())
         return ScenarioResult(
             [msgspec.structs.replace(f, message=prefix + f.message, side="reference") for f in _wrong_values(own)],

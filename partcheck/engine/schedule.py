@@ -93,7 +93,7 @@ def _run_edges(tried: TrialSet, scope: Scope) -> None:
             trial.check_edges()
     is_wrong = any(trial.result.findings for trial in tried.trials)
     if scope.edges and not is_wrong and not any(EDGES in trial.scenarios for trial in tried.trials):
-        tried.shared.doubts.append("No edge could be tried, for the reasons in the remarks.")
+        tried.shared.doubts.append("No edge case (extreme values, odd sizes) could be tried. See the notes.")
 
 
 def _shortfall(name: str, scenario: Scenario | None, sound: list[Trial], scope: Scope) -> ScenarioResult:
@@ -104,7 +104,7 @@ def _shortfall(name: str, scenario: Scenario | None, sound: list[Trial], scope: 
         asked = name in (*scope.scenarios, GRADIENTS)
         (shared.doubts if asked else shared.remarks).append(f"Scenario {name} did not run: {why}.")
     if name == DEFAULT and not any(trial.scenarios and not trial.is_vacuous for trial in sound):
-        shared.doubts.append("No values could be compared, for the reasons in the remarks.")
+        shared.doubts.append("No values could be compared. The notes say why.")
     return shared
 
 

@@ -43,7 +43,7 @@ def summarise(tried: TrialSet, report: Report, saved_outputs: Sequence[Blob] = (
     if partitions and all(partition and not partition.changed for partition in partitions):
         report.doubts.append(f"Backend {report.backend} left the graph as it was, so nothing was put to the test.")
     elif unchanged := [run.name for run in report.runs if run.outcome == "unchanged"]:
-        report.remarks.append(f"The backend changed nothing by: {'; '.join(unchanged)}.")
+        report.remarks.append(f"The backend left the graph as it was in these runs: {'; '.join(unchanged)}.")
     if tried.reference.session.keeps_detail:
         attach(report, _detail(tried, saved_outputs))
 

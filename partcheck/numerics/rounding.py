@@ -135,7 +135,9 @@ class _Trial:
         beyond = self._difference > self._budget
         if self.is_explained() and min(error, budget) > self._precision.widest and not self._is_smooth:
             worst = worst_element(self._candidate, self._reference, self._difference > 0)
-            return Judgement(Status.UNDECIDED, error, budget, worst, "so wide a budget would let a fault pass too")
+            return Judgement(
+                Status.UNDECIDED, error, budget, worst, "rounding is so large here that it could hide a fault"
+            )
         if self.is_explained() and not beyond.any():
             return Judgement(Status.ROUNDING, error, budget)
         if not self._off.any() and self._off_channels.any():
@@ -150,9 +152,9 @@ class _Trial:
         if self.is_explained():
             if beyond.sum() > max(_FEW_ELEMENTS, MOST_EXCUSED * beyond.size):
                 return Status.UNDECIDED, "rounding alone moves most of this tensor as far"
-            return Status.SENSITIVE, "rounding-sized nudges move the same elements of the reference as far"
+            return Status.SENSITIVE, "rounding alone moves the same elements of the reference as far"
         if beyond.sum() <= CASCADE * self._most_thrown and _norm(self._difference) <= CASCADE * self._furthest:
-            return Status.UNDECIDED, "rounding-sized nudges move the reference as far, but not these elements"
+            return Status.UNDECIDED, "rounding alone moves the reference as far, but not these elements"
         return Status.WRONG, ""
 
     def _match_rows(self) -> tuple[Status, str]:
@@ -168,9 +170,9 @@ class _Trial:
         is_as_mild = np.count_nonzero(shifts) <= CASCADE * self._most_thrown
         is_as_mild &= shifts[~strangers].max(initial=0) <= CASCADE * furthest
         if not unexplained.any() and (self.is_explained() or is_as_mild):
-            return Status.SENSITIVE, "the rows match as a set, and rounding-sized nudges reorder them too"
+            return Status.SENSITIVE, "the rows match as a set, and rounding alone reorders them too"
         if self.is_explained() or 0 < strangers.sum() <= CASCADE * thrown:
-            return Status.UNDECIDED, "rounding-sized nudges change as many rows of the reference, but not these"
+            return Status.UNDECIDED, "rounding alone changes as many rows of the reference, but not these"
         return Status.WRONG, ""
 
     def _wrong_channel(self) -> Judgement:

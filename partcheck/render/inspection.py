@@ -38,6 +38,8 @@ def _partition_lines(found: Inspection, partition: PartitionRecord) -> Iterator[
         rows = [(region.name, len(region.nodes), listing(region.nodes, 3)) for region in partition.regions]
         yield from table([("region", "size", "nodes"), *rows], _MOST_REGIONS)
     if partition.moved_inputs:
-        yield from paragraph(f"The DFS order changes for: {listing(partition.moved_inputs)}.")
+        yield from paragraph(
+            f"Partitioning moves these inputs in depth-first (DFS) order: {listing(partition.moved_inputs)}."
+        )
     for problem in partition.problems:
         yield from paragraph(problem)

@@ -16,6 +16,7 @@ from partcheck.results.report import DataRecord, Report, Run
 _COLOURS = {"equivalent": "green", "different": "red", "inconclusive": "yellow", "error": "red"}
 _MOST_ROWS, _MOST_FINDINGS = 12, 20
 _NOTE_INDENT = 7
+_SCENARIO_WORDS = {"new-weights": "new weights", "reshape": "reshaping", "train": "training", "reload": "reloading"}
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -84,22 +85,24 @@ def conclusion(report: Report) -> str:
     if report.entries:
         return gate_conclusion(report.entries)
     if report.search and report.search.outcomes and report.verdict != "inconclusive":
-        found = counted(len(report.findings), "cause") if report.findings else "No fault"
+        found = counted(len(report.findings), "distinct fault") if report.findings else "No fault"
         return f"{found} in {counted(report.search.tried, report.search.unit)}."
     if report.expect_fail and report.verdict in ("different", "equivalent"):
-        return "As --expect-fail asks." if report.findings else "But --expect-fail asks for a difference."
+        return "That is what --expect-fail asks for." if report.findings else "But --expect-fail asks for a difference."
     if report.verdict == "different":
         return f"{counted(len(grouped(report.findings)), 'fault')}."
     if report.verdict != "equivalent":
-        return report.error or "No fault, and no proof."
+        return report.error or "No fault was found, but the check is incomplete. Each doubt says why."
     checked = [run for run in report.runs if run.outcome == "equivalent"]
     ran = sum(bool(run.scenarios) for run in checked)
-    values = f"values in {ran}" if ran else "no forward pass ran"
-    return f"Names, shapes and dtypes hold in {counted(len(checked), 'run')}; {values}."
+    runs = counted(len(checked), "run")
+    if ran and ran == len(checked):
+        return f"Names, shapes, dtypes and values agree in {runs}."
+    return f"Names, shapes and dtypes agree in {runs}. Values were compared in {ran or 'none'} of them."
 
 
 def data_rows(records: Iterable[DataRecord]) -> list[tuple[str, str]]:
-    sources = {"given": "synthetic", "worked out": "synthetic; the shape was worked out, and --shape changes it"}
+    sources = {"given": "synthetic", "worked out": "synthetic; partcheck chose this shape, and --shape changes it"}
     return [(each.name, f"{each.shape} {each.dtype}, {sources.get(each.source, each.source)}") for each in records]
 
 
@@ -113,9 +116,11 @@ def run_rows(runs: Iterable[Run]) -> list[tuple[object, ...]]:
 
 def _checked(run: Run) -> str:
     if not run.scenarios:
-        return "static only"
-    exact = "" if run.outcome == "different" else ", no error"
+        return "names and shapes only"
+    exact = "" if run.outcome in ("different", "inconclusive") else ", identical"
     closeness = f", error ≤ {run.largest_error:.1e}" if run.largest_error else exact
-    compared = f": {counted(run.tensors_compared, 'tensor')}{closeness}" if run.tensors_compared else ""
-    probes = f"; {counted(run.edge_probes, 'edge probe')}" if run.edge_probes else ""
-    return f"static, {', '.join(run.scenarios)}{compared or ': no result'}{probes}"
+    compared = counted(run.tensors_compared, "tensor") + closeness if run.tensors_compared else "no values compared"
+    extras = [_SCENARIO_WORDS.get(name, name) for name in run.scenarios if name not in ("data", "revival", "edges")]
+    if "edges" in run.scenarios:
+        extras.append("edge cases")
+    return f"names and shapes; {compared}" + f"; also {', '.join(extras)}" * bool(extras)

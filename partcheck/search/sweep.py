@@ -95,7 +95,7 @@ def _try_all(
     def run(some: list[Attempt], doing: str) -> dict[Attempt, Tried]:
         def show(done: Sequence[Tried]) -> None:
             causes = {finding.cause for tried in (*results.values(), *done) for finding in tried.findings}
-            session.headline = f"{doing}: {len(done)} of {len(some)} op lists, {counted(len(causes), 'cause')}"
+            session.headline = f"{doing}: {len(done)} of {len(some)} op lists, {counted(len(causes), 'fault')}"
             session.tell("")
 
         done = journal.run(_try, Tried, {repr(attempt): attempt for attempt in some}, show)

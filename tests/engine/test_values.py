@@ -148,7 +148,7 @@ def test_dead_values_prove_nothing_and_the_layer_is_named(check, backend):
     graph, weights = dense(bias=-1000)
     report = check(graph, backend, weights, route="bind")
     assert report.exit_code == 3
-    assert "die at relu" in report.doubts[0]
+    assert "depending on the data at relu" in report.doubts[0]
 
 
 def test_live_values_have_full_coverage(check):

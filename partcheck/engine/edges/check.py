@@ -74,7 +74,9 @@ def check_edges(
     checked = _told(reference, bench, origins)
     if left := _left_out(fresh.values(), bench, origins):
         names = listing(reference.graph.names(probe.instances[0][-1] for probe in left), 3)
-        checked.result.remarks.append(f"No edge was tried for {names}: cut out alone, it is too large or is not taken.")
+        checked.result.remarks.append(
+            f"No edge case was tried for {names}: on its own, it is too large or the backend skips it."
+        )
     return checked
 
 
@@ -86,7 +88,7 @@ def _resized(
     chosen: list[int] = []
     while len(chosen) < len(choices):
         job = Choose([graphs for _, graphs in choices[len(chosen) :]], sizes.MOST_ELEMENTS)
-        outcome = reference.model.attempt(job, "sizes for the edges")
+        outcome = reference.model.attempt(job, "choosing sizes for edge cases")
         chosen += [*(outcome.value or []), *[-1] * bool(outcome.failure)]
     return {replace(probe, graph=graphs[n]): probe for (probe, graphs), n in zip(choices, chosen) if n >= 0}
 
@@ -113,7 +115,9 @@ def _told(reference: Reference, bench: Bench, origins: Mapping[Probe, Probe]) ->
         checked.exhibits[probe.places] = Exhibit(each.target.graph, feeds, data)
     if bench.unsettled and not checked.result.findings:
         names = listing(graph.names(probe.instances[0][-1] for probe in bench.unsettled), 3)
-        checked.result.doubts.append(f"The edges of {names} failed together with others, and were not tried alone.")
+        checked.result.doubts.append(
+            f"Edge cases of {names} failed in a batch with others, and were not retried alone."
+        )
     return checked
 
 
