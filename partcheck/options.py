@@ -208,7 +208,8 @@ def _coerced(key: str, value: Any, default: Any) -> Any:
 
 
 def _pair(key: str, text: object) -> tuple[str, str]:
-    name, equals, value = str(text).partition("=")
+    # An input's name may hold a "=", and these values never do.
+    name, equals, value = (str.rpartition if key in ("shape", "dtype", "range") else str.partition)(str(text), "=")
     if not equals or not name.strip():
         raise PartcheckError(f"--{key.replace('_', '-')} {text}: write NAME=VALUE, as in --shape data=1,3,224,224.")
     return name.strip(), value.strip()

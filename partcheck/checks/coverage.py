@@ -67,8 +67,9 @@ def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], com
     seen = relevant & _seen(graph, liveness, compared)
     doubt = None
     if len(seen) < LEAST_COVERAGE * len(relevant):
+        deaths = listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)
         doubt = (
-            f"Values stop depending on the data at {listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)}. "
+            f"Values stop depending on the data at {deaths}. "
             f"Only {len(seen)} of the {len(relevant)} operators under test respond to it, so a fault could hide. "
             "Give trained weights with --params, or real data with --input."
         )

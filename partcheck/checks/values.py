@@ -141,7 +141,8 @@ def describe(judgement: Judgement) -> str:
     note = f" ({judgement.note})" if judgement.note else ""
     return (
         f"error {judgement.error:.2g}, where rounding explains {judgement.budget:.2g}{note}. "
-        f"{off:,} of {size:,} elements are off, and the worst, at {list(position)}, is {got:.7g}; expected {expected:.7g}"
+        f"{off:,} of {size:,} elements are off, and the worst, at {list(position)}, "
+        f"is {got:.7g}; expected {expected:.7g}"
     )
 
 

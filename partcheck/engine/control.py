@@ -126,8 +126,8 @@ def is_same_error(one: Judgement, other: Judgement) -> bool:
 
 def _doubted(result: ScenarioResult, failure: Failure) -> ScenarioResult:
     result.doubts.append(
-        f"The candidate fails ({failure}). So does the reference by the same route, but otherwise "
-        f"({result.control_failure}), so that is no excuse and no proof of a fault. Try another --route."
+        f"The candidate fails ({failure}). By the same route the reference fails in another way "
+        f"({result.control_failure}), so it is unclear whether the candidate is at fault. Try another --route."
     )
     return result
 

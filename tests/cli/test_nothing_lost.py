@@ -161,7 +161,7 @@ def test_paths_need_not_be_utf_8(cli, save, tmp_path):
 def test_names_may_hold_any_character(check, odd):
     b = Builder()
     graph = b.graph(b.op("tanh", f"t{odd}", b.op("FullyConnected", odd, b.data(f"x{odd}", (2, 3)), num_hidden=2)))
-    report = check(graph, edges=False)
+    report = check(graph, edges=False, shape=f"x{odd}=2,3")
     assert (report.verdict, {run.outcome for run in report.runs}) == ("equivalent", {"equivalent"}), report
 
 
