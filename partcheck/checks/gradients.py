@@ -47,8 +47,8 @@ def _cause(judged: TrainingJudged, wrong: set[Quantity], request: str) -> str:
 def training_doubts(judged: Mapping[Quantity, Judgement]) -> Iterator[str]:
     if names := dict.fromkeys(q.name for q, judgement in judged.items() if judgement.status is Status.UNDECIDED):
         yield (
-            f"The gradients of {listing(names)} differ by about as much as kinks that cannot be traced would move "
-            "them, in max pooling or a fused RNN, say. Try another --seed or a smaller batch."
+            f"The gradients of {listing(names)} differ by about as much as a near tie in max pooling or a fused RNN "
+            "would move them. Try another --seed or a smaller batch."
         )
 
 

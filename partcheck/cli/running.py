@@ -65,7 +65,7 @@ class Command:
     def finish(self, report: object, lines: Iterable[str]) -> NoReturn:
         try:
             if "-" not in self._paths.values():
-                click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+                click.echo(files.legible("\n".join(lines)), color=False if os.environ.get("NO_COLOR") else None)
         finally:
             getattr(report, "remarks", []).extend(self._notes)  # The terminal has had them already.
             _write(self._paths, report)

@@ -117,8 +117,8 @@ class _Passes:
         if shared:
             names = listing(self._graph.names(comparison.tensor.node for comparison in shared))
             judged.remarks.append(
-                f"By route {self._candidate.setup.route}, MXNet's executor and its single operators disagree at "
-                f"{names}, with or without the backend."
+                f"By route {self._candidate.setup.route}, MXNet gives other results at {names} than when it runs "
+                "one operator at a time, with or without the backend."
             )
         return [comparison for comparison in comparisons if comparison not in shared]
 
