@@ -178,9 +178,7 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
     try:
         options = msgspec.convert(all_legible(values), kind)
     except msgspec.ValidationError as error:
-        problem, _, where = str(error).partition(" - at `$.")
-        key = where.split("[")[0].rstrip("`")
-        raise PartcheckError(f"Bad option --{key.replace('_', '-')} {values.get(key, '')}: {problem}.") from None
+        raise PartcheckError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
     for key, value in values.items():  # msgspec checks only UTF-8, and a path must keep its bytes.
         if files.RAW_BYTE.search(json.dumps(value, ensure_ascii=False, default=str)):
             options = msgspec.structs.replace(options, **{key: tuple(value) if isinstance(value, list) else value})
