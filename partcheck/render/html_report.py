@@ -17,6 +17,7 @@ from partcheck.errors import counted
 from partcheck.ir.blob import Blob
 from partcheck.render import terminal
 from partcheck.render.drawing import drawing
+from partcheck.render.gate import verdict_word
 from partcheck.render.layout import place_labels
 from partcheck.render.text import printable
 from partcheck.results.causes import grouped
@@ -42,6 +43,7 @@ def html_text(report: Report) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html").render(
         report=report,
+        verdict_word=verdict_word(report),
         detail=detail,
         groups=groups,
         drawing=detail and drawing(report, detail, groups),

@@ -127,7 +127,8 @@ def _uv(label: str, *arguments: str) -> None:
     from uv import find_uv_bin
 
     command = [find_uv_bin(), "--quiet", "--color", "never", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)  # From the user's folder, whose uv.toml counts.
+    # From the user's folder, whose uv.toml counts.
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise PartcheckError(
             f"{label} could not be installed: {' '.join(done.stderr.split())[-400:]} "

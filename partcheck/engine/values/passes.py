@@ -17,10 +17,11 @@ from partcheck.engine.values.races import FreeRuns
 from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_decide
 from partcheck.errors import listing
 from partcheck.ir.partition import Partition
-from partcheck.numerics.judgement import AGREED
+from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.results.finding import Finding
+from partcheck.runtime.runtime import JobError
 
 _KEPT_OUTPUT_BYTES = 1 << 22
 
@@ -89,7 +90,16 @@ class _Passes:
         return check_output_forms("a forward pass", self._graph, each.target.signature, specs, may_be_coarser)
 
     def _check_tensors(self, each: Pass, observed: Observed, judged: ScenarioResult) -> None:
-        replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)
+        try:
+            replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)
+        except JobError:
+            # A wrong tensor, such as an index out of range, can stop the reference. On its own, it must run.
+            observed = replace(observed, taps={})
+            replayed = self._reference.replay(each, observed)
+            if not values.having(Status.WRONG, replayed.comparisons):
+                judged.doubts.append(
+                    "The original graph cannot run on the candidate's inner tensors, so one may be wrong."
+                )
         judged.comparisons = self._backends_own(each, observed, replayed.comparisons, judged)
         judged.comparisons = allow_own_rounding(self._reference, self._candidate, each, observed, judged.comparisons)
         regions = self._partition.regions if self._partition else ()
