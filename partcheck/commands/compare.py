@@ -84,6 +84,7 @@ def compare_sides(
     feeds.weights  # noqa: B018  A reference that cannot run must fail as the reference.
     try:
         other = pairing.candidate_feeds(framework, model, feeds, options.inputs)
+        other.weights  # noqa: B018  And weights that do not fit the candidate must fail as the candidate.
     except JobError as error:
         assert error.failure
         return TrialSet(reference, shared=ScenarioResult([failure_finding(reference.graph, error.failure)]))

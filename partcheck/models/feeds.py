@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile
 from partcheck.models import data
 from partcheck.models.prepared import PreparedModel
@@ -17,6 +19,10 @@ from partcheck.numerics import contents, draws, edge_values
 from partcheck.protocol.facts import Signature
 from partcheck.protocol.jobs import Synthesise
 from partcheck.results.report import DataRecord
+from partcheck.runtime.failure import Failure
+from partcheck.runtime.runtime import JobError
+
+_THRESHOLDS = ("scalar", "a_min", "a_max")
 
 
 class Feeds:
@@ -31,7 +37,7 @@ class Feeds:
     def weights(self) -> dict[str, Blob]:
         """Those that were given and, calibrated on the first pass's data, the rest."""
         model, specs = self.model, self.model.signature.inputs
-        given = {name: self._conformed(blob, specs[name]) for name, blob in model.given_weights.items()}
+        given = {name: self._conformed(name, blob, specs[name]) for name, blob in model.given_weights.items()}
         if len(given) + len(model.data) == len(specs):
             return given
         if model.cache and (kept := model.cache.weights()) and kept.keys() == specs.keys() - {*given, *model.data}:
@@ -90,7 +96,12 @@ class Feeds:
         weakref.finalize(self, path.unlink, missing_ok=True)
         return str(path)
 
-    def _conformed(self, blob: Blob, spec: Spec) -> Blob:
+    def _conformed(self, name: str, blob: Blob, spec: Spec) -> Blob:
+        if blob.spec.size != spec.size:  # Some operators overrule the shape that inference is given.
+            line = f"{name} has the shape {blob.spec.shape}, and its operator needs {spec.shape}"
+            raise JobError(
+                f"{self.model.source.label}: {line}. Check the weights.", Failure("error", "inference", line)
+            )
         return blob if blob.spec == spec else self.keep(blob.load().astype(spec.dtype).reshape(spec.shape))
 
     def _data(self, name: str, signature: Signature, number: int) -> Array:
@@ -106,6 +117,15 @@ class Feeds:
     def _random(self, name: str, number: int) -> np.random.Generator:
         return draws.generator(self.model.inputs.seed, name, purpose=2 + number)
 
+    @cached_property
+    def _thresholds(self) -> dict[str, list[float]]:
+        """For each input, the numbers that its readers compare it with."""
+        graph, found = self.model.graph, defaultdict(list)
+        for _, node in graph.operators():
+            if node.inputs and graph.nodes[node.inputs[0].node].is_variable and operators.is_exact(node):
+                found[graph.label(node.inputs[0])] += [float(node.attrs[k]) for k in _THRESHOLDS if k in node.attrs]
+        return found
+
     def _within_range(self, name: str, values: Array) -> Array:
         bounds = self.model.inputs.ranges.get(name)
         return edge_values.clipped(values, bounds, values) if bounds else values
@@ -115,7 +135,8 @@ class Feeds:
         if use.content or use.role.is_parameter:
             return self._within_range(name, self._meaningful(name, signature, number))
         bounds = self.model.inputs.ranges.get(name, edge_values.UNBOUNDED)
-        return edge_values.edge_values(kind, draws.draw_data(signature.inputs[name], random), bounds, random)
+        usual = draws.draw_data(signature.inputs[name], random)
+        return edge_values.edge_values(kind, usual, bounds, random, self._thresholds.get(name, ()))
 
     def _meaningful(self, name: str, signature: Signature, number: int) -> Array:
         spec, use, random = signature.inputs[name], self.model.uses[name], self._random(name, number)

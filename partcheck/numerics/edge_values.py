@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Tuple
+from typing import Any, Collection, Sequence, Tuple
 
 import numpy as np
 
@@ -28,13 +28,17 @@ def kinds_for(dtypes: Collection[str], tolerance: Tolerance) -> tuple[str, ...]:
     return tuple(kind for kind in KINDS[1:] if not is_narrow or 1 <= _FACTORS.get(kind, 1) < 100)
 
 
-def edge_values(kind: str, usual: Array, bounds: Bounds, random: Any) -> Array:
-    """`usual` is a draw of ordinary data, and gives the shape and the dtype."""
+def edge_values(kind: str, usual: Array, bounds: Bounds, random: Any, thresholds: Sequence[float] = ()) -> Array:
+    """`usual` is a draw of ordinary data. Among the halves lie the `thresholds` that the data is compared with."""
     if kind == USUAL or usual.dtype.kind == "b":
         return fitted(usual, bounds)
     if kind == HALVES:
-        values = np.rint(2 * _HALVES_SPREAD * usual.astype("float64")) / 2 if usual.dtype.kind == "f" else usual
-        values = np.where(random.random(usual.shape) < _SHARE_OF_ZEROS, 0, values)
+        spread = (usual if usual.dtype.kind != "f" else _HALVES_SPREAD * usual).astype("float64")
+        # Bounds that leave out the values around zero would clip all halves to one end.
+        halves = np.rint(2 * (spread if bounds[0] <= 0 <= bounds[1] else fitted(spread, bounds))) / 2
+        marks = np.array([0, *thresholds])
+        is_marked = random.random(usual.shape) < min(0.5, _SHARE_OF_ZEROS * len(marks))
+        values = np.where(is_marked, random.choice(marks, usual.shape), halves)
     elif usual.dtype.kind == "f" or _FACTORS[kind] < 1:
         values = usual.astype("float64") * _FACTORS[kind]
     else:

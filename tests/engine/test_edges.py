@@ -114,6 +114,24 @@ def test_a_pair_is_tried_only_on_what_its_inputs_can_hold(contrast, save):
     assert contrast(*map(save, models)).verdict == "equivalent"
 
 
+def test_a_pair_is_left_alone_where_nothing_is_known_of_its_input(contrast, save):
+    def net(last):
+        return after_a_layer(lambda b, x: b.op(last, "out", b.op("_maximum_scalar", "floor", x, scalar=0)))
+
+    assert contrast(save(net("relu")), save(net("_copy"))).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(
+    ("ops", "attrs"), [(("round", "rint"), {}), (("_greater_scalar", "_greater_equal_scalar"), {"scalar": 128})]
+)
+def test_halves_and_thresholds_are_tried_within_a_range(contrast, save, ops, attrs):
+    def net(op):
+        b = Builder()
+        return save(b.graph(b.op(op, "out", b.data("data", (4, 16)), **attrs)))
+
+    assert contrast(*map(net, ops), range="data=16,235").verdict == "different"
+
+
 def test_the_users_own_data_gets_edges_only_on_request(contrast, save, tmp_path):
     np.save(tmp_path / "data.npy", np.random.RandomState(0).randn(4, 16).astype("float32"))
     models, data = (save(after_a_layer(relu6)), save(after_a_layer(relu))), {"data": tmp_path / "data.npy"}

@@ -16,20 +16,25 @@ _KEEPING = frozenset(
     """Reshape Flatten transpose SwapAxis expand_dims squeeze Concat stack SliceChannel slice slice_axis tile repeat
     reverse _copy BlockGrad Dropout max min mean""".split()
 )
+_UNLIMITED = ("exp", "sqrt", "square", "abs", "softrelu")
 _FIXED: dict[str, Bounds] = {
     **dict.fromkeys(["sigmoid", "softmax", "hard_sigmoid"], (0, 1)),
     **dict.fromkeys(["tanh", "softsign", "sin", "cos", "L2Normalization"], (-1, 1)),
-    **dict.fromkeys(["exp", "sqrt", "square", "abs", "softrelu"], (0, inf)),
+    **dict.fromkeys(_UNLIMITED, (0, inf)),
 }
 
 
 def reachable(feeds: Feeds) -> dict[Tensor, Bounds]:
-    """A tensor that is left out may hold anything."""
+    """Infinite bounds say that large values do get there. Of a tensor that is left out, nothing is known."""
     model = feeds.model
-    ranges = model.inputs.ranges
-    known = {place: ranges[node.name] for place, node in model.graph.variables() if node.name in ranges}
+    known = {
+        place: model.inputs.ranges.get(node.name, UNBOUNDED)
+        for place, node in model.graph.variables()
+        if node.name in model.data and not model.uses[node.name].content
+    }
     for place, node in model.graph.operators():
-        known[place] = _of(node, [known.get(source.node, UNBOUNDED) for source in node.inputs], feeds)
+        if node.inputs and (bounds := _of(node, [known.get(source.node) for source in node.inputs], feeds)):
+            known[place] = bounds
     return {tensor: known[tensor.node] for tensor in model.signature.tensors if tensor.node in known}
 
 
@@ -37,33 +42,49 @@ def union(*bounds: Bounds) -> Bounds:
     return min(low for low, _ in bounds), max(high for _, high in bounds)
 
 
-def _of(node: Node, inputs: Sequence[Bounds], feeds: Feeds) -> Bounds:
-    op, (low, high) = node.attrs["act_type"] if node.op == "Activation" else node.op, inputs[0] if inputs else UNBOUNDED
-    scalar = float(node.attrs.get("scalar", 0))
-    if op in _KEEPING:
-        return union(*inputs)
+def _of(node: Node, inputs: Sequence[Bounds | None], feeds: Feeds) -> Bounds | None:
+    op, known = node.attrs["act_type"] if node.op == "Activation" else node.op, [each for each in inputs if each]
+    if inputs[0] is None:
+        return _of_table(node, feeds) if op == "Embedding" else None
+    (low, high), scalar = inputs[0], float(node.attrs.get("scalar", 0))
+    if op in _KEEPING and len(known) == len(inputs):
+        return union(*known)
     if op == "Pooling" and node.attrs.get("pool_type", "max") in ("max", "avg"):
         return union((low, high), (0, 0))
     if op in ("relu", "clip"):
         floor, ceiling = float(node.attrs.get("a_min", 0)), float(node.attrs.get("a_max", inf))
         return min(max(low, floor), ceiling), min(max(high, floor), ceiling)
-    if op in ("elemwise_add", "broadcast_add"):
-        return low + inputs[1][0], high + inputs[1][1]
+    if op == "LeakyReLU" and node.attrs.get("act_type", "leaky") == "leaky":
+        return min(low * abs(float(node.attrs.get("slope", 0.25))), 0) if low > -inf else low, max(high, 0)
+    if op in ("elemwise_add", "broadcast_add") and len(known) == 2:
+        return low + known[1][0], high + known[1][1]
     if op in ("_plus_scalar", "_minus_scalar"):
         shift = scalar if op == "_plus_scalar" else -scalar
         return low + shift, high + shift
     if op in ("_mul_scalar", "_div_scalar") and scalar:
         low, high = sorted(end * (scalar if op == "_mul_scalar" else 1 / scalar) for end in (low, high))
         return low, high
-    if op in operators.LINEAR - {"Deconvolution"} and high - low < inf:
-        return _of_layer(node, max(-low, high), feeds)
-    return _FIXED.get(op, UNBOUNDED)
+    if op in operators.LINEAR or op in ("BatchNorm", "LayerNorm"):
+        return UNBOUNDED if high - low == inf and op != "LayerNorm" else _of_layer(node, max(-low, high), feeds)
+    return _FIXED.get(op) if op not in _UNLIMITED or high - low == inf else None
 
 
-def _of_layer(node: Node, magnitude: float, feeds: Feeds) -> Bounds:
+def _of_table(node: Node, feeds: Feeds) -> Bounds | None:
+    table = feeds.weights.get(feeds.model.graph.label(node.inputs[1]))
+    return (float(table.load().min()), float(table.load().max())) if table else None
+
+
+def _of_layer(node: Node, magnitude: float, feeds: Feeds) -> Bounds | None:
     blobs = [feeds.weights.get(feeds.model.graph.label(source)) for source in node.inputs[1:]]
-    if not all(blobs):
-        return UNBOUNDED
-    weight, *bias = (np.abs(blob.load().astype("float64")) for blob in blobs if blob)
-    reach = float((magnitude * weight.reshape(len(weight), -1).sum(axis=1) + sum(bias)).max())
+    if not all(blobs) or node.op == "Deconvolution":
+        return None
+    weight, *others = (np.abs(blob.load().astype("float64")) for blob in blobs if blob)
+    if node.op == "LayerNorm":
+        gains = weight * (weight.size - 1) ** 0.5
+    elif node.op == "BatchNorm":
+        gamma = weight if node.attrs.get("fix_gamma", "true").lower() in ("false", "0") else 1
+        gains = gamma * (magnitude + others[1]) / np.sqrt(others[2] + float(node.attrs.get("eps", 1e-3)))
+    else:
+        gains = magnitude * weight.reshape(len(weight), -1).sum(axis=1)
+    reach = float((gains + sum(others[:1])).max())
     return -reach, reach

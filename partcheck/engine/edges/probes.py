@@ -73,7 +73,8 @@ def kernel_probes(reference: Reference, candidate: Candidate, partition: Partiti
 def pair_probes(reference: Reference, candidate: Candidate, agreed: Collection[Tensor]) -> list[Probe]:
     """One for each distinct pair of nodes that `agreed` so far, though their operators or attributes differ.
 
-    They keep their weights and sizes, since the two may well be the same for those alone.
+    They keep their weights and sizes, and get only values that their inputs are known to reach: the two may well be
+    the same for those alone.
     """
     ours, theirs, graph = reference.model, candidate.model, reference.graph
     pairs = {(a.node, b.node) for b, a in candidate.counterparts.items() if a in agreed}
@@ -89,8 +90,10 @@ def pair_probes(reference: Reference, candidate: Candidate, agreed: Collection[T
             _weights(feeds, names) for feeds, names in ((reference.feeds, our_names), (candidate.feeds, their_names))
         ]
         data = {name: source for source, name in our_names.items() if name not in weights[0]}
-        if data.keys() != set(their_names.values()) - weights[1].keys() or not _is_free(
-            reference, data.values(), bounds
+        if (
+            data.keys() != set(their_names.values()) - weights[1].keys()
+            or not data
+            or not bounds.keys() >= set(data.values())
         ):
             continue
         cut = surgery.extract(graph, [place], our_names, ours.signature.tensors, readers[0])
@@ -141,16 +144,3 @@ def _weights(feeds: Feeds, names: Mapping[Tensor, str]) -> dict[str, Blob]:
         for name, node in nodes.items()
         if node.is_variable and node.name in feeds.weights
     }
-
-
-def _is_free(reference: Reference, sources: Collection[Tensor], bounds: Mapping[Tensor, Bounds]) -> bool:
-    """Whether, as far as is known, the model could give these tensors any values within their bounds."""
-    model, nodes = reference.model, reference.graph.nodes
-    varied = reference.liveness().downstream
-    for source in sources:
-        node = nodes[source.node]
-        if model.uses[node.name].content if node.is_variable else source.node not in varied or operators.hides(node):
-            return False
-        if model.inputs.ranges and not node.is_variable and not np.isfinite(bounds.get(source, UNBOUNDED)).all():
-            return False
-    return bool(sources)
