@@ -114,9 +114,9 @@ class Reference:
     def edge_kinds(self) -> tuple[str, ...]:
         return kinds_for({spec.dtype for spec in self.model.signature.tensors.values()}, self.tolerance)
 
-    def output_sketches(self, each: Pass) -> dict[Tensor, bytes]:
+    def sketches(self, each: Pass, tensors: Collection[Tensor]) -> dict[Tensor, bytes]:
         """Empty if the reference cannot run this pass."""
-        others = set(range(len(self.graph.nodes))) - {head.node for head in self.graph.heads}
+        others = set(range(len(self.graph.nodes))) - {tensor.node for tensor in tensors}
         try:
             return self._run(each, Observed(), others).sketches
         except JobError:

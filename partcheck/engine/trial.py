@@ -16,7 +16,7 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
 from partcheck.engine.static import examine
 from partcheck.engine.values.passes import judge_values
-from partcheck.engine.values.revival import Revival, revive
+from partcheck.engine.values.revival import Revival, revive, untried_conditions
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
 
@@ -85,8 +85,8 @@ class Trial:
 
     @property
     def revival(self) -> Revival:
-        with_edges = self.scope.edges is not False
-        return self.reference.once((REVIVAL, with_edges), lambda: revive(self.reference, with_edges))
+        wanted = tuple(untried_conditions(self.reference, self.candidate)), self.scope.edges is not False
+        return self.reference.once((REVIVAL, wanted), lambda: revive(self.reference, *wanted))
 
     def check_statically(self) -> None:
         self.partition, self.results[_STATIC] = examine(self.reference, self.candidate, self.scope)
@@ -130,3 +130,9 @@ class Trial:
             }
             unproved = unproved_outputs(graph, self.reference.liveness(), taken, self.revival.still_dead, proved)
             self.results[DEFAULT].doubts += [coverage.doubt] if coverage.doubt else unproved
+            self.results[DEFAULT].doubts += [
+                f"The two models differ at {graph.nodes[place].name}, and no data made it take its other branch. "
+                "Give data that does with --input."
+                for condition, place in untried_conditions(self.reference, self.candidate).items()
+                if condition in self.revival.still_dead
+            ]

@@ -104,6 +104,11 @@ def hides(node: Node) -> bool:
     return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
 
 
+def selects(node: Node) -> bool:
+    """Whether its first input says which of the others it passes on."""
+    return _without_numpy_prefix(node.op).startswith("where")
+
+
 def saturates(node: Node) -> bool:
     kind = node.attrs["act_type"] if node.op == "Activation" else _without_numpy_prefix(node.op)
     return kind in ("sigmoid", "tanh", "softsign", "erf", "exp", "softmax", "log_softmax", "SoftmaxActivation")

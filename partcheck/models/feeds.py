@@ -120,7 +120,8 @@ class Feeds:
     @cached_property
     def _thresholds(self) -> dict[str, list[float]]:
         """For each input, the numbers that its readers compare it with."""
-        graph, found = self.model.graph, defaultdict(list)
+        graph = self.model.graph
+        found: dict[str, list[float]] = defaultdict(list)
         for _, node in graph.operators():
             if node.inputs and graph.nodes[node.inputs[0].node].is_variable and operators.is_exact(node):
                 found[graph.label(node.inputs[0])] += [float(node.attrs[k]) for k in _THRESHOLDS if k in node.attrs]

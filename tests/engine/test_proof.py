@@ -153,3 +153,15 @@ def test_a_flipped_numpy_relu_explains_a_gradient(contrast, save, tmp_path):
     np.save(tmp_path / "data.npy", data)
     report = contrast(*pair(save, make, 0, -2e-8), input={"data": tmp_path / "data.npy"}, grad=True)
     assert (report.verdict, "other side" in report.remarks[-1]) == ("equivalent", True)
+
+
+@pytest.mark.parametrize(("threshold", "verdict"), [(-20, "different"), (-1e9, "inconclusive")])
+def test_a_branch_that_the_data_never_takes_is_no_proof(contrast, save, threshold, verdict):
+    def make(b, other):
+        x = b.data("data", (4, 16))
+        for number in range(20):
+            x = b.op("_mul_scalar", f"scale{number}", x, scalar=-1)
+        return b.op("where", "out", b.op("_greater_scalar", "kept", x, scalar=threshold), x, b.op(other, other, x))
+
+    assert contrast(*pair(save, make, "zeros_like", "ones_like")).verdict == verdict
+    assert contrast(*pair(save, make, "zeros_like", "zeros_like")).verdict == "equivalent"

@@ -1,12 +1,15 @@
-"""Looks for data on which the outputs that stayed the same in the default passes do change."""
+"""Looks for data on which the outputs and conditions that stayed the same in the default passes do change."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import REVIVAL, Scenario, edge_pass
-from partcheck.ir.graph import Tensor
+from partcheck.ir import operators
+from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.numerics.edge_values import USUAL
 from partcheck.numerics.sketch import has_changed
 
@@ -20,16 +23,34 @@ class Revival(NamedTuple):
     still_dead: frozenset[Tensor]
 
 
-def revive(reference: Reference, with_edges: bool) -> Revival:
-    dead, passes = set(reference.liveness().dead_outputs), []
+def untried_conditions(reference: Reference, candidate: Candidate) -> dict[Tensor, int]:
+    """The conditions that never changed, each with a `where` that another model wires otherwise or lacks."""
+    if not candidate.outputs_decide:
+        return {}
+    ours, theirs, liveness = reference.graph, candidate.model.graph, reference.liveness()
+
+    def wiring(graph: Graph, node: Node) -> list[tuple[str, int]]:
+        return [(graph.nodes[source.node].name, source.output) for source in node.inputs]
+
+    alike = [wiring(theirs, node) for _, node in theirs.operators() if operators.selects(node)]
+    return {
+        node.inputs[0]: place
+        for place, node in ours.operators()
+        if operators.selects(node) and node.inputs[0].node in liveness.downstream - liveness.live
+        if wiring(ours, node) not in alike
+    }
+
+
+def revive(reference: Reference, conditions: Collection[Tensor], with_edges: bool) -> Revival:
+    dead, passes = {*reference.liveness().dead_outputs, *conditions}, []
     draws = [(USUAL, n) for n in range(_DRAWS_IF_COSTLY if reference.model.is_costly else _DRAWS)]
-    before = reference.output_sketches(reference.default_scenario.passes[0]) if dead else {}
+    before = reference.sketches(reference.default_scenario.passes[0], dead) if dead else {}
     for kind, number in (
         [*draws[:2], *[(kind, 0) for kind in reference.edge_kinds if with_edges], *draws[2:]] if dead else ()
     ):
         each = edge_pass(reference.feeds, kind, number)
-        after = reference.output_sketches(each)
-        if revived := {head for head in dead & after.keys() if has_changed(before[head], after[head])}:
+        after = reference.sketches(each, dead)
+        if revived := {t for t in dead & after.keys() if has_changed(before[t], after[t])}:
             dead -= revived
             passes.append(each)
         if not dead:
