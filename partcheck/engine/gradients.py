@@ -14,8 +14,8 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Scenario, Scope
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats.array_file import read_arrays
-from partcheck.ir import kinks, operators, surgery
-from partcheck.ir.blob import Blob
+from partcheck.ir import kinks, operators, sparsity, surgery
+from partcheck.ir.blob import CSR, Blob
 from partcheck.ir.counterparts import in_output_order, translated
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import Role
@@ -200,10 +200,13 @@ def _steady(model: PreparedModel) -> Target:
 
 def _differentiable(model: PreparedModel) -> list[str]:
     specs = model.signature.inputs
+    indices = sparsity.sparse_lookup_sources(model.graph).intersection(model.data)
     return [
         name
         for name, use in model.uses.items()
         if name not in model.aux
+        and name not in indices
+        and model.target.sparse.get(name) != CSR  # MXNet has no gradient for it.
         and specs[name].dtype.startswith("float")
         and use.role not in (Role.LABEL, Role.INDEX, Role.LENGTH)
     ]

@@ -18,7 +18,8 @@ import numpy as np
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.files import require_room
-from partcheck.ir.blob import DTYPES, Array, Blob, Spec
+from partcheck.ir import sparsity
+from partcheck.ir.blob import CSR, DENSE, DTYPES, EVERY_ROW, SOME_ROWS, Array, Blob, Spec
 
 _LIST_MAGIC = struct.pack("<Q", 0x112)
 _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
@@ -51,17 +52,26 @@ def read_arrays(path: Path) -> dict[str, Blob]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Blob]) -> None:
-    """Writes dense version 2 records, which every release loads."""
+    """Writes version 2 records, which every release loads."""
     with files.replacing(path) as draft, draft.open("wb") as file:
         file.write(_LIST_MAGIC + struct.pack("<QQ", 0, len(arrays)))
         for blob in arrays.values():
-            shape = blob.spec.shape or (1,)
-            code = DTYPES.index(blob.spec.dtype)
-            file.write(struct.pack(f"<IiI{len(shape)}qiii", _V2, _DENSE, len(shape), *shape, 1, 0, code))
-            file.write(blob.load().tobytes())
+            _write_array(file, blob)
         file.write(struct.pack("<Q", len(arrays)))
         for key in arrays:
             file.write(struct.pack("<Q", len(key.encode())) + key.encode())
+
+
+def _write_array(file: IO[bytes], blob: Blob) -> None:
+    def packed(shape: tuple[int, ...]) -> bytes:
+        return struct.pack(f"<I{len(shape)}q", len(shape), *shape)
+
+    values, indices = (blob.load(), []) if blob.storage == DENSE else sparsity.parts(blob.load(), blob.storage)
+    storage = {DENSE: _DENSE, CSR: _CSR}.get(blob.storage, _ROW_SPARSE)
+    file.write(struct.pack("<Ii", _V2, storage) + (packed(values.shape) if indices else b""))
+    file.write(packed(blob.spec.shape or (1,)) + struct.pack("<iii", 1, 0, DTYPES.index(blob.spec.dtype)))
+    file.writelines(struct.pack("<i", DTYPES.index("int64")) + packed(index.shape) for index in indices)
+    file.writelines(array.tobytes() for array in (values, *(index.astype("int64") for index in indices)))
 
 
 class _ListReader:
@@ -94,7 +104,7 @@ class _ListReader:
         layouts = [(self._numbers("i")[0], self._shape()) for _ in range(_INDEX_ARRAYS[storage])]
         values = self._values(stored_shape, code).load()
         indices = [self._values(index_shape, index_code).load() for index_code, index_shape in layouts]
-        return Blob.of(_densified(shape, values, indices, self._path))
+        return _densified(shape, values, indices, self._path)
 
     def _values(self, shape: tuple[int, ...], code: int) -> Blob:
         if code == _BFLOAT16:
@@ -136,7 +146,7 @@ def _require_bytes(claimed: int, left: int) -> None:
         raise ValueError(f"it is cut short: a header claims {claimed:,} more bytes, and {left:,} are left")
 
 
-def _densified(shape: tuple[int, ...], values: Array, indices: list[Array], path: Path) -> Array:
+def _densified(shape: tuple[int, ...], values: Array, indices: list[Array], path: Path) -> Blob:
     """`indices` is [rows] for row-sparse storage, and [row starts, columns] for CSR."""
     require_room(Spec(shape, values.dtype.name).nbytes, f"{path}: a sparse array of shape {shape}")
     dense = np.zeros(shape, values.dtype)
@@ -145,7 +155,7 @@ def _densified(shape: tuple[int, ...], values: Array, indices: list[Array], path
     elif values.size:
         rows = np.searchsorted(indices[0], np.arange(len(values)), side="right") - 1
         dense[rows, indices[1]] = values
-    return dense
+    return Blob.of(dense, CSR if len(indices) == 2 else EVERY_ROW if indices[0].size == shape[0] else SOME_ROWS)
 
 
 def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
@@ -162,20 +172,24 @@ def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
 
 def _read_npz(path: Path) -> dict[str, Blob]:
     with zipfile.ZipFile(path) as archive:
-        entries = {entry.filename[:-4]: entry for entry in archive.infolist() if entry.filename.endswith(".npy")}
+        entries = {
+            entry.filename[:-4]: entry
+            for entry in archive.infolist()
+            if entry.filename.endswith(".npy") and not entry.filename.startswith("__MACOSX/")
+        }
         # MXNet 2 stores a sparse array as a folder of parts. The one called `format` is not valid .npy.
         sparse = [key[: -len("format")] for key in entries if key.endswith("/format")]
         arrays = {
-            key: _read_npy(archive.open(entry), entry.file_size, path)
+            key: Blob.of(_read_npy(archive.open(entry), entry.file_size, path))
             for key, entry in entries.items()
             if not key.endswith("/format")
         }
     for folder in sparse:
-        parts = {key[len(folder) :]: arrays.pop(key) for key in list(arrays) if key.startswith(folder)}
+        parts = {key[len(folder) :]: arrays.pop(key).load() for key in list(arrays) if key.startswith(folder)}
         if not {"shape", "data", "indices"} <= parts.keys():
             raise ValueError(f"the sparse array {folder[:-1]} lacks some of its parts")
         indices = [parts[key] for key in ("indptr", "indices") if key in parts]
         arrays[folder[:-1]] = _densified(tuple(map(int, parts["shape"])), parts["data"], indices, path)
     if not arrays:
         raise ValueError("it is a zip archive with no .npy file in it")
-    return {key: Blob.of(array) for key, array in arrays.items()}
+    return arrays

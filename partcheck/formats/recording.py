@@ -6,7 +6,7 @@ The file is an ordinary NDArray file. One entry holds a JSON manifest, which nam
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Mapping
 
@@ -15,7 +15,7 @@ import numpy as np
 from partcheck.errors import PartcheckError
 from partcheck.formats.array_file import read_arrays, write_arrays
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
-from partcheck.ir.blob import Blob, digest
+from partcheck.ir.blob import DENSE, Blob, digest
 from partcheck.ir.graph import Graph, Tensor
 
 FORMAT = 1
@@ -42,7 +42,7 @@ def write_recording(path: Path, recording: Recording) -> None:
 
     def entry(blob: Blob) -> str:
         key = digest(blob.load())
-        entries[key] = blob
+        entries[key] = replace(blob, storage=DENSE)
         return key
 
     manifest = {
@@ -54,6 +54,8 @@ def write_recording(path: Path, recording: Recording) -> None:
         "outputs": [entry(blob) for blob in recording.outputs],
         "tensors": [[*tensor, entry(blob)] for tensor, blob in recording.tensors.items()],
     }
+    inputs = {**recording.data, **recording.weights}
+    manifest["storage"] = {name: blob.storage for name, blob in inputs.items() if blob.storage != DENSE}
     write_arrays(path, {_MANIFEST: Blob.of(np.frombuffer(json.dumps(manifest).encode(), "uint8")), **entries})
 
 
@@ -73,6 +75,10 @@ def read_expected(path: Path) -> Recording | dict[str, Blob]:
             raise ValueError("a tensor does not match its digest")
         return blob
 
+    def inputs(keys: Mapping[str, str]) -> dict[str, Blob]:
+        storage = manifest.get("storage", {})
+        return {name: replace(entry(key), storage=storage.get(name, DENSE)) for name, key in keys.items()}
+
     try:
         manifest = json.loads(entries[_MANIFEST].load().tobytes())
         if manifest["format"] > FORMAT:
@@ -80,8 +86,8 @@ def read_expected(path: Path) -> Recording | dict[str, Blob]:
         return Recording(
             str(manifest["mxnet"]),
             parse_symbol(manifest["symbol"]),
-            {name: entry(key) for name, key in manifest["data"].items()},
-            {name: entry(key) for name, key in manifest["weights"].items()},
+            inputs(manifest["data"]),
+            inputs(manifest["weights"]),
             [entry(key) for key in manifest["outputs"]],
             {Tensor(node, output): entry(key) for node, output, key in manifest["tensors"]},
             digests,

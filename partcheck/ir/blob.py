@@ -16,6 +16,8 @@ DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64"),
     *("bool", "int16", "uint16", "uint32", "uint64"),
 )
+#: Kinds of storage. Row-sparse storage may list only the rows that are not zero, but some operators need every row.
+DENSE, CSR, SOME_ROWS, EVERY_ROW = "dense", "csr", "some rows", "every row"
 _INLINE_BYTES = 1 << 10
 # A mapping holds a file descriptor, so only large tensors get one.
 _MAPPED_BYTES = 1 << 20
@@ -57,11 +59,13 @@ class Blob:
     data: bytes = b""
     path: str = ""
     offset: int = 0
+    #: How it was saved. The bytes are dense all the same.
+    storage: str = DENSE
 
     @classmethod
-    def of(cls, array: Array) -> Blob:
+    def of(cls, array: Array, storage: str = DENSE) -> Blob:
         spec = Spec.of(array)
-        return cls(spec, np.asarray(array, dtype=spec.dtype).tobytes())
+        return cls(spec, np.asarray(array, dtype=spec.dtype).tobytes(), storage=storage)
 
     def load(self) -> Array:
         """The values, which the caller must not write to."""
@@ -76,7 +80,7 @@ class Blob:
 
     def inline(self) -> Blob:
         """The same values, held here, for a process that cannot see the file."""
-        return Blob.of(self.load()) if self.path else self
+        return Blob.of(self.load(), self.storage) if self.path else self
 
     def read_into(self, buffer: memoryview) -> None:
         if not self.path:

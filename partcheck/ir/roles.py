@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from enum import Enum
-from typing import NamedTuple
+from typing import Mapping, NamedTuple
 
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node
@@ -131,6 +131,8 @@ _REARRANGING = frozenset(
 # Through these passes only a uniform content.
 _SELECTING = _TRANSPARENT | {"slice", "slice_like", "reshape_like", "repeat", "_np_repeat", "reverse", "stack"}
 _LAYERS = operators.LINEAR | operators.BATCH_NORMS | {"RNN"}
+# Gluon puts all of these on every parameter.
+_GLUON_MARKS = {"__lr_mult__", "__wd_mult__", "__dtype__"}
 _PRODUCTS = ("elemwise_mul", "broadcast_mul", "_npi_multiply")
 _RANGES = ("_arange", "_npi_arange", "_contrib_arange_like")
 _ORDERING = re.compile(r"(broadcast|_npi)?_(greater|lesser|less)(_equal)?")
@@ -151,8 +153,9 @@ def variable_uses(graph: Graph) -> dict[str, Use]:
             elif op in _TRANSPARENT and reader in direct:
                 direct.setdefault(place, direct[reader])
     contents, uses = _contents(graph, readers), {}
+    constants = _constants(graph, direct)
     for place, node in graph.variables():
-        use = direct.get(place) or Use(_declared_role(node), None)
+        use = direct.get(place) or Use(Role.CONSTANT if place in constants else Role.DATA, None)
         uses[node.name] = use._replace(content=next((c for c in contents[place] if _suits(c.kind, use.role)), None))
     return uses
 
@@ -168,9 +171,20 @@ def origin(graph: Graph, place: int) -> int:
     return place
 
 
-def _declared_role(variable: Node) -> Role:
-    # Gluon puts these on every parameter and on no data.
-    return Role.CONSTANT if "__lr_mult__" in variable.attrs or "__init__" in variable.attrs else Role.DATA
+def _constants(graph: Graph, direct: Mapping[int, Use]) -> set[int]:
+    """The variables that are marked as parameters. Data can carry a learning rate too, as from an AttrScope."""
+    marks = {place: node.attrs.keys() for place, node in graph.variables() if place not in direct}
+    sure = {place for place, keys in marks.items() if "__init__" in keys or keys >= _GLUON_MARKS}
+    unsure = {place for place, keys in marks.items() if keys >= {"__lr_mult__", "__shape__"}} - sure
+    if not unsure:
+        return sure
+    # Such a variable is data if a layer or an output would otherwise have none.
+    data = (marks.keys() - sure - unsure) | {place for place, use in direct.items() if use.role.is_main_data}
+    fed = graph.downstream(data, operators.value_inputs)
+    needs = [*graph.heads, *(node.inputs[0] for _, node in graph.operators() if node.op in _LAYERS and node.inputs)]
+    unfed = [tensor for tensor in needs if tensor.node not in fed]
+    sources = (source for place in graph.producers(unfed) for source in graph.nodes[place].inputs)
+    return sure | (unsure - {tensor.node for tensor in (*unfed, *sources)})
 
 
 def _suits(kind: Kind, role: Role) -> bool:

@@ -109,4 +109,4 @@ def inputs_identity(model: Model, inputs: Inputs) -> str:
 
 def blob_identity(blob: Blob) -> object:
     content = (stamp(blob.path), blob.offset) if blob.path else hashlib.sha1(blob.data).hexdigest()
-    return tuple(blob.spec), content
+    return tuple(blob.spec), blob.storage, content

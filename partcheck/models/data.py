@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,16 +14,17 @@ from partcheck.errors import PartcheckError, listing
 from partcheck.formats.array_file import is_array_file, read_arrays
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
-from partcheck.ir.blob import Array, Blob, Spec
+from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Node, attribute_numbers
-from partcheck.ir.roles import Use
-from partcheck.numerics.draws import is_channels_last
+from partcheck.ir.roles import Use, origin
 from partcheck.numerics.edge_values import Bounds
 
 Value = TypeVar("Value")
 _PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
-# What models that were trained on ImageNet expect.
-_PIXEL_MEAN, _PIXEL_DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+# Each attempt costs one inference. Round sides come first, as pooling lets several fit.
+_OTHER_SIDES = (*range(8, 641, 8), *(side for side in range(2, 161) if side % 8))
+_NEAREST_WEIGHTS, _MOST_COMBINATIONS = 4, 256
+_RNN_GATES = {"lstm": 4, "gru": 3}
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,11 @@ def shape_attempts(
         yield {name: likely[0] for name, likely in shapes.items()}
         for shape in shapes[main[0]]:
             yield dict.fromkeys(main, shape)
+    fitted = [list(dict.fromkeys(_fitted_shapes(graph, name, weights))) for name in main]
+    yield from ({main[0]: shape} for shape in fitted[0])
+    if len(main) > 1:
+        nearest = [each[: int(_MOST_COMBINATIONS ** (1 / len(main)))] for each in fitted]
+        yield from (dict(zip(main, combination)) for combination in product(*nearest))
 
 
 def open_batches(graph: Graph, names: Collection[str]) -> tuple[str, ...]:
@@ -110,10 +117,46 @@ def _likely_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iter
     yield from ((4, width), (1, width), (4, steps, width), (4, steps), (2, 8, 8, 8), (1, 3, 224, 224))
 
 
+def _fitted_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iterator[tuple[int, ...]]:
+    """Shapes made from the sizes of the first weights that the data meets. MXNet infers only the other way."""
+    reached = graph.downstream(graph.input_places(name), operators.value_inputs)
+    met = [
+        (node, shape)
+        for node in (graph.nodes[place] for place in sorted(reached))
+        for source in node.inputs
+        if source.node not in reached and (shape := _weight_shape(graph.nodes[origin(graph, source.node)], weights))
+    ]
+    sizes = [n for node, shape in met[:_NEAREST_WEIGHTS] for n in (*_rnn_width(node, shape), *shape) if n > 0]
+    # A layer that reads several steps at once, as after an Embedding, is as wide as all of them.
+    sizes += [wide // n for wide in sizes for n in sizes if wide > n and not wide % n]
+    for size in dict.fromkeys(sizes):
+        yield from ((4, size), (1, size), (4, 8, size), (size, 4))
+    for _, shape in met[:1]:
+        whole = (shape, (4, *shape), (4, *shape[1:]), *((shape[0], 4, size) for size in shape[1:]))
+        yield from whole if min(shape) > 0 else ()
+    layer = next((node for node, _ in met if node.op in operators.LINEAR), None)
+    if layer and "kernel" in layer.attrs:
+        rank, channels = len(attribute_numbers(layer.attrs["kernel"])), _input_width(graph, layer, weights)
+        yield from ((1, channels, *[side] * rank) for side in _OTHER_SIDES if channels)
+
+
+def _rnn_width(node: Node, packed: tuple[int, ...]) -> tuple[int, ...]:
+    """The width of the data for which a fused RNN has this many weights."""
+    if node.op != "RNN":
+        return ()
+    state, directions = int(node.attrs["state_size"]), 1 + node.flag("bidirectional")
+    rows = directions * state * _RNN_GATES.get(node.attrs["mode"], 1)
+    deeper = (int(node.attrs["num_layers"]) - 1) * (directions * state + state + 2)
+    return (packed[0] // max(rows, 1) - deeper - state - 2,)
+
+
+def _weight_shape(node: Node, weights: Mapping[str, Blob]) -> tuple[int, ...]:
+    return weights[node.name].spec.shape if node.is_variable and node.name in weights else _declared_shape(node)
+
+
 def _input_width(graph: Graph, layer: Node, weights: Mapping[str, Blob]) -> int:
     """The channels that a layer's weight asks for, or 0 if it does not say."""
-    weight = graph.nodes[layer.inputs[1].node]
-    shape = weights[weight.name].spec.shape if weight.name in weights else _declared_shape(weight)
+    shape = _weight_shape(graph.nodes[layer.inputs[1].node], weights)
     if len(shape) < 2:
         return 0
     return max(0, shape[0] if layer.op == "Deconvolution" else shape[1] * int(layer.attrs.get("num_group", 1)))
@@ -135,23 +178,3 @@ def can_reshape(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
     """Whether one only merges axes of the other. Any other reshape would scramble the data."""
     ours, theirs = (set(np.cumprod([1, *each])) for each in (shape, other))
     return max(ours) == max(theirs) and (ours <= theirs or theirs <= ours)
-
-
-def read_picture(path: Path, spec: Spec) -> Array:
-    """Resized to fit. Normalised as for ImageNet, unless the model takes raw pixels with the channels last."""
-    from PIL import Image, ImageOps
-
-    raw = is_channels_last(spec.shape)
-    if len(spec.shape) != 4 or not (raw or spec.shape[1] in (1, 3)):
-        raise PartcheckError(f"{path}: a picture cannot fill the shape {spec.shape}. Give a .npy file, or --shape.")
-    height, width = spec.shape[1:3] if raw else spec.shape[2:]
-    grey = not raw and spec.shape[1] == 1
-    try:
-        with Image.open(path) as opened:
-            picture = (ImageOps.exif_transpose(opened) or opened).convert("L" if grey else "RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise PartcheckError(f"{path}: not a picture, .npy, .npz or NDArray file ({error}). Save it as one.") from None
-    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), "float32")
-    if not raw:
-        pixels = pixels / 255 if grey else np.moveaxis((pixels - _PIXEL_MEAN) / _PIXEL_DEVIATION, 2, 0)
-    return np.broadcast_to(pixels, spec.shape).astype(spec.dtype)

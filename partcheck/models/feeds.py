@@ -13,7 +13,7 @@ import numpy as np
 
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile
-from partcheck.models import data
+from partcheck.models.pictures import read_picture
 from partcheck.models.prepared import PreparedModel
 from partcheck.numerics import contents, draws, edge_values
 from partcheck.protocol.facts import Signature
@@ -110,7 +110,7 @@ class Feeds:
             if number and content and not content.kind.is_uniform:  # Shifted, a box's corner becomes a batch index.
                 return self._synthetic(name, signature, number)
             blob, path = self.model.given_data[name], Path(self.model.inputs.files.get(name, ""))
-            given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else data.read_picture(path, spec)
+            given = np.resize(blob.load(), spec.shape).astype(spec.dtype) if blob else read_picture(path, spec)
             return self._within_range(name, draws.vary_data(given, self._random(name, number))) if number else given
         return np.zeros(*spec) if name in self._zeroed else self._synthetic(name, signature, number)
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.files import require_room
-from partcheck.ir import operators
+from partcheck.ir import operators, sparsity
 from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import variable_uses
@@ -61,7 +61,8 @@ class PreparedModel:
             name: blob for name, blob in source.weights.items() if name in self.uses and name not in self.data
         }
         self.signature = signature = prepared.signature if prepared else self._infer()
-        self.target = Target(self.graph, signature, self.data, framework.build.off_switch, device)
+        sparse = sparsity.sparse_inputs(self.graph, {**self.given_weights, **self.given_data})
+        self.target = Target(self.graph, signature, self.data, framework.build.off_switch, device, sparse)
         largest = max(signature.tensors, key=lambda tensor: signature.tensors[tensor].nbytes)
         spec = signature.tensors[largest]
         require_room(spec.nbytes, f"{source.label}: {self.graph.label(largest)}, of shape {spec.shape},")

@@ -55,6 +55,8 @@ class Target:
     data: tuple[str, ...]
     off_switch: str | None
     device: str = "cpu"
+    #: The storage of each input that is not dense.
+    sparse: Mapping[str, str] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Callable[[bytes], Target], tuple[bytes]]:
         # It goes with every job. So it is pickled once, and a process that gets it again gets the same object.

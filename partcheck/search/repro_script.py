@@ -55,6 +55,7 @@ def script_text(checked: Checked, finding: Finding, options: Options, tries: int
         shapes={name: signature.inputs[name].shape for name in (*model.data, *signature.given_shapes)},
         dtypes=signature.given_dtypes,
         data=list(model.data),
+        sparse=dict(model.target.sparse),
         numpy_style=model.graph.is_numpy_style,
         passes=passes,
         training=training,

@@ -184,3 +184,10 @@ def test_a_large_channel_neither_hides_a_fault_nor_makes_one(written):
     faulty = written(folded(axis=2), weights=weights)
     faulty.exits(1)
     written(folded(axis=1), like=faulty, weights=weights).exits(0)
+
+
+def test_the_script_keeps_sparse_weights_sparse(written):
+    b = Builder()
+    weight, bias = (b.var(name, __shape__=(4, n), __storage_type__=1) for name, n in (("weight", 3), ("bias", 1)))
+    graph = b.graph(b.op("FullyConnected", "decoder", b.data("data", (4, 3)), weight, bias, num_hidden=4))
+    written(graph, route="bind-arrays").exits(1)

@@ -59,6 +59,8 @@ def kernel_probes(reference: Reference, candidate: Candidate, partition: Partiti
         if not all(_can_stand_alone(graph.nodes[place]) for place in places):
             continue
         sources = surgery.sources_of(graph, places)
+        if any(graph.label(source) in reference.model.target.sparse for source in sources):
+            continue  # A probe is dense, so it would try a kernel that the model does not use.
         names = {source: f"{graph.label(source)}_{len(probes)}_{number}" for number, source in enumerate(sources)}
         if cut := surgery.extract(graph, places, names, specs, readers):
             limits = [_limits(graph, places, source, bounds.get(source, UNBOUNDED)) for source in sources]

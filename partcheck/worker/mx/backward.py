@@ -27,11 +27,14 @@ def backward(job: Backward) -> Trained:
         {"write": {name: spool.put(gradient) for name, gradient in written.items()}},
         read_partition(job.target.graph, compat.to_graph(runner.executed)).changed,
     )
+    # MXNet cannot add to a sparse gradient.
+    sparse = {name for name, buffer in runner.gradients() if buffer.stype != "default"}
     del runner
     progress.keep(trained)
     # Something to add to, of the gradient's own size so that taking it off again loses no precision.
     earlier = {name: float(np.abs(gradient).max()) or 1.0 for name, gradient in written.items()}
-    added = _train(job, "add", dict.fromkeys(names, "add"), earlier)[2]
+    addable = [name for name in names if name not in sparse]
+    added = _train(job, "add", dict.fromkeys(addable, "add"), earlier)[2] if addable else {}
     trained.gradients["add"] = {name: spool.put(gradient - earlier[name]) for name, gradient in added.items()}
     progress.keep(trained)
     if len(names) > 1:
@@ -46,7 +49,8 @@ def _train(
     runner = Route(job.target, job.setup, job.feeds, requests).open()
     progress.stage(f"backward, grad_req {label}")
     for name, buffer in runner.gradients():
-        buffer[:] = earlier.get(name, 0)
+        if buffer.stype == "default":
+            buffer[:] = earlier.get(name, 0)
     mx.random.seed(job.seed)
     outputs = runner.train([blob.load() for blob in job.output_gradients])
     gradients: dict[str, Array] = {}

@@ -15,7 +15,7 @@ import numpy as np
 from mxnet.base import _LIB, check_call
 
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
-from partcheck.ir.blob import Array, Blob, Spec
+from partcheck.ir.blob import CSR, DENSE, EVERY_ROW, SOME_ROWS, Array, Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
 
 Symbol = Any
@@ -85,9 +85,26 @@ def load(blob: Blob, where: Context) -> NDArray:
     return array
 
 
+def stype(storage: str) -> str:
+    return {DENSE: "default", CSR: "csr"}.get(storage, "row_sparse")
+
+
+def storage_of(array: NDArray) -> str:
+    if array.stype == "row_sparse":
+        return EVERY_ROW if array.indices.shape == array.shape[:1] else SOME_ROWS
+    return CSR if array.stype == "csr" else DENSE
+
+
+def stored(dense: NDArray, storage: str) -> NDArray:
+    if storage != EVERY_ROW:
+        return dense if storage == DENSE else dense.tostype(stype(storage))
+    rows = np.arange(dense.shape[0])
+    return mx.nd.sparse.row_sparse_array((dense, rows), dense.shape, dense.context, dense.dtype)
+
+
 def fill(array: NDArray, blob: Blob) -> None:
-    """For an array that no operator has read yet. Where it can, it reads the file straight into MXNet's memory."""
-    if array.context != mx.cpu() or array.stype != "default" or Spec.of(array) != blob.spec:
+    """For a dense array that no operator has read yet. Where it can, it reads straight into MXNet's memory."""
+    if array.context != mx.cpu() or Spec.of(array) != blob.spec:
         array[:] = blob.load()
         return
     array.wait_to_read()

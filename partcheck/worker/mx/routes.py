@@ -11,7 +11,8 @@ from typing import Any, Callable, Mapping
 import mxnet as mx
 import numpy as np
 
-from partcheck.ir.blob import Blob
+from partcheck.ir import sparsity
+from partcheck.ir.blob import DENSE, Blob
 from partcheck.protocol.jobs import Setup, Target
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
@@ -32,6 +33,7 @@ class Route:
     ) -> None:
         """`requests` gives the grad_req of each input that is to have a gradient."""
         self._requests = requests or {}
+        self._sparse_gradients = sparsity.sparse_gradients(target.graph) if requests else set()
         self._target, self._setup, self._feeds = target, setup, feeds
         self._context = compat.context(target.device)
         self._original = copy.copy(_loaded(target))  # A backend may change the nodes that it is given.
@@ -68,7 +70,7 @@ class Route:
     def _symbol(self) -> Runner:
         progress.stage("partition")
         symbol = self._ready_to_bind(self.partitioned_symbol())
-        runner = ExecutorRunner(self._simple_bind(symbol), symbol, symbol)
+        runner = ExecutorRunner(self._simple_bind(symbol), symbol, symbol, self._target.sparse)
         runner.initialise(self._feeds)
         return runner
 
@@ -84,7 +86,7 @@ class Route:
             symbol = symbol.optimize_for(self._setup.backend, **given, **self._setup.options)
         symbol = self._ready_to_bind(symbol)
         # A backend may have added or replaced arrays in the two dictionaries.
-        return ExecutorRunner(self._array_bind(symbol, {**arguments, **aux}), symbol, symbol)
+        return ExecutorRunner(self._array_bind(symbol, {**arguments, **aux}), symbol, symbol, self._target.sparse)
 
     def _gluon(self) -> Runner:
         progress.stage("partition")
@@ -99,7 +101,7 @@ class Route:
         else:
             block._build_cache(*data.values())
         self.on_partitioned(block._cached_graph[1])
-        return GluonRunner(block, data)
+        return GluonRunner(block, data, self._target.sparse)
 
     def _select_at_bind(self) -> None:
         backend, ops = self._setup.backend, self._setup.ops
@@ -130,22 +132,31 @@ class Route:
                 compat.executed_ops(executor)
             )
             executed = self._original if untouched else self.partitioned_symbol()
-        return ExecutorRunner(executor, self._original, executed)
+        return ExecutorRunner(executor, self._original, executed, self._target.sparse)
 
     def _simple_bind(self, symbol: Symbol) -> Any:
         progress.stage("bind")
         signature, present = self._target.signature, set(symbol.list_inputs())
         shapes = {name: shape for name, shape in signature.given_shapes.items() if name in present}
         dtypes = {name: np.dtype(dtype) for name, dtype in signature.given_dtypes.items() if name in present}
-        return compat.simple_bind(symbol, self._context, grad_req=self._grad_req(symbol), type_dict=dtypes, **shapes)
+        stypes = {name: compat.stype(self._target.sparse.get(name, DENSE)) for name in present}
+        types = {"type_dict": dtypes, "stype_dict": stypes if self._target.sparse else None}
+        return compat.simple_bind(symbol, self._context, grad_req=self._grad_req(symbol), **types, **shapes)
 
     def _array_bind(self, symbol: Symbol, arrays: Mapping[str, NDArray]) -> Any:
         progress.stage("bind")
         arguments = {name: arrays[name] for name in symbol.list_arguments()}
         aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
-        buffers = {name: mx.nd.zeros_like(array) for name, array in arguments.items() if name in self._requests}
+        buffers = {
+            name: mx.nd.zeros(array.shape, self._context, array.dtype, stype=self._gradient_stype(name))
+            for name, array in arguments.items()
+            if name in self._requests
+        }
         gradients = {"args_grad": buffers or None, "grad_req": self._grad_req(symbol)}
         return compat.bind(symbol, self._context, args=arguments, aux_states=aux, **gradients)
+
+    def _gradient_stype(self, name: str) -> str:
+        return "row_sparse" if name in self._sparse_gradients else "default"
 
     def _grad_req(self, symbol: Symbol) -> str | dict[str, str]:
         return (
@@ -156,6 +167,7 @@ class Route:
         block = mx.gluon.SymbolBlock(symbol, [mx.sym.var(name, dtype=array.dtype) for name, array in data.items()])
         for name, parameter in block.collect_params().items():
             parameter.grad_req = self._requests.get(name, "null")
+            parameter._grad_stype = self._gradient_stype(name)
             parameter.dtype = weights[name].dtype
             parameter._load_init(weights[name], self._context)
         for name in data.keys() & self._requests.keys():
@@ -163,9 +175,10 @@ class Route:
         return block
 
     def _arrays(self) -> dict[str, NDArray]:
-        return {
+        dense = {
             name: compat.load(self._feeds[name], self._context)
             if name in self._feeds
             else mx.nd.zeros(spec.shape, self._context, spec.dtype)
             for name, spec in self._target.signature.inputs.items()
         }
+        return {name: compat.stored(array, self._target.sparse.get(name, DENSE)) for name, array in dense.items()}

@@ -7,10 +7,10 @@ from typing import Any, Callable, Mapping
 
 import mxnet as mx
 
-from partcheck.ir.blob import Array, Blob, Spec
+from partcheck.ir.blob import DENSE, Array, Blob, Spec
 from partcheck.protocol.facts import Specs
 from partcheck.worker.mx import compat
-from partcheck.worker.mx.compat import NDArray, Symbol
+from partcheck.worker.mx.compat import Context, NDArray, Symbol
 
 Tap = Callable[[str, NDArray], None]
 
@@ -19,6 +19,8 @@ class Runner(ABC):
     #: The symbol that the user holds, and the one that really runs.
     symbol: Symbol
     executed: Symbol
+    #: The storage of each input that is not dense.
+    sparse: Mapping[str, str]
 
     @abstractmethod
     def inputs(self) -> list[tuple[str, NDArray]]:
@@ -48,22 +50,27 @@ class Runner(ABC):
 
     def initialise(self, values: Mapping[str, Blob]) -> None:
         for name, array in self.inputs():
-            if name in values:
+            if name in values and array.stype == "default":
                 compat.fill(array, values[name])
+            elif name in values:
+                self._loaded(name, values[name], mx.cpu()).copyto(array)
 
     def assign(self, values: Mapping[str, Blob]) -> None:
         for name, array in self.inputs():
             if name in values:
                 # As `Module.set_params` does it. A direct write fails once MKLDNN has changed the array's layout.
-                compat.load(values[name], mx.cpu()).copyto(array)
+                self._loaded(name, values[name], mx.cpu()).copyto(array)
+
+    def _loaded(self, name: str, blob: Blob, where: Context) -> NDArray:
+        return compat.stored(compat.load(blob, where), self.sparse.get(name, DENSE))
 
     def specs(self) -> Specs:
         return Specs([(name, Spec.of(array)) for name, array in self.inputs()], self.output_specs())
 
 
 class ExecutorRunner(Runner):
-    def __init__(self, executor: Any, symbol: Symbol, executed: Symbol) -> None:
-        self.executor, self.symbol, self.executed = executor, symbol, executed
+    def __init__(self, executor: Any, symbol: Symbol, executed: Symbol, sparse: Mapping[str, str]) -> None:
+        self.executor, self.symbol, self.executed, self.sparse = executor, symbol, executed, sparse
 
     def inputs(self) -> list[tuple[str, NDArray]]:
         # This is `arg_dict`, which itself refuses repeated names.
@@ -99,8 +106,8 @@ class ExecutorRunner(Runner):
 
 
 class GluonRunner(Runner):
-    def __init__(self, block: Any, data: dict[str, NDArray]) -> None:
-        self.block, self.data = block, data
+    def __init__(self, block: Any, data: dict[str, NDArray], sparse: Mapping[str, str]) -> None:
+        self.block, self.data, self.sparse = block, data, sparse
         self.symbol = self.executed = block._cached_graph[1]
 
     def inputs(self) -> list[tuple[str, NDArray]]:
@@ -129,7 +136,7 @@ class GluonRunner(Runner):
 
     def reshape(self, data: Mapping[str, Blob]) -> None:
         for name, blob in data.items():
-            self.data[name] = compat.load(blob, self.data[name].context)
+            self.data[name] = self._loaded(name, blob, self.data[name].context)
 
     def tap(self, callback: Tap) -> None:
         _hook(self.block._cached_op, callback)

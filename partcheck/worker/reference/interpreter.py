@@ -9,6 +9,7 @@ from typing import Callable, Sequence
 import mxnet as mx
 
 from partcheck.ir import operators
+from partcheck.ir.blob import DENSE
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
 from partcheck.protocol.jobs import Target
 from partcheck.worker.mx import compat
@@ -23,6 +24,12 @@ class Interpreter:
         self.graph, self.specs = target.graph, target.signature.tensors
         self.context, self.training = compat.context(target.device), training
         self._off_switch = target.off_switch
+        #: Callers see only dense arrays. Operators get each in the storage that it has in the model.
+        self._sparse = {
+            Tensor(place): target.sparse[node.name]
+            for place, node in self.graph.variables()
+            if node.name in target.sparse
+        }
         compat.adopt_shape_rules(self.graph)
         mx.autograd.set_training(training)
 
@@ -51,7 +58,10 @@ class Interpreter:
         node = self.graph.nodes[place]
         if filler is None and node.op in operators.PARTIAL_WRITERS:
             filler = 0
+        if not self._sparse.keys().isdisjoint([*node.inputs, Tensor(place)]):
+            filler = None  # A dense output would select another kernel.
         try:
+            inputs = [compat.stored(a, self._sparse.get(source, DENSE)) for source, a in zip(node.inputs, inputs)]
             if node.subgraphs or node.op == "Custom":
                 outputs = self._bound(place, inputs)
             else:
@@ -60,6 +70,10 @@ class Interpreter:
                 output.wait_to_read()
         except mx.base.MXNetError as error:
             raise mx.base.MXNetError(f"{error}\nwhile running node {node.name}") from None
+        for number, output in enumerate(outputs):
+            if output.stype != "default":
+                self._sparse[Tensor(place, number)] = compat.storage_of(output)
+                outputs[number] = output.tostype("default")
         return outputs
 
     def _attrs(self, place: int) -> dict[str, str]:
