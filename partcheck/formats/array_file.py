@@ -34,15 +34,18 @@ def is_array_file(path: Path) -> bool:
     return files.first_bytes(path).startswith((_LIST_MAGIC, _NPY_MAGIC, _ZIP_MAGIC))
 
 
-def read_arrays(path: Path) -> dict[str, Blob]:
-    """The arrays by key, in the file's order. Arrays without names get the keys 0, 1, …"""
+def read_arrays(path: Path, wanted: str | None = None) -> dict[str, Blob]:
+    """The arrays by key, in the file's order. Arrays without names get the keys 0, 1, …
+
+    Of an archive that has the key `wanted`, the rest is left out: it may be class names or other objects.
+    """
     start = files.first_bytes(path)
     if not is_array_file(path):
         looks = "it looks like JSON" if start.lstrip().startswith(b"{") else "its first bytes match none"
         raise PartcheckError(f"{path}: not an NDArray, .npy or .npz file ({looks}). Save it with mx.nd.save or numpy.")
     try:
         if start.startswith(_ZIP_MAGIC):
-            return _read_npz(path)
+            return _read_npz(path, wanted)
         with path.open("rb") as file:
             if start.startswith(_NPY_MAGIC):
                 return {"0": Blob.of(_read_npy(file, path.stat().st_size, path))}
@@ -170,13 +173,17 @@ def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
     return np.frombuffer(file.read(claimed), dtype).reshape(shape, order="F" if column_major else "C")
 
 
-def _read_npz(path: Path) -> dict[str, Blob]:
+def _read_npz(path: Path, wanted: str | None) -> dict[str, Blob]:
     with zipfile.ZipFile(path) as archive:
         entries = {
             entry.filename[:-4]: entry
             for entry in archive.infolist()
             if entry.filename.endswith(".npy") and not entry.filename.startswith("__MACOSX/")
         }
+        if {"format", "shape", "data"} <= entries.keys():
+            raise PartcheckError(f"{path}: this is a SciPy sparse matrix. Save it with mx.nd.save, or dense as .npy.")
+        if wanted in entries:
+            entries = {key: entry for key, entry in entries.items() if key == wanted}
         # MXNet 2 stores a sparse array as a folder of parts. The one called `format` is not valid .npy.
         sparse = [key[: -len("format")] for key in entries if key.endswith("/format")]
         arrays = {

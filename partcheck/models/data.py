@@ -129,7 +129,7 @@ def _fitted_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iter
     sizes = [n for node, shape in met[:_NEAREST_WEIGHTS] for n in (*_rnn_width(node, shape), *shape) if n > 0]
     # A layer that reads several steps at once, as after an Embedding, is as wide as all of them.
     sizes += [wide // n for wide in sizes for n in sizes if wide > n and not wide % n]
-    for size in dict.fromkeys(sizes):
+    for size in sorted(dict.fromkeys(sizes), key=lambda size: size == 1):  # 1 fits whatever broadcasts.
         yield from ((4, size), (1, size), (4, 8, size), (size, 4))
     for _, shape in met[:1]:
         whole = (shape, (4, *shape), (4, *shape[1:]), *((shape[0], 4, size) for size in shape[1:]))
@@ -166,7 +166,7 @@ def read_input(name: str, path: Path) -> Blob | None:
     """The array for input `name`, or None if the file is to be read as a picture."""
     if not is_array_file(path):
         return None
-    arrays = read_arrays(path)
+    arrays = read_arrays(path, wanted=name)
     if len(arrays) != 1 and name not in arrays:
         raise PartcheckError(
             f"{path} holds {listing(arrays) or 'no arrays'}, and none is called {name}. Save that one alone."

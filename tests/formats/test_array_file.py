@@ -1,5 +1,6 @@
 import struct
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -99,6 +100,26 @@ def test_pickled_objects_are_never_loaded(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(PartcheckError, match="not numbers"):
         read_arrays(tmp_path / "objects.npy")
+
+
+def test_what_lies_beside_the_wanted_array_does_not_matter(tmp_path):
+    np.savez(tmp_path / "batch.npz", data=[1, 2], classes=["cat", "dog"], notes={"epoch": 1})
+    assert read_arrays(tmp_path / "batch.npz", wanted="data")["data"].load().tolist() == [1, 2]
+    with pytest.raises(PartcheckError, match="not numbers"):
+        read_arrays(tmp_path / "batch.npz", wanted="classes")
+
+
+def test_the_stored_values_of_a_scipy_matrix_are_not_taken_for_the_data(tmp_path):
+    np.savez(tmp_path / "rows.npz", data=[5], indices=[1], indptr=[0, 1], shape=(1, 2), format=b"csr")
+    with pytest.raises(PartcheckError, match="SciPy"):
+        read_arrays(tmp_path / "rows.npz", wanted="data")
+
+
+def test_an_archive_that_macos_made_is_read(tmp_path):
+    np.savez(tmp_path / "zipped.npz", w=[1, 2])
+    with zipfile.ZipFile(tmp_path / "zipped.npz", "a") as archive:
+        archive.writestr("__MACOSX/._w.npy", "Finder's notes")
+    assert list(read(tmp_path / "zipped.npz")) == ["w"]
 
 
 def test_byte_order_and_layout_do_not_change_the_values(tmp_path):

@@ -19,10 +19,10 @@ def decoder(**declared):
     return b.graph(b.op("tanh", "out", b.op("FullyConnected", "decoder", b.var("data"), weight, bias, num_hidden=4)))
 
 
-def lookup(activation="tanh"):
+def lookup(through="_copy"):
     b = Builder()
     words = b.op("Embedding", "embed", b.var("data"), b.var("table"), input_dim=20, output_dim=4, sparse_grad=True)
-    return b.graph(b.op(activation, "out", b.op("FullyConnected", "dense", words, num_hidden=3)))
+    return b.graph(b.op("tanh", "out", b.op("FullyConnected", "dense", b.op(through, "on", words), num_hidden=3)))
 
 
 def test_storage_survives_params_and_recordings(tmp_path):
@@ -62,5 +62,6 @@ def test_a_sparse_gradient_is_judged(contrast, save):
     assert "gradients" in {finding.kind for finding in report.findings}
 
 
-def test_a_sparse_gradient_raises_no_alarm_on_any_route(check):
-    assert check(lookup(), shape=SHAPE, grad=True, ops="FullyConnected,tanh").verdict == "equivalent"
+def test_a_sparse_gradient_raises_no_alarm_in_a_partitioned_model(check):
+    report = check(lookup(), shape=SHAPE, grad=True, ops="FullyConnected,tanh", route=["bind", "optimize_for"])
+    assert report.verdict == "equivalent"

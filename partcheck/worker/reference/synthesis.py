@@ -105,7 +105,7 @@ class _Calibrator:
             gains *= 10 ** draws.generator(self._job.seed, node.name, purpose=1).uniform(-1.5, 0, gains.size)
         weight *= gains.astype(weight.dtype).reshape(-1, *[1] * (weight.ndim - 1))
         if 2 in drafts:
-            drafts[2] *= gains if by_channel else gains[0]
+            drafts[2] *= gains.reshape(drafts[2].shape) if by_channel else gains[0]  # A sparse bias is a column.
         for slot in drafts.keys() & {1, 2}:
             compat.to_ndarray(drafts[slot], mx.cpu()).copyto(inputs[slot])
         # Scaling the output saves running the layer again, where that gives the same.
