@@ -6,12 +6,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import chdir, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import tomllib
+import msgspec
 
+from partcheck.cli.job_summary import is_job_summary
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import checkpoint_paths, model_files
@@ -19,7 +20,6 @@ from partcheck.formats.checkpoint import checkpoint_paths, model_files
 _MODEL_KEYS = ("model", "models", "reference", "candidate")
 # How JSON, inspect's JSON, JUnit, Markdown and HTML begin.
 _REPORT = re.compile(rb'"(verdict|partitions)"\s*:|<testsuite|## partcheck|<!doctype html', re.IGNORECASE)
-_REPORT_SUFFIXES = (".xml", ".md", ".html")
 
 
 def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
@@ -31,7 +31,11 @@ def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
             elif key == "file":
                 yield from _gate_inputs(Path(word))
             else:
-                named = [word, word.partition("=")[2], *(_shell_words(word) if key == "convert" else ())]
+                # A name may hold a "=", and so may a path.
+                named = [
+                    *(word[at:] for at in (0, *(found.end() for found in re.finditer("=", word)))),
+                    *(_shell_words(word) if key == "convert" else ()),
+                ]
                 yield from map(Path, filter(os.path.isfile, named))
     if arguments.get("convert"):
         for candidate in _words(arguments.get("candidate")):
@@ -69,20 +73,22 @@ def overlap(one: Path, other: Path) -> bool:
 
 def is_spare(path: Path, taken: Iterable[Path]) -> bool:
     """Whether a report may go there though the command line is wrong, as when --json has swallowed MODEL."""
-    if any(overlap(path, other) for other in taken):
+    if any(overlap(path, other) and not os.path.isdir(other) for other in taken):
         return False
+    if is_job_summary(str(path)):  # It is only added to.
+        return True
     if not os.path.exists(path):
         return not any(map(os.path.exists, model_files(str(path))))
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
                 start = file.read(1 << 20)
-            return not start or path.suffix in _REPORT_SUFFIXES or bool(_REPORT.search(start))
+            return not start or bool(_REPORT.search(start))
     return False
 
 
 def _baseline_of(gate: Path) -> Path:
-    return gate.parent / str(_toml(gate).get("baseline", "partcheck-baseline.json"))
+    return gate.parent / next(_words(_toml(gate).get("baseline")), "partcheck-baseline.json")
 
 
 def is_readable_gate(gate: Path) -> bool:
@@ -96,14 +102,14 @@ def _gate_inputs(gate: Path) -> Iterator[Path]:
     defaults, checks = document.get("defaults"), document.get("check")
     tables = [each for each in (defaults, *(checks if isinstance(checks, list) else [checks])) if type(each) is dict]
     if tables:
-        with chdir(gate.parent):
+        with files.inside(gate.parent):
             found = [path for table in tables for path in inputs({**tables[0], **table, "file": None})]
         yield from (gate.parent / path for path in found)
 
 
 def _toml(path: Path) -> dict[str, Any]:
-    with suppress(PartcheckError, OSError, ValueError, RecursionError):
-        return tomllib.loads(files.read_text(path))
+    with suppress(PartcheckError, OSError, msgspec.DecodeError, RecursionError):
+        return msgspec.toml.decode(files.read_text(path))
     return {}
 
 

@@ -104,3 +104,13 @@ def require_room(nbytes: int, what: str) -> None:
             f"{what} needs {nbytes >> 30:,} GiB, which cannot fit in this machine's {memory >> 30:,} GiB of memory. "
             "Check the shape, or use a smaller one."
         )
+
+
+@contextmanager
+def inside(folder: Path) -> Iterator[None]:
+    before = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +18,8 @@ from partcheck.results.report import Report
 FORMAT = 2
 #: A fault has grown when its error is more than this many times the known one. Other weights or data move it less.
 GROWTH = 4
+# A result of all zeros has an error of only 1. From here on, a fault has grown as soon as it has doubled.
+_USELESS = 0.9
 
 
 class Size(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -50,6 +52,12 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         errors = (math.inf if size.error == "infinite" else size.error for size in same or near or here)
         return max(errors, default=math.inf)
 
+    def is_partly_gone(self, findings: Sequence[Finding]) -> bool:
+        """Whether it has gone from any of its places."""
+        shown = [set(finding.nodes) for finding in findings if self.matches(finding)]
+        places = [set(size.nodes) for size in self.sizes if size.nodes]
+        return not shown or any(all(place.isdisjoint(nodes) for nodes in shown) for place in places)
+
     def matches(self, finding: Finding) -> bool:
         """Whether it is this fault, however large."""
         if self.intermittent:
@@ -66,7 +74,7 @@ class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def covers(self, finding: Finding) -> bool:
         error = self.error_at(finding)
-        return error is not None and _error(finding) <= GROWTH * error
+        return error is not None and _error(finding) <= min(GROWTH * error, max(_USELESS, 2 * error))
 
     def error_at(self, finding: Finding) -> float | None:
         """None if the fault is not known."""
@@ -80,6 +88,13 @@ class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 class Baseline(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     format: int = FORMAT
     entries: dict[str, Known] = {}
+
+    def renamed(self, former: Mapping[str, str]) -> Baseline:
+        """With the names of format 1 turned into today's."""
+        names = former if self.format == 1 else {}
+        return Baseline(
+            format=self.format, entries={names.get(name, name): each for name, each in self.entries.items()}
+        )
 
     def of(self, entry: str) -> Known:
         return self.entries.get(entry, Known())

@@ -9,7 +9,7 @@ import msgspec
 
 from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import listing
-from partcheck.gate.baseline import GROWTH, Known, KnownFault, nodes_taken
+from partcheck.gate.baseline import Known, KnownFault, nodes_taken
 from partcheck.gate.file import Check
 from partcheck.options import Options
 from partcheck.results import causes
@@ -26,9 +26,9 @@ def new_faults(reports: Sequence[Report], known: Known) -> list[Finding]:
 
 
 def gone_faults(reports: Sequence[Report], known: Known) -> list[KnownFault]:
-    """The steady faults that no run shows any more."""
+    """The steady faults that no run shows any more, at one of their places or at all."""
     findings = [finding for report in reports for finding in report.findings]
-    return [fault for fault in known.faults if not fault.intermittent and not any(map(fault.matches, findings))]
+    return [fault for fault in known.faults if not fault.intermittent and fault.is_partly_gone(findings)]
 
 
 def is_unchanged(report: Report) -> bool:
@@ -53,6 +53,7 @@ def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     entry.notes += _fewer_nodes(report, known)
     if outcome in ("known", "equivalent"):
         entry.notes += _unchecked(check.options, report.runs) if old else []
+        entry.notes += _unsized(old, known)
         entry.fixed = [fault.cause for fault in gone_faults(reports, known)]
     return entry
 
@@ -77,7 +78,7 @@ def _message(finding: Finding, known: Known) -> str:
     if (before := known.error_at(finding)) is None:
         return finding.message
     now = f"{finding.error:.2g}" if finding.error and math.isfinite(finding.error) else "infinite"
-    growth = f"its error was {before:.2g} in the baseline and is now {now}, more than {GROWTH} times as large"
+    growth = f"its error was {before:.2g} in the baseline and is now {now}"
     return f"A known fault has grown: {growth}. {finding.message}"
 
 
@@ -85,6 +86,12 @@ def _fewer_nodes(report: Report, known: Known) -> Iterator[str]:
     taken = nodes_taken(report)
     if fewer := [f"{taken[run]} of {n} by {run}" for run, n in known.nodes_taken.items() if taken.get(run, n) < n]:
         yield f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."
+
+
+def _unsized(findings: Sequence[Finding], known: Known) -> Iterator[str]:
+    unsized = [fault for fault in known.faults if not fault.sizes and not fault.intermittent]
+    if any(finding.error and fault.matches(finding) for fault in unsized for finding in findings):
+        yield "The baseline does not say how large its known fault is, so it could grow unseen. Use --update-baseline."
 
 
 def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
@@ -95,3 +102,5 @@ def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
         )
         if asked and (stopped or not runs):
             yield f"Its known fault leaves the {what} unchecked by {listing(stopped) or 'any route'}."
+    if options.scope.edges is not False and any(run.outcome == "different" and run.scenarios for run in runs):
+        yield "Its known fault leaves the edge cases of its nodes unchecked, and between two models all edge cases."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from itertools import product
 from pathlib import Path
@@ -38,6 +38,8 @@ class Check:
     options: Options
     #: Shared by the entries of one suite with one backend and build. The backend must change one of them, not all.
     group: str
+    #: What a baseline of format 1 calls it. Only the last of a list of shapes was checked.
+    former_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,8 @@ def _multiplied(table: dict[str, Any]) -> Iterator[Check]:
         chosen = table | dict(zip(axes, values))
         for shape, is_in_name in _shapes(table.get("shape", {})):
             for model in SUITES.get(chosen["model"], [chosen["model"]]):
-                yield _check(chosen | {"shape": shape}, model, is_in_name)
+                check = _check(chosen | {"shape": shape}, model, is_in_name)
+                yield replace(check, former_name=_check(chosen | {"shape": shape}, model, False).name)
 
 
 def _shapes(value: object) -> Iterator[tuple[object, bool]]:
@@ -139,9 +142,8 @@ def _shapes(value: object) -> Iterator[tuple[object, bool]]:
         by_input: dict[str, list[str]] = {}
         for text in dict.fromkeys(reversed(value)):
             by_input.setdefault(text.partition("=")[0].strip(), []).insert(0, text)
-        # Baselines know the last shape of each input, which alone used to be checked, by no name either.
-        *others, last = product(*reversed(by_input.values()))
-        yield from [*((shapes, True) for shapes in others), (last, False)]
+        sets = list(product(*reversed(by_input.values())))
+        yield from ((shapes, len(sets) > 1) for shapes in sets)
     else:
         yield value, False
 

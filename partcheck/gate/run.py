@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from partcheck.commands.compare import compare
@@ -37,8 +35,10 @@ def run_gate(
     gate = read_gate(path)
     checks = _share(gate.checks, shard)
     flags = [*(["--shard", shard] if shard else []), *{None: [], True: ["--strict"], False: ["--no-strict"]}[strict]]
-    with _inside(path.parent):
-        baseline, baseline_path = read_baseline(Path(gate.baseline)), Path(gate.baseline)
+    with files.inside(path.parent):
+        names, baseline_path = {check.name for check in gate.checks}, Path(gate.baseline)
+        former = {check.former_name: check.name for check in gate.checks if check.former_name not in names}
+        baseline = read_baseline(baseline_path).renamed(former)
         _require_ready(path, checks, remote=bool(scheduler))
         if update:
             files.require_writable(baseline_path)
@@ -168,13 +168,3 @@ def _share(checks: list[Check], shard: str | None) -> list[Check]:
         return checks[number - 1 :: count]
     mine = set(groups[number - 1 :: count])
     return [check for check in checks if check.group in mine]
-
-
-@contextmanager
-def _inside(folder: Path) -> Iterator[None]:
-    before = os.getcwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(before)

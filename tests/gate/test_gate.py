@@ -12,7 +12,7 @@ from click import unstyle
 import partcheck
 from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import write_symbol
-from partcheck.gate.baseline import Known, accepted, read_baseline
+from partcheck.gate.baseline import Baseline, Known, accepted, read_baseline
 from partcheck.gate.checklist import Checklist
 from partcheck.gate.entry import gone_faults, new_faults
 from partcheck.gate.file import read_gate, write_starter
@@ -307,7 +307,7 @@ def test_a_job_summary_survives_an_error_and_any_other_file_is_replaced(cli, tmp
         ('{ x = "1x2" }', {"": {"x": (1, 2)}}),
         ("{ x = [1, 2] }", {"": {"x": (1, 2)}}),
         ('["x=1,2", "y=3"]', {"": {"x": (1, 2), "y": (3,)}}),
-        ('["x=1,2", "x=3,2"]', {" shape=x:1x2": {"x": (1, 2)}, "": {"x": (3, 2)}}),
+        ('["x=1,2", "x=3,2"]', {" shape=x:1x2": {"x": (1, 2)}, " shape=x:3x2": {"x": (3, 2)}}),
         ('{ x = ["1x2", [3, 2]] }', {" shape=x:1x2": {"x": (1, 2)}, " shape=x:3x2": {"x": (3, 2)}}),
         ('[{ x = "1", y = "2" }, ["x=3"]]', {" shape=x:1,y:2": {"x": (1,), "y": (2,)}, " shape=x:3": {"x": (3,)}}),
     ],
@@ -316,6 +316,13 @@ def test_a_list_of_shapes_gives_an_entry_each_and_a_lone_shape_keeps_its_name(tm
     (tmp_path / "g.toml").write_text(f'[[check]]\nmodel = "m"\nbackend = "b"\nshape = {shape}')
     checks = read_gate(tmp_path / "g.toml").checks
     assert {check.name.removeprefix("m backend=b"): check.options.shape for check in checks} == entries
+
+
+def test_a_baseline_of_format_1_knows_the_last_of_a_list_of_shapes():
+    known = accepted([Report(findings=[finding("a crash")])], Known())
+    stored, names = Baseline(format=1, entries={"m": known}), {"m": "m shape=x:3"}
+    assert stored.renamed(names).of("m shape=x:3") == known
+    assert Baseline(entries={"m": known}).renamed(names).of("m shape=x:3") == Known()
 
 
 def test_the_starter_is_strict_and_a_file_without_the_key_is_not(tmp_path):

@@ -4,7 +4,9 @@ import nets
 import pytest
 
 from partcheck.gate.baseline import Baseline, Known, accepted, read_baseline, write_baseline
-from partcheck.gate.entry import gone_faults, new_faults
+from partcheck.gate.entry import entry_of, gone_faults, new_faults
+from partcheck.gate.file import Check
+from partcheck.options import Options
 from partcheck.parallel.workplace import PackedFiles
 from partcheck.results.causes import RACE
 from partcheck.results.finding import Finding
@@ -62,3 +64,22 @@ def test_a_stored_baseline_holds_a_fault_to_its_size_since_format_2(number, pass
 def test_an_infinite_error_reaches_the_gate():
     report = Report(findings=[wrong(inf)])
     assert PackedFiles().at_home(None, report) == report
+
+
+def test_a_large_known_error_does_not_shelter_a_result_of_zeros():
+    known = known_from(wrong(0.3, "conv"))
+    assert (known.covers(wrong(0.5, "conv")), known.covers(wrong(1, "conv"))) == (True, False)
+
+
+def test_a_fault_is_gone_from_one_place_though_its_cause_remains_at_another():
+    both = [wrong(0.1, "conv"), wrong(0.1, "norm")]
+    known = known_from(*both)
+    assert [len(gone_faults([Report(findings=shown)], known)) for shown in (both, both[:1])] == [0, 1]
+
+
+def test_a_baseline_without_sizes_says_so():
+    report, check = Report(verdict="different", findings=[wrong(0.1, "conv")]), Check("m", "m", None, Options(), "m")
+    known = known_from(*report.findings)
+    assert not any("could grow" in note for note in entry_of(check, [report], known).notes)
+    known.faults[0].sizes = []
+    assert any("could grow" in note for note in entry_of(check, [report], known).notes)
