@@ -12,9 +12,11 @@ from partcheck.numerics.precision import Tolerance
 Bounds = Tuple[float, float]
 UNBOUNDED: Bounds = (-np.inf, np.inf)
 USUAL, HALVES = "values near 1", "halves and exact zeros"
+#: For whole models alone: a normalisation on the way may pass on most at a scale between the others.
+BETWEEN = "values near 500"
 #: Small values are flushed, a ReLU is capped at 6, and exp overflows from 89.
-_FACTORS = {"values near 0.0001": 1e-4, "values near 30": 30, "values near 10,000": 1e4}
-KINDS = (USUAL, *_FACTORS, HALVES)
+_FACTORS = {"values near 0.0001": 1e-4, "values near 30": 30, "values near 10,000": 1e4, BETWEEN: 500}
+KINDS = (USUAL, *(kind for kind in _FACTORS if kind != BETWEEN), HALVES, BETWEEN)
 # Wide enough for the kinks of the usual activations, which end at 6.
 _HALVES_SPREAD, _SHARE_OF_ZEROS = 3, 0.15
 

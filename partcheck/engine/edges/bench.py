@@ -18,7 +18,7 @@ from partcheck.ir import operators, surgery
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.numerics.edge_values import HALVES, UNBOUNDED, USUAL
+from partcheck.numerics.edge_values import BETWEEN, HALVES, UNBOUNDED, USUAL
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.runtime import JobError
@@ -85,9 +85,8 @@ class Bench:
             partition, result = examine(reference, candidate, self._scope)
         # How rows of equal value are ordered is up to the kernel.
         has_ranks = len(probes) == 1 and any(node.op in operators.RANKING for node in graph.nodes)
-        passes = [
-            edge_pass(feeds, kind) for kind in (USUAL, *reference.edge_kinds) if not (kind == HALVES and has_ranks)
-        ]
+        left_out = (BETWEEN, HALVES) if has_ranks else (BETWEEN,)
+        passes = [edge_pass(feeds, kind) for kind in (USUAL, *reference.edge_kinds) if kind not in left_out]
         if not all(map(_concerns_size, result.findings)) or result.control_failure:
             return None
         heads = iter(graph.heads)
