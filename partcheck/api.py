@@ -8,7 +8,7 @@ from typing import Any
 from partcheck.commands import compare as comparing
 from partcheck.commands import verify as verifying
 from partcheck.errors import PartcheckError
-from partcheck.options import CompareOptions, Options, parse_options
+from partcheck.options import CompareOptions, parse_options, parse_verify_options
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
@@ -22,7 +22,7 @@ def verify(model: str | os.PathLike[str], backend: str = "default", **options: A
     Repeatable options take a list or one value, and NAME=VALUE options a dictionary. Raises PartcheckError where
     the command would exit 2.
     """
-    parsed = parse_options(Options, {"backend": backend, **options})
+    parsed = parse_verify_options({"backend": backend, **options})
     with Session() as session:
         return verifying.verify(session, os.fspath(model), parsed)
 

@@ -56,6 +56,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     edges: bool | None = None
     range: dict[str, tuple[float, float]] = {}
     repeat: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
+    grad_req: tuple[str, ...] = ()
 
     @property
     def build(self) -> BuildSpec:
@@ -81,6 +82,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             every_route=bool(self.route),
             edges=True if EDGES in self.scenario else self.edges,
             repeat=self.repeat,
+            grad_requests=dict(text.rpartition("=")[::2] for text in self.grad_req),
         )
 
     def narrowed(self: AnyOptions, finding: Finding) -> AnyOptions:
@@ -95,6 +97,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             edges=(True if EDGES in self.scenario else self.edges) if finding.scenario else None,
             grad=has_gradients,
             output_grad=self.output_grad if has_gradients else None,
+            grad_req=self.grad_req if has_gradients else (),
         )
 
     def command(self, *words: str, output: str | None = None) -> str:
@@ -136,7 +139,7 @@ class CompareOptions(Options, frozen=True, kw_only=True):
     def scope(self) -> Scope:
         """The user's own data says what the model is for, and edges would go beyond that."""
         scope, has_own_data = super().scope, bool(self.input or self.expected)
-        return replace(scope, edges=False if has_own_data and scope.edges is None else scope.edges, hunts_races=True)
+        return replace(scope, edges=False if has_own_data and scope.edges is None else scope.edges, investigates=True)
 
     def of_side(self, side: Literal["reference", "candidate"]) -> Options:
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}
@@ -189,9 +192,17 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         raise PartcheckError(
             "--static runs no pass, so it cannot check a --scenario, --edges or --grad. Drop one of the two."
         )
-    if options.output_grad and not options.grad:
-        raise PartcheckError("--output-grad is for gradients. Add --grad.")
+    _require_among("grad_req", tuple(options.scope.grad_requests.values()), ("write", "add", "null"))
+    if (options.output_grad or options.grad_req) and not options.grad:
+        raise PartcheckError(f"--{'grad-req' if options.grad_req else 'output-grad'} is for gradients. Add --grad.")
     return options
+
+
+def parse_verify_options(given: Mapping[str, Any]) -> Options:
+    """With an environment of its own the reference is another side, as in a comparison."""
+    own = {key: value for key, value in given.items() if key != "reference_env"}
+    options = parse_options(Options, own)
+    return parse_options(CompareOptions, given) if given.get("reference_env") else options
 
 
 def _coerced(key: str, value: Any, default: Any) -> Any:

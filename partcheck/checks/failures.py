@@ -14,14 +14,14 @@ _PARTICULARS = re.compile(r"'[^']*'|[\[(][-\d, ?]*[\])]|\(.*? vs\. .*?\)|\w*\d\w
 
 
 def failure_finding(graph: Graph, failure: Failure) -> Finding:
-    mentioned = set(_OPERATOR.findall(failure.line))
+    mentioned = {*_OPERATOR.findall(failure.line), failure.node} - {""}
     places = tuple(place for place, node in graph.operators() if node.name in mentioned)
     verb = {"error": "raised an error", "crash": "crashed", "hang": "hung"}[failure.kind]
     return Finding(
         kind=failure.kind,
         nodes=graph.names(places),
         places=places,
-        message=f"The candidate {verb} during {failure.stage}: {failure.line}",
+        message=f"The candidate {verb} during {failure.stage}{failure.where}: {failure.line}",
         cause=causes.failed(failure.kind, in_general(graph, failure.line)),
         stage=failure.stage,
     )

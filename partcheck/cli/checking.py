@@ -14,6 +14,7 @@ from partcheck.cli.running import Command
 
 @click.command(cls=NotingCommand)
 @click.argument("model")
+@flags.repeatable("--reference-env", "K=V", "--env, for the reference alone. Try MXNET_MKLDNN_ENABLED=0.")
 @flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports)
 def verify(model: str, **arguments: Any) -> None:
     """Does this backend keep the model's interface and values?
@@ -23,10 +24,10 @@ def verify(model: str, **arguments: Any) -> None:
     command = Command(arguments, draws_graph=True)
     with command.session(head_start=True) as session:
         from partcheck.commands.verify import verify
-        from partcheck.options import Options, parse_options
+        from partcheck.options import parse_verify_options
         from partcheck.render.terminal import report_lines
 
-        report = verify(session, model, parse_options(Options, arguments))
+        report = verify(session, model, parse_verify_options(arguments))
     command.finish(report, report_lines(report))
 
 

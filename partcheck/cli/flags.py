@@ -34,7 +34,9 @@ time = option("--time", type=float, metavar="S", help="Stop after about this man
 backend = group(
     option("--backend", metavar="NAME", help="default, MKLDNN, or any that the build or a library registers."),
     repeatable(
-        "--route", "R", "How to apply the backend: bind, bind-arrays, symbol, optimize_for or gluon.  [default: all]"
+        "--route",
+        "R",
+        "How to apply the backend: bind, bind-arrays, symbol, optimize_for, gluon or, on request, gluon-static.",
     ),
     repeatable("--library", "F.so", "An extension library to load."),
     repeatable("--backend-option", "K=V", "An option for optimize_for."),
@@ -54,6 +56,7 @@ scope = group(
     option("--repeat", type=int, metavar="N", help="Run the passes at least N times, to catch a race."),
     option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
     option("--output-grad", metavar="F", help="For --grad: the gradient of each output. By default, seeded noise."),
+    repeatable("--grad-req", "[NAME=]write|add|null", "For --grad: how gradients are stored.  [default: try each]"),
     repeatable("--allow-interface-change", "PATTERN", "Inputs that the backend absorbs, adds or rewrites on purpose."),
 )
 tolerance = group(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from partcheck.commands.compare import compare
 from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import OpLists, backend_setups, listed_ops, op_lists, open_framework, unused_libraries
 from partcheck.engine.candidate import Candidate
@@ -15,7 +16,7 @@ from partcheck.formats.checkpoint import Model
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
-from partcheck.options import Options
+from partcheck.options import CompareOptions, Options
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
 
@@ -23,20 +24,22 @@ from partcheck.runtime.session import Session
 def verify(session: Session, model: Model | str, options: Options) -> Report:
     if not options.backend:
         raise PartcheckError("Say which backend to verify, as in --backend default or --backend MKLDNN.")
+    if isinstance(options, CompareOptions):
+        return compare(session, model, None, options)
     framework, listed = open_framework(session, options), listed_ops(options)
     prepared = PreparedModel(framework, open_model(session, model, options.params), options.inputs, remember=True)
     lists, remarks = op_lists(prepared, options.backend, listed)
-    report = verify_lists(Reference(Feeds(prepared), options.tolerance), lists, options, hunts_races=True)[0]
+    report = verify_lists(Reference(Feeds(prepared), options.tolerance), lists, options, investigates=True)[0]
     report.remarks[:0] = remarks
     report.doubts += unused_libraries(framework, options.backend, prepared.graph)
     return report.concluded()
 
 
 def verify_lists(
-    reference: Reference, lists: OpLists, options: Options, hunts_races: bool = False
+    reference: Reference, lists: OpLists, options: Options, investigates: bool = False
 ) -> tuple[Report, list[Trial]]:
     """Searches call it many times with one reference."""
     setups = backend_setups(reference.model.framework, lists, options)
-    scope = replace(options.scope, hunts_races=hunts_races)
+    scope = replace(options.scope, investigates=investigates)
     tried = run_trials(reference, (Candidate(reference.feeds, setup, label) for label, setup in setups), scope)
     return report_of(tried, options, ("verify", reference.model.source.label)), tried.trials

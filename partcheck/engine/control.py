@@ -91,18 +91,25 @@ class Control:
             compared = (each for triple in zip(scenario.passes, outputs, own) for each in compare(*triple))
             return len(own) == len(outputs) and all(each.judgement.status in AGREED for each in compared)
 
-    def shared_quirks(
+    def quirks(
         self,
         candidate: Candidate,
         judgements: Mapping[Quantity, Judgement],
         train: Callable[[Candidate], Outcome[Trained]],
         judge: Callable[[Trained], TrainingJudged],
-    ) -> set[Quantity]:
-        """grad_req add and null are judged against write. Some operators break that with or without a backend."""
-        suspect = {q for q, each in judgements.items() if q.request in ("add", "null") and each.status is Status.WRONG}
-        trained = self.outcome(candidate, train).value if suspect else None
+    ) -> tuple[list[Quantity], set[Quantity]]:
+        """The gradients that the control gets wrong, and those of them that the candidate gets wrong alike.
+
+        Each way of asking for gradients is judged against a first step with grad_req write. Some operators break that
+        with or without a backend, and another build or model may have mended it.
+        """
+
+        def quirks_in(found: Mapping[Quantity, Judgement]) -> list[Quantity]:
+            return [q for q, each in found.items() if q.request not in ("", "write") and each.status is Status.WRONG]
+
+        trained = self.outcome(candidate, train).value if quirks_in(judgements) or candidate.has_own_graph else None
         own = judge(trained).judgements if trained else {}
-        return {q for q in suspect if q in own and is_same_error(own[q], judgements[q])}
+        return quirks_in(own), {q for q in quirks_in(judgements) if q in own and is_same_error(own[q], judgements[q])}
 
 
 def weigh_failures(graph: Graph, failure: Failure, control: Failure | None) -> ScenarioResult:

@@ -12,7 +12,7 @@ from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Scenario, Scope
-from partcheck.errors import PartcheckError, counted, listing
+from partcheck.errors import PartcheckError, counted, listing, suggest
 from partcheck.formats.array_file import read_arrays
 from partcheck.ir import kinks, operators, sparsity, surgery
 from partcheck.ir.blob import CSR, Blob
@@ -28,6 +28,8 @@ from partcheck.protocol.jobs import Backward, JudgeTraining, Setup, Target
 from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
 
+_WAYS = {"add": "grad_req add", "null": "grad_req null", "again": "a second step", "frozen": "frozen weights"}
+
 
 def judge_gradients(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
     with reference.session.spool() as spool:
@@ -37,7 +39,9 @@ def judge_gradients(reference: Reference, candidate: Candidate, scope: Scope) ->
 class Training:
     def __init__(self, reference: Reference, candidate: Candidate, scope: Scope, spool: str) -> None:
         self._reference, self._candidate, self._spool = reference, candidate, spool
-        self._allowed = scope.allowed_changes
+        self._allowed, self._requests = scope.allowed_changes, scope.grad_requests
+        for name in self._requests.keys() - {"", *reference.model.uses}:
+            raise PartcheckError(f"--grad-req: there is no input {name!r}. {suggest(name, reference.model.uses)}")
         self._plain = Candidate(reference.feeds, Setup("bind-arrays"))
         self._pass = reference.default_scenario.passes[0]
         self._output_gradients = _output_gradients(reference.feeds, scope.output_grad)
@@ -80,12 +84,11 @@ class Training:
         def judge(trained: Trained) -> TrainingJudged:
             return self._judge_on(self._plain, trained, self._reference.model)
 
-        shared = self._reference.control.shared_quirks(self._candidate, found.judgements, self.backward, judge)
-        if shared:
-            judged.remarks.append(
-                f"The reference itself mishandles grad_req {listing(sorted({q.request for q in shared}))} for "
-                f"{listing(sorted({q.name for q in shared}))}, so that was not compared."
-            )
+        own, shared = self._reference.control.quirks(self._candidate, found.judgements, self.backward, judge)
+        for request in dict.fromkeys(quantity.request for quantity in own):
+            names = listing(quantity.name for quantity in own if quantity.request == request)
+            text = f"The reference itself mishandles {_WAYS[request]} for {names}, so that proves nothing."
+            (judged.doubts if self._requests else judged.remarks).append(text)
         return found._replace(judgements={q: each for q, each in found.judgements.items() if q not in shared})
 
     def backward(self, side: Candidate) -> Outcome[Trained]:
@@ -95,7 +98,7 @@ class Training:
             side.setup,
             feeds,
             self._output_gradients,
-            _differentiable(model),
+            _runs(model, self._requests),
             model.inputs.seed,
             self._spool,
         )
@@ -210,6 +213,20 @@ def _differentiable(model: PreparedModel) -> list[str]:
         and specs[name].dtype.startswith("float")
         and use.role not in (Role.LABEL, Role.INDEX, Role.LENGTH)
     ]
+
+
+def _runs(model: PreparedModel, asked: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """The grad_req of each input in each run."""
+    names = _differentiable(model)
+    runs = {"write": dict.fromkeys(names, "write")}
+    if asked:
+        chosen = {name: asked.get(name, asked.get("", "write")) for name in names}
+        runs["add" if "add" in chosen.values() else "null"] = {n: each for n, each in chosen.items() if each != "null"}
+    else:
+        learning = [name for name in names if model.uses[name].role is not Role.WEIGHT]
+        runs |= {"add": dict.fromkeys(names, "add"), "null": dict.fromkeys(names[1::2], "write")}
+        runs["frozen"] = dict.fromkeys(learning, "write")
+    return {label: each for label, each in runs.items() if label == "write" or (each and each != runs["write"])}
 
 
 def _output_gradients(feeds: Feeds, path: str | None) -> list[Blob]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from partcheck.ir.roles import Role
@@ -38,10 +39,12 @@ class Scope:
     every_route: bool = False
     #: None is for where they can be had, and True for where their lack is a doubt.
     edges: bool | None = None
+    #: By the name of an input, or by "" for all others. With none, each way of asking for gradients is tried.
+    grad_requests: Mapping[str, str] = field(default_factory=dict)
     #: The fewest free runs.
     repeat: int = 1
-    #: More free runs are made while they are cheap, and a race that they show is looked into.
-    hunts_races: bool = False
+    #: More runs are made than a search can afford: to catch a race, to explain it, and to find a guilty node.
+    investigates: bool = False
 
     def scenario_names(self) -> list[str]:
         asked = SCENARIOS if "all" in self.scenarios else dict.fromkeys(self.scenarios)

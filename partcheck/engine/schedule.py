@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.departures import Departures, weigh_departures
+from partcheck.engine.narrowing import narrow_findings
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
@@ -44,7 +45,11 @@ def run_trials(
         tried.shared.add(_shortfall(name, scenario, sound, scope))
     if sound and not scope.static and scope.edges is not False:
         _run_edges(tried, scope)
+    for trial in tried.trials if scope.investigates else ():
+        narrow_findings(trial)
     if all(trial.result.control_failure for trial in tried.trials):
+        if not scope.static:
+            reference.liveness()  # If one operator at a time fails too, that error names the node.
         problem, fix = reference.model.cannot_run
         raise PartcheckError(f"{problem}: {tried.trials[0].result.control_failure}. {fix}")
     return tried
@@ -72,7 +77,7 @@ def _free_runs(trial: Trial, scenario: str, chosen: list[Trial]) -> int:
     # MXNet's own regions run through the engine, and race where they meet the nodes around them.
     is_exposed = trial.candidate.setup.backend in REGROUPING and len(trial.taken) < len(list(model.graph.operators()))
     is_worth_it = trial.candidate.setup.backend and (model.is_cheap or is_exposed)
-    if scenario != DEFAULT or not scope.hunts_races or not is_worth_it:
+    if scenario != DEFAULT or not scope.investigates or not is_worth_it:
         return scope.repeat
     sharing = sum(other.outline == trial.outline for other in chosen)
     return max(scope.repeat, math.ceil((_RACE_RUNS_IF_COSTLY if model.is_costly else _RACE_RUNS) / sharing))

@@ -78,6 +78,8 @@ def _row(trial: Trial, shared: ScenarioResult) -> Run:
 def _remarks(trial: Trial, harmless: bool) -> Iterator[str]:
     if failure := trial.result.control_failure:
         yield f"Route {trial.candidate.setup.route} cannot run this model even without the backend: {failure}"
+    if trial.partition and trial.partition.is_opaque:
+        yield "The backend shows neither its regions nor the tensors between them, so only the outputs were compared."
     if (moved := trial.moved_inputs) and harmless:
         under = f" under {trial.candidate.label}" if trial.candidate.label else ""
         yield f"Partitioning{under} changes the DFS order of {counted(len(moved), 'input')}: {listing(moved, 3)}."

@@ -63,7 +63,9 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         if self.intermittent:
             return finding.cause == self.cause or causes.is_race(finding)  # A race shows in many ways.
         same = (finding.cause, finding.scenario) == (self.cause, self.scenario)
-        within = set(finding.nodes) <= set(self.nodes) and set(finding.names) <= set(self.names)
+        # A failure or a wrong gradient that was stored without a node is the same once its node has been found.
+        is_placed = bool(self.nodes) or finding.kind not in ("error", "crash", "gradients")
+        within = (not is_placed or set(finding.nodes) <= set(self.nodes)) and set(finding.names) <= set(self.names)
         return same and within and finding.route in self.routes
 
 

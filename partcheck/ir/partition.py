@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Sequence
 
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node, Tensor
@@ -28,6 +29,8 @@ class Partition:
     #: False if this is the original graph, give or take the merging of equal subexpressions.
     changed: bool
     input_order: tuple[str, ...]
+    #: The backend shows no graph. All that it took counts as one region.
+    is_opaque: bool = False
 
     @property
     def taken(self) -> set[int]:
@@ -55,6 +58,14 @@ def read_partition(original: Graph, partitioned: Graph) -> Partition:
         changed=bool(regions) or values.of_heads(original) != values.of_heads(partitioned),
         input_order=tuple(partitioned.input_names()),
     )
+
+
+def opaque_partition(original: Graph, executed: Sequence[tuple[str, str]]) -> Partition:
+    """From the op and the name of each node that an executor runs, which is all that some backends let out."""
+    left, known = set(executed), {(node.op, node.name) for node in original.nodes}
+    taken = tuple(place for place, node in original.operators() if (node.op, node.name) not in left)
+    op, name = next((each for each in executed if each not in known), ("", ""))
+    return Partition((Region(name, op, taken, frozenset(taken)),), (), (), True, tuple(original.input_names()), True)
 
 
 def is_region(node: Node) -> bool:

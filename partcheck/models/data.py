@@ -51,7 +51,10 @@ def data_names(model: Model, uses: Mapping[str, Use], named: Collection[str]) ->
     missing = [name for name in uses if name not in named and name not in model.weights]
     lacking = [name for name in missing if uses[name].role.is_parameter]
     unclear = [name for name in missing if uses[name].role.is_main_data]
-    if model.params_file and not model.borrows and (named or len(unclear) > 1):
+    # Gluon marks every parameter, so in its exports what is unmarked is data, however many inputs that makes.
+    marked = {node.name for _, node in model.graph.variables() if "__lr_mult__" in node.attrs}
+    is_export = bool(marked) and marked == uses.keys() & model.weights.keys()
+    if model.params_file and not model.borrows and not is_export and (named or len(unclear) > 1):
         lacking += unclear
     if model.params_file and lacking:
         fix = "Give the file that was saved with this symbol, or name the inputs that are data with --shape or --input."

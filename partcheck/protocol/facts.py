@@ -10,7 +10,7 @@ from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Judgement
 
-ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon")
+ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon", "gluon-static")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Replayed:
 class Trained:
     outputs: list[Blob]
     aux: dict[str, Blob]
-    #: By the kind of request: "write", "add", or "null" for every other input.
+    #: By the label of the run, and "again" for the second step of the first.
     gradients: dict[str, dict[str, Blob]]
     #: Some routes skip the backend when gradients are asked for.
     partitioned: bool

@@ -171,7 +171,8 @@ class Backward(Job[Trained]):
     setup: Setup
     feeds: dict[str, Blob]
     output_gradients: list[Blob]
-    differentiate: list[str]
+    #: The grad_req of each input that has one, for each run by its label. The first run, "write", has them all.
+    runs: Mapping[str, Mapping[str, str]]
     seed: int
     spool: str
 

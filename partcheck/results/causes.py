@@ -30,7 +30,13 @@ KNOWN_FAULT_GONE, FEWER_NODES = "a known fault is gone", "the backend takes fewe
 TRAINING_OUTPUTS, TRAINING_STATES = "wrong outputs in training", "wrong auxiliary-state updates"
 MISSING_GRADIENTS = "gradients are missing"
 #: By the way in which the gradients were asked for.
-GRADIENT_CONDITIONS = {"write": "", "add": " with grad_req add", "null": " while the others have grad_req null"}
+GRADIENT_CONDITIONS = {
+    "write": "",
+    "add": " with grad_req add",
+    "null": " while the others have grad_req null",
+    "again": " in a second step",
+    "frozen": " while the weights are frozen",
+}
 
 _ERROR, _LONGEST_MESSAGE = "error: ", 120
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 _NOISE = re.compile(
     r"Stack trace|\[bt\]|Traceback|File \"|raise |legacy_json_util|start to execute|MXNET_SUBGRAPH_BACKEND=|"
-    r"simple_bind error|^[\w.*]+: \(.*\)$|^\W*$|terminate called|A fatal error occurred|while running node"
+    r"simple_bind error|^[\w.*]+: \(.*\)$|^\W*$|terminate called|A fatal error occurred|while (running|inferring) node"
 )
 _TELLING = re.compile(r"Error in operator|Check failed|what\(\):|Error:")
 _PREFIXES = re.compile(
@@ -33,8 +33,14 @@ class Failure:
     line: str
     #: How many stages the job had completed.
     progress: int = 0
+    #: The node that it was at, if that is known and the line does not say.
+    node: str = ""
     #: All that it said.
     output: str = field(default="", compare=False, repr=False)
+
+    @property
+    def where(self) -> str:
+        return f", at {self.node}" if self.node else ""
 
     def __str__(self) -> str:
         return f"{self.kind} in {self.stage}: {self.line}"
@@ -42,7 +48,14 @@ class Failure:
 
 def raised(stage: str, text: str) -> Failure:
     node = re.search(r"while running node .*", text)
-    return Failure("error", stage, telling_line(text) + (f" ({node[0]})" if node else ""), output=text)
+    inferred = re.search(r"while inferring node (.*)", text)
+    return Failure(
+        "error",
+        stage,
+        telling_line(text) + (f" ({node[0]})" if node else ""),
+        node=inferred[1] if inferred else "",
+        output=text,
+    )
 
 
 def exited(stage: str, status: int, log: str, was_cramped: bool) -> Failure:

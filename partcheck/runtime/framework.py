@@ -12,7 +12,9 @@ from partcheck.protocol.jobs import Survey
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.runtime import Runtime
 
-_EXTENSION_ROUTES = ("optimize_for", "gluon")
+_EXTENSION_ROUTES = ("optimize_for", "gluon", "gluon-static")
+# Stored baselines list the routes of each known fault, so a route that they never saw runs only on request.
+_ON_REQUEST = "gluon-static"
 
 
 class Framework:
@@ -51,11 +53,11 @@ class Framework:
                 f"MXNet {build.version} does not apply {backend}{with_options} by {listing(missing) or 'any route'}. "
                 f"It offers: {listing(offered) or 'none'}."
             )
-        return asked or tuple(offered)
+        return asked or tuple(route for route in offered if route != _ON_REQUEST)
 
     def can_reshape(self, route: str) -> bool:
         """2.0's executors cannot, and it alone can partition without offering `bind`."""
-        return route == "gluon" or "bind" in self.build.routes or not self.build.routes
+        return route.startswith("gluon") or "bind" in self.build.routes or not self.build.routes
 
     def canonical_ops(self, names: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
         """MXNet silently matches nothing for an alias or a typo. Returns the true names, and a remark if one is due."""

@@ -75,7 +75,9 @@ class Runtime:
         if outcome.failure and outcome.failure.stage == "library":
             problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's lib_api.h."
         if outcome.failure:
-            raise JobError(f"{problem}: {outcome.failure.line.rstrip('.')}. {fix}", outcome.failure)
+            raise JobError(
+                f"{problem}{outcome.failure.where}: {outcome.failure.line.rstrip('.')}. {fix}", outcome.failure
+            )
         assert outcome.value is not None
         return outcome.value
 

@@ -65,6 +65,6 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
     """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
     inputs = {name: path for name, path in options.input.items() if name in given}
     own = msgspec.structs.replace(
-        options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None
+        options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
     )
     return msgspec.structs.replace(finding, command=own.narrowed(finding).command("verify", str(folder / MODEL_FILE)))

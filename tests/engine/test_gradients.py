@@ -168,3 +168,27 @@ def test_ties_in_max_pooling_do_not_widen_the_budget_of_a_whole_gradient(contras
     report = contrast(net(1), net(sign), input={"data": tmp_path / "flat.npy"}, grad=True, backend="NONE")
     assert (report.verdict == "equivalent") == passes
     assert all(report.runs[0].largest_error >= finding.error for finding in report.findings)
+
+
+def two_layers():
+    b = Builder()
+    hidden = b.op("tanh", "squashed", b.op("FullyConnected", "hidden", b.data("data", (4, 8)), num_hidden=6))
+    return b.graph(b.op("FullyConnected", "scores", hidden, num_hidden=3))
+
+
+@pytest.mark.parametrize(("requests", "wrong"), [((), True), ("hidden_weight=null", True), ("write", False)])
+def test_a_bias_that_gets_no_gradient_beside_a_frozen_weight_is_a_fault(contrast, save, requests, wrong):
+    report = contrast(save(two_layers()), reference_mxnet="1.6.0", grad=True, grad_req=requests, edges=False)
+    assert any("hidden_bias" in finding.names for finding in report.findings) == wrong
+
+
+def test_a_gradient_that_write_adds_to_shows_in_the_second_step(contrast, save):
+    b = Builder()
+    model = save(b.graph(b.op("take", "taken", b.data("data", (4, 6)), b.data("columns", (3,)), axis=1)))
+    report = contrast(model, candidate_mxnet="1.8.0", grad=True, grad_req="write", edges=False)
+    assert [finding.cause for finding in report.findings] == ["wrong gradients in a second step"]
+
+
+def test_a_grad_req_that_the_reference_mishandles_is_a_doubt_if_it_was_asked_for(contrast, save):
+    report = contrast(save(nets.convnet()), reference_mxnet="1.6.0", shape=nets.PICTURE, grad=True, grad_req="add")
+    assert report.verdict != "equivalent" and "mishandles grad_req add" in report.doubts[0]

@@ -14,7 +14,7 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scenario, Scope
 from partcheck.engine.values.races import FreeRuns
-from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_decide
+from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_decide, narrowed_to_changes
 from partcheck.errors import listing
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
@@ -41,16 +41,26 @@ def judge_values(
         runs = [(tapped_spool, True, expected), (free_spool, False, [])][: 1 + free_runs]
         tapped, *others = session.map(lambda arguments: candidate.run(scenario, *arguments), runs)
         free = others[0] if others else tapped
-        if failure := (tapped.failure and free.failure) or tapped.failure:
-            with_taps = failure is tapped.failure
-            return reference.control.account_for(candidate, failure, lambda it: it.run(scenario, None, with_taps))
+        result = ScenarioResult()
+        if tapped.failure:
+            # Whatever fails only while it is being watched is not the candidate's fault.
+            free = free if others else candidate.run(scenario, free_spool, tapped=False)
+            if free.failure:
+                return reference.control.account_for(candidate, free.failure, lambda it: it.run(scenario, None, False))
+            result.remarks.append(
+                f"By route {candidate.setup.route}, inner tensors cannot be read ({tapped.failure}), "
+                "so only the outputs were compared."
+            )
+            tapped = free
         assert tapped.value is not None
-        passes, result = _Passes(reference, candidate, scenario, partition, scope), ScenarioResult()
+        passes = _Passes(reference, candidate, scenario, partition, scope)
         triples = zip(scenario.passes, tapped.value, free.value or tapped.value)
         for judged in session.map(lambda triple: passes.one_pass(*triple), triples):
             result.add(judged)
         if free_runs and (free.failure or not result.findings):
-            result.add(FreeRuns(reference, candidate, scenario, tapped.value).judge(free, free_runs, scope.hunts_races))
+            result.add(
+                FreeRuns(reference, candidate, scenario, tapped.value).judge(free, free_runs, scope.investigates)
+            )
         return result
 
 
@@ -102,6 +112,7 @@ class _Passes:
                 )
         judged.comparisons = self._backends_own(each, observed, replayed.comparisons, judged)
         judged.comparisons = allow_own_rounding(self._reference, self._candidate, each, observed, judged.comparisons)
+        judged.comparisons = narrowed_to_changes(self._reference, self._candidate, judged.comparisons)
         regions = self._partition.regions if self._partition else ()
         findings = list(values.check_values(self._graph, regions, judged.comparisons))
         if findings and (mixup := self._mixup(each, observed)):

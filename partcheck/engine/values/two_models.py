@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 
 from partcheck.checks import values
 from partcheck.engine.candidate import Candidate
@@ -11,7 +12,7 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario
 from partcheck.errors import listing
 from partcheck.ir import operators
-from partcheck.ir.graph import Tensor
+from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.numerics.judgement import AGREED, Judgement, Status
 from partcheck.numerics.precision import coarsest
 from partcheck.protocol.facts import Comparison, Observed
@@ -19,6 +20,7 @@ from partcheck.protocol.jobs import Setup
 
 # No rewrite of a formula rounds by more, so a larger error is not worth the runs that it takes to ask.
 _MOST_ROUNDING = 0.05
+_NO_EFFECT = ("Dropout", "_copy", "BlockGrad")
 
 
 def let_outputs_decide(
@@ -48,6 +50,35 @@ def let_outputs_decide(
     elif differing:
         names = listing(graph.names(comparison.tensor.node for comparison in differing))
         judged.remarks.append(f"The two models compute different tensors under these names: {names}.")
+
+
+def narrowed_to_changes(reference: Reference, candidate: Candidate, comparisons: list[Comparison]) -> list[Comparison]:
+    """Where a converter dropped a node, the layers after it are not blamed if they are as they were."""
+    ours, theirs = reference.graph, candidate.model.graph
+    if not candidate.outputs_decide or reference.model.framework.build != candidate.model.framework.build:
+        return comparisons
+    names = {node.name for node in theirs.nodes}
+
+    def outline(graph: Graph, node: Node) -> Hashable:
+        sources = []
+        for source in node.inputs:
+            while graph.nodes[source.node].name not in names and graph.nodes[source.node].inputs:
+                source = graph.nodes[source.node].inputs[0]
+            sources.append((graph.nodes[source.node].name, source.output))
+        return node.name, node.op, tuple(sorted(node.op_attrs.items())), tuple(sources)
+
+    def is_changed(node: Node) -> bool:
+        return outline(ours, node) not in kept or any(ours.label(source) in candidate.weights for source in node.inputs)
+
+    def narrowed(comparison: Comparison) -> Comparison:
+        nodes = {place: ours.nodes[place] for place in comparison.nodes}
+        if all(node.name in names or node.op in _NO_EFFECT for node in nodes.values()):
+            return comparison
+        return comparison._replace(nodes=tuple(place for place, node in nodes.items() if is_changed(node)))
+
+    wrong = values.having(Status.WRONG, comparisons)
+    kept = {outline(theirs, node) for _, node in theirs.operators()} if wrong else set()
+    return [narrowed(comparison) if comparison in wrong else comparison for comparison in comparisons]
 
 
 def _hidden(reference: Reference, each: Pass, observed: Observed, differing: list[Comparison]) -> list[Comparison]:

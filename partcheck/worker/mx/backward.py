@@ -8,49 +8,51 @@ import mxnet as mx
 import numpy as np
 
 from partcheck.ir.blob import Array, TensorFile
-from partcheck.ir.partition import read_partition
 from partcheck.protocol.facts import Trained
 from partcheck.protocol.jobs import Backward
 from partcheck.worker import progress
-from partcheck.worker.mx import compat
 from partcheck.worker.mx.routes import Route
 from partcheck.worker.mx.runners import Runner
 
 
 def backward(job: Backward) -> Trained:
-    spool, names = TensorFile(job.spool), job.differentiate
-    runner, outputs, written = _train(job, "write", dict.fromkeys(names, "write"), {})
+    spool, requests = TensorFile(job.spool), job.runs["write"]
+    runner = _open(job, "write", requests, {})
+    outputs, written = _step(job, runner, requests)
     aux = set(runner.symbol.list_auxiliary_states())
     trained = Trained(
         [spool.put(output) for output in outputs],
         {name: spool.put(array.asnumpy()) for name, array in runner.inputs() if name in aux},
         {"write": {name: spool.put(gradient) for name, gradient in written.items()}},
-        read_partition(job.target.graph, compat.to_graph(runner.executed)).changed,
+        runner.partition(job.target.graph).changed,
     )
     # MXNet cannot add to a sparse gradient.
     sparse = {name for name, buffer in runner.gradients() if buffer.stype != "default"}
+    progress.keep(trained)
+    progress.stage("backward, a second step")
+    runner.assign({name: job.feeds[name] for name in aux & job.feeds.keys()})
+    trained.gradients["again"] = {name: spool.put(each) for name, each in _step(job, runner, requests)[1].items()}
     del runner
-    progress.keep(trained)
-    # Something to add to, of the gradient's own size so that taking it off again loses no precision.
-    earlier = {name: float(np.abs(gradient).max()) or 1.0 for name, gradient in written.items()}
-    addable = [name for name in names if name not in sparse]
-    added = _train(job, "add", dict.fromkeys(addable, "add"), earlier)[2] if addable else {}
-    trained.gradients["add"] = {name: spool.put(gradient - earlier[name]) for name, gradient in added.items()}
-    progress.keep(trained)
-    if len(names) > 1:
-        some = _train(job, "null", dict.fromkeys(names[1::2], "write"), {})[2]
-        trained.gradients["null"] = {name: spool.put(gradient) for name, gradient in some.items()}
+    for label, asked in list(job.runs.items())[1:]:
+        progress.keep(trained)
+        requests = {name: request for name, request in asked.items() if request != "add" or name not in sparse}
+        # Something to add to, of the gradient's own size so that taking it off again loses no precision.
+        earlier = {n: float(np.abs(g).max()) or 1.0 for n, g in written.items() if requests.get(n) == "add"}
+        found = _step(job, _open(job, label, requests, earlier), requests)[1] if requests else {}
+        trained.gradients[label] = {name: spool.put(each - earlier.get(name, 0)) for name, each in found.items()}
     return trained
 
 
-def _train(
-    job: Backward, label: str, requests: Mapping[str, str], earlier: Mapping[str, float]
-) -> tuple[Runner, list[Array], dict[str, Array]]:
+def _open(job: Backward, label: str, requests: Mapping[str, str], earlier: Mapping[str, float]) -> Runner:
     runner = Route(job.target, job.setup, job.feeds, requests).open()
-    progress.stage(f"backward, grad_req {label}")
+    progress.stage("backward, with frozen weights" if label == "frozen" else f"backward, grad_req {label}")
     for name, buffer in runner.gradients():
         if buffer.stype == "default":
             buffer[:] = earlier.get(name, 0)
+    return runner
+
+
+def _step(job: Backward, runner: Runner, requests: Mapping[str, str]) -> tuple[list[Array], dict[str, Array]]:
     mx.random.seed(job.seed)
     outputs = runner.train([blob.load() for blob in job.output_gradients])
     gradients: dict[str, Array] = {}
@@ -58,4 +60,4 @@ def _train(
         if name in requests:
             gradients.setdefault(name, buffer.asnumpy())
     mx.nd.waitall()
-    return runner, outputs, gradients
+    return outputs, gradients

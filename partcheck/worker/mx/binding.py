@@ -20,9 +20,9 @@ from partcheck.worker.mx.routes import Route
 def bind(job: Bind) -> Bound:
     bound = Bound()
 
-    def describe(symbol: Symbol, executed: Symbol) -> None:
+    def describe(symbol: Symbol, executed: Symbol | None) -> None:
         try:
-            bound.partition = read_partition(job.target.graph, compat.to_graph(executed))
+            bound.partition = bound.partition or read_partition(job.target.graph, compat.to_graph(executed))
         except (mx.base.MXNetError, CycleError):
             bound.cycle = _cycle_in(executed)
             progress.keep(bound)
@@ -48,6 +48,7 @@ def bind(job: Bind) -> Bound:
     route.on_partitioned = describe_and_infer
     runner = route.open()
     if bound.partition is None:
+        bound.partition = runner.partition(job.target.graph) if runner.executed is None else None
         describe(runner.symbol, runner.executed)
     bound.allocated = runner.specs()
     return bound

@@ -150,12 +150,18 @@ def set_bind_backend(value: str | None) -> None:
     mx.nd.waitall()  # An operator that is reading the environment crashes if that changes.
     if value is None:
         os.environ.pop(BACKEND_VARIABLE, None)
+        os.unsetenv(BACKEND_VARIABLE)  # A fork may set it as it loads, unknown to Python.
     else:
         os.environ[BACKEND_VARIABLE] = value
 
 
+def executed_nodes(executor: Any) -> list[tuple[str, str]]:
+    """The op and the name of each."""
+    return re.findall(r"^Op:(\S+), Name=(.*)", executor.debug_str(), re.MULTILINE)
+
+
 def executed_ops(executor: Any) -> list[str]:
-    return re.findall(r"^Op:(\S+), Name=", executor.debug_str(), re.MULTILINE)
+    return [op for op, _ in executed_nodes(executor)]
 
 
 def executed_symbol(executor: Any) -> Symbol | None:

@@ -20,7 +20,7 @@ from partcheck.worker.mx.taps import Taps, tap_names
 def forward(job: Forward) -> list[Observed]:
     progress.stage("load")
     runner = Route(job.target, job.setup, job.steps[0].feeds).open()
-    names = tap_names(job.target.graph, runner.executed) if job.tapped else None
+    names = tap_names(job.target.graph, runner.executed) if job.tapped and runner.executed is not None else None
     passes = []
     for number, step in enumerate(job.steps):
         progress.stage(f"pass {number + 1}")
@@ -28,8 +28,9 @@ def forward(job: Forward) -> list[Observed]:
             _advance(runner, job.steps[number - 1], step, job.target.data)
         keeper = _Keeper(TensorFile(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
         taps = None if names is None else Taps(names, keeper.keep)
-        if taps:
+        if job.tapped:
             mx.nd.waitall()  # The tapped run is the one without races, also with the setting of its inputs.
+        if taps:
             runner.tap(taps)
         if any(operators.is_random(node, step.training) for node in job.target.graph.nodes):
             mx.random.seed(job.seed)  # As the replay does, so that a sound candidate often draws the very same numbers.

@@ -74,7 +74,28 @@ def _first_accepted(internals: Symbol, job: Infer) -> dict[str, tuple[int, ...]]
             dynamic.append(attempt)
     if dynamic:
         return dynamic[0]
+    if isinstance(problems[0], mx.base.MXNetError) and "Error in operator" not in str(problems[0]):
+        raise mx.base.MXNetError(f"{problems[0]}\nwhile inferring node {_first_to_raise(internals, job)}")
     raise problems[0]
+
+
+def _first_to_raise(internals: Symbol, job: Infer) -> str:
+    """Some errors of inference name no node. Bisects the graph, whose tensors are listed in its own order."""
+    passing, failing = 0, len(internals.list_outputs())
+    while failing - passing > 1:
+        middle = (passing + failing) // 2
+        part = mx.sym.Group([internals[number] for number in range(middle)])
+        given = {
+            name: shape
+            for name, shape in {**job.weight_shapes, **job.attempts[0]}.items()
+            if name in part.list_inputs()
+        }
+        try:
+            _shapes(part, given)
+            passing = middle
+        except mx.base.MXNetError:
+            failing = middle
+    return str(internals[failing - 1].name)
 
 
 def _with_larger_batch(internals: Symbol, job: Infer, single: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:

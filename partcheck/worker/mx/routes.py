@@ -1,4 +1,4 @@
-"""The five ways in which users get a partitioned executor, each taken just as they would take it."""
+"""The ways in which users get a partitioned executor, each taken just as they would take it."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ class Route:
             "symbol": self._symbol,
             "optimize_for": self._optimize_for,
             "gluon": self._gluon,
+            "gluon-static": self._gluon,
         }[self._setup.route]()
 
     def partitioned_symbol(self) -> Symbol:
@@ -93,12 +94,15 @@ class Route:
         arrays = self._arrays()
         data = {name: arrays.pop(name) for name in self._target.data}
         block = self._block(self._original, data, arrays)
+        flags = dict.fromkeys(("static_alloc", "static_shape"), True) if self._setup.route == "gluon-static" else {}
         if self._select_for_optimize_for():
             options: dict[str, Any] = dict(self._setup.options)
             if "backend_opts" in inspect.signature(block.optimize_for).parameters:
                 options = {"backend_opts": options}
-            block.optimize_for(*data.values(), backend=self._setup.backend, **options)
+            block.optimize_for(*data.values(), backend=self._setup.backend, **options, **flags)
         else:
+            if flags:
+                block.hybridize(**flags)
             block._build_cache(*data.values())
         self.on_partitioned(block._cached_graph[1])
         return GluonRunner(block, data, self._target.sparse)
@@ -131,8 +135,14 @@ class Route:
             untouched = not Counter(n.op for _, n in self._target.graph.operators()) - Counter(
                 compat.executed_ops(executor)
             )
-            executed = self._original if untouched else self.partitioned_symbol()
+            executed = self._original if untouched else self._shown_by_the_backend()
         return ExecutorRunner(executor, self._original, executed, self._target.sparse)
+
+    def _shown_by_the_backend(self) -> Symbol | None:
+        try:
+            return self.partitioned_symbol() if self._setup.backend else None
+        except (mx.base.MXNetError, AttributeError):
+            return None
 
     def _simple_bind(self, symbol: Symbol) -> Any:
         progress.stage("bind")

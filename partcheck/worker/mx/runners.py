@@ -8,6 +8,8 @@ from typing import Any, Callable, Mapping
 import mxnet as mx
 
 from partcheck.ir.blob import DENSE, Array, Blob, Spec
+from partcheck.ir.graph import Graph
+from partcheck.ir.partition import Partition, opaque_partition, read_partition
 from partcheck.protocol.facts import Specs
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import Context, NDArray, Symbol
@@ -16,9 +18,9 @@ Tap = Callable[[str, NDArray], None]
 
 
 class Runner(ABC):
-    #: The symbol that the user holds, and the one that really runs.
+    #: The symbol that the user holds, and the one that really runs, if the backend will show it.
     symbol: Symbol
-    executed: Symbol
+    executed: Symbol | None
     #: The storage of each input that is not dense.
     sparse: Mapping[str, str]
 
@@ -64,12 +66,15 @@ class Runner(ABC):
     def _loaded(self, name: str, blob: Blob, where: Context) -> NDArray:
         return compat.stored(compat.load(blob, where), self.sparse.get(name, DENSE))
 
+    def partition(self, original: Graph) -> Partition:
+        return read_partition(original, compat.to_graph(self.executed))
+
     def specs(self) -> Specs:
         return Specs([(name, Spec.of(array)) for name, array in self.inputs()], self.output_specs())
 
 
 class ExecutorRunner(Runner):
-    def __init__(self, executor: Any, symbol: Symbol, executed: Symbol, sparse: Mapping[str, str]) -> None:
+    def __init__(self, executor: Any, symbol: Symbol, executed: Symbol | None, sparse: Mapping[str, str]) -> None:
         self.executor, self.symbol, self.executed, self.sparse = executor, symbol, executed, sparse
 
     def inputs(self) -> list[tuple[str, NDArray]]:
@@ -77,9 +82,17 @@ class ExecutorRunner(Runner):
         names = self.symbol.list_arguments() + self.symbol.list_auxiliary_states()
         return list(zip(names, [*self.executor.arg_arrays, *self.executor.aux_arrays]))
 
+    def partition(self, original: Graph) -> Partition:
+        if self.executed is None:
+            return opaque_partition(original, compat.executed_nodes(self.executor))
+        return super().partition(original)
+
     def output_specs(self) -> list[Spec]:
         outputs = self.executor.outputs or []
-        return [Spec.of(array) for array in outputs] if all(array.shape for array in outputs) else []
+        try:
+            return [Spec.of(array) for array in outputs] if all(array.shape for array in outputs) else []
+        except mx.base.MXNetError:  # Their shapes depend on the data.
+            return []
 
     def forward(self, training: bool) -> list[NDArray]:
         return list(self.executor.forward(is_train=training))

@@ -14,6 +14,7 @@ from partcheck.formats import files
 from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import Survey
 from partcheck.worker.mx import compat
+from partcheck.worker.mx.compat import Symbol
 
 _SETTINGS = re.compile(r"(MXNET|OMP|KMP|GOMP|MKL|MKLDNN|DNNL|ONEDNN|OPENBLAS|CUDA|CUDNN|NVIDIA|LD)_|PYTHONPATH")
 _USUAL_BACKENDS = (
@@ -27,12 +28,12 @@ def survey(job: Survey) -> Build:
     offered = {
         "bind": partitions and compat.HAS_LEGACY_EXECUTOR,
         "bind-arrays": partitions and compat.HAS_LEGACY_EXECUTOR,
-        "symbol": partitions,
+        "symbol": partitions and not any(map(_partitions_only_at_bind, job.backends)),
         "optimize_for": hasattr(mx.sym.Symbol, "optimize_for"),
-        "gluon": hasattr(mx.gluon.HybridBlock, "optimize_for"),
+        **dict.fromkeys(["gluon", "gluon-static"], hasattr(mx.gluon.HybridBlock, "optimize_for")),
     }
     names = dict.fromkeys((*_USUAL_BACKENDS, *job.backends)) if partitions else {}
-    shipped = os.environ.get(compat.BACKEND_VARIABLE)
+    fuses_by_default = not _binds_unpartitioned()  # Before anything has touched the variable.
     return Build(
         version=mx.__version__,
         library=os.path.realpath(mx.base._LIB._name),
@@ -43,7 +44,7 @@ def survey(job: Survey) -> Build:
         extension_ops=tuple(compat.extension_ops),
         routes=tuple(route for route, is_offered in offered.items() if is_offered),
         off_switch=_off_switch(),
-        fuses_by_default=not _binds_unpartitioned(shipped),
+        fuses_by_default=fuses_by_default,
         gpus=_gpu_count(),
     )
 
@@ -56,23 +57,39 @@ def _is_registered(backend: str) -> bool:
     return True
 
 
+def _partitions_only_at_bind(backend: str) -> bool:
+    """Some forks have `get_backend_symbol`, and a backend of their own that was never made to work with it."""
+    if backend in (*_USUAL_BACKENDS, *compat.extensions) or not _is_registered(backend):
+        return False
+    try:
+        _fusable().get_backend_symbol(backend)
+    except mx.base.MXNetError:
+        return True
+    return False
+
+
+def _fusable() -> Symbol:
+    """A graph that any backend would fuse."""
+    layers = mx.sym.BatchNorm(mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8))
+    return mx.sym.FullyConnected(mx.sym.Activation(layers, act_type="relu"), num_hidden=8)
+
+
 def _off_switch() -> str | None:
     for value in ("NONE", None, ""):
-        if _binds_unpartitioned(value):
+        compat.set_bind_backend(value)
+        if _binds_unpartitioned():
             return value
-    _binds_unpartitioned(None, must_bind=True)  # If no bind works at all, MXNet's own error says why.
+    compat.set_bind_backend(None)
+    _binds_unpartitioned(must_bind=True)  # If no bind works at all, MXNet's own error says why.
     raise RuntimeError(f"no value of {compat.BACKEND_VARIABLE} stops this build from partitioning at bind")
 
 
-def _binds_unpartitioned(value: str | None, must_bind: bool = False) -> bool:
-    """Binds a graph that any backend would fuse, and reads back what the executor runs."""
+def _binds_unpartitioned(must_bind: bool = False) -> bool:
+    """Binds a fusable graph, and reads back what the executor runs."""
     if not compat.HAS_LEGACY_EXECUTOR:
         return True
-    layers = mx.sym.BatchNorm(mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8))
-    symbol = mx.sym.FullyConnected(mx.sym.Activation(layers, act_type="relu"), num_hidden=8)
-    compat.set_bind_backend(value)
     try:
-        executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=(1, 8, 2, 2))
+        executor = _fusable().simple_bind(mx.cpu(), grad_req="null", data=(1, 8, 2, 2))
     except RuntimeError:
         if must_bind:
             raise

@@ -75,7 +75,8 @@ class _Calibrator:
         if node.op in operators.BATCH_NORMS and {3, 4} <= drafts.keys():
             self._fit_statistics(node, inputs[0].asnumpy(), drafts[3], drafts[4])
             inputs[3][:], inputs[4][:] = drafts[3], drafts[4]
-        outputs = self._interpreter.run(place, inputs)
+        # A kernel may change the layout of a weight, which then cannot be written to under NaiveEngine.
+        outputs = self._interpreter.run(place, [a.copy() if slot in drafts else a for slot, a in enumerate(inputs)])
         if node.op in operators.LINEAR and 1 in drafts and drafts[1].dtype.kind == "f" and _has_signal(inputs[0]):
             outputs = [self._rescale(place, inputs, drafts, outputs[0])]
         self._settle()

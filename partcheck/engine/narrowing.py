@@ -1,0 +1,124 @@
+"""Finds the guilty node where a fault names a large region, or no node at all.
+
+Growing cuts of the original graph are checked, each as a model of its own, and bisected. Cutting changes the
+partition, so a fault that no cut shows stands as it was found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from partcheck.engine.candidate import Candidate
+from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import EDGES, GRADIENTS, REVIVAL
+from partcheck.engine.trial import Trial
+from partcheck.formats.checkpoint import Model
+from partcheck.ir import surgery
+from partcheck.ir.graph import Tensor
+from partcheck.models.data import Inputs
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
+from partcheck.results import causes
+from partcheck.results.finding import Finding
+from partcheck.runtime.runtime import JobError
+
+# The nodes of a smaller region are few enough to read, and its fault often lies in their fusion.
+_SMALL_REGION = 8
+
+
+def narrow_findings(trial: Trial) -> None:
+    for result in trial.results.values():
+        result.findings = [_narrowed(trial, finding) for finding in result.findings]
+
+
+def _narrowed(trial: Trial, finding: Finding) -> Finding:
+    graph, suspects = trial.reference.graph, _suspects(trial, finding)
+    setup = trial.candidate.setup
+    # Another route with the same partition and the same fault has the same culprit.
+    key = ("culprit", causes.occurrence(finding), finding.scenario, setup.ops)
+    try:
+        culprit = trial.reference.once(key, lambda: _first_to_fail(trial, finding, suspects)) if suspects else None
+    except JobError:  # The reference cannot run some cut.
+        return finding
+    if culprit is None:
+        return finding
+    name = graph.nodes[culprit].name
+    message = (
+        f"{finding.message.removesuffix('.')}. The first node to go wrong is {name}: cut before it, the graph is right."
+    )
+    return msgspec.structs.replace(finding, message=message, nodes=(name,), places=(culprit,))
+
+
+def _suspects(trial: Trial, finding: Finding) -> list[int]:
+    if finding.scenario in (EDGES, REVIVAL) or causes.is_race(finding) or finding.cause == causes.INPUT_ORDER:
+        return []
+    if causes.is_located(finding):
+        return (
+            list(finding.places) if len(finding.places) > _SMALL_REGION and not trial.candidate.outputs_decide else []
+        )
+    is_nameless = finding.kind in ("error", "crash", "gradients") and not finding.places
+    return [place for place, _ in trial.reference.graph.operators()] if is_nameless else []
+
+
+def _first_to_fail(trial: Trial, finding: Finding, suspects: list[int]) -> int | None:
+    """The graph up to the last suspect is known to fail."""
+    passing, failing = 0, len(suspects)
+    while failing - passing > 1:
+        middle = (passing + failing) // 2
+        shows = _shows(trial, finding, suspects[:middle])
+        if shows is None:
+            return None
+        passing, failing = (passing, middle) if shows else (middle, failing)
+    is_confirmed = failing < len(suspects) or _shows(trial, finding, suspects)
+    return suspects[failing - 1] if is_confirmed else None
+
+
+def _shows(trial: Trial, finding: Finding, places: list[int]) -> bool | None:
+    """Whether the graph that ends at these nodes has the fault. None if it cannot be cut so."""
+    reference, candidate, members = trial.reference, trial.candidate, set(places)
+    readers = surgery.outside_readers(reference.graph)
+    heads = sorted({tensor for place in places for reader, tensor in readers[place] if reader not in members})
+    twins = {ours: theirs for theirs, ours in candidate.counterparts.items()}
+    if not heads or (candidate.has_own_graph and not twins.keys() >= set(heads)):
+        return None
+    feeds = _cut(reference.feeds, heads)
+    part = Candidate(feeds, candidate.setup, "a part of the graph")
+    if candidate.has_own_graph:
+        own = _cut(candidate.feeds, [twins[head] for head in heads])
+        part = Candidate.standing_in_for(feeds, own, candidate.kinship, candidate.setup, part.label)
+    cut = Trial(
+        Reference(feeds, reference.tolerance),
+        part,
+        replace(trial.scope, output_grad=None, grad_requests=_requests(trial, feeds)),
+    )
+    cut.check_statically()
+    scenario = cut.passes_of(finding.scenario) if cut.can_run else None
+    if scenario and finding.scenario == GRADIENTS:
+        cut.check_gradients()
+    elif scenario:
+        cut.check_values(scenario, free_runs=0)
+    names = set(finding.nodes)
+    return any(
+        causes.defect(found) == causes.defect(finding) and (not names or names.intersection(found.nodes))
+        for found in cut.result.findings
+    )
+
+
+def _requests(trial: Trial, feeds: Feeds) -> dict[str, str]:
+    return {
+        name: request for name, request in trial.scope.grad_requests.items() if not name or name in feeds.model.uses
+    }
+
+
+def _cut(feeds: Feeds, heads: Sequence[Tensor]) -> Feeds:
+    """With the same weights and the same first data."""
+    model, graph = feeds.model, surgery.with_heads(feeds.model.graph, heads)
+    names = set(graph.input_names())
+    weights, data = (
+        {n: blob for n, blob in values.items() if n in names} for values in (feeds.weights, feeds.passes[0])
+    )
+    inputs = Inputs(dtypes={name: blob.spec.dtype for name, blob in data.items()}, seed=model.inputs.seed)
+    return Feeds(PreparedModel(model.framework, Model(model.source.label, graph, weights), inputs, data))

@@ -1,0 +1,74 @@
+"""A fault in a large region, an error and a wrong gradient are each traced to one node."""
+
+import nets
+import numpy as np
+import pytest
+from toy import compile_toy
+
+from partcheck.commands.verify import verify
+from partcheck.errors import PartcheckError
+from partcheck.gate.baseline import KnownFault
+from partcheck.ir.builder import Builder
+from partcheck.options import Options
+from partcheck.results.finding import Finding
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return compile_toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.mark.parametrize("guilty", [0, 23, 39])
+def test_a_wrong_value_in_a_region_of_120_nodes_is_traced_to_its_node(check, library, guilty):
+    b = Builder()
+    x = b.data("data", (4, 16))
+    for layer in range(40):
+        dense = b.op("FullyConnected", f"dense{layer}", x, num_hidden=16)
+        leaky = b.op("LeakyReLU", f"leaky{layer}", dense, slope=0.1 if layer == guilty else 0.25)
+        x = b.op("elemwise_add", f"sum{layer}", x, leaky)
+    options = {"library": library, "backend_option": {"fault": "attribute"}, "route": "optimize_for", "edges": False}
+    report = check(b.graph(x), "toy", **options)
+    assert (report.runs[0].regions, [finding.nodes for finding in report.findings]) == (1, [(f"leaky{guilty}",)])
+
+
+def test_a_wrong_gradient_names_its_node(contrast, save):
+    def net(factor):
+        b = Builder()
+        x = b.op("_contrib_gradientmultiplier", "turned", b.op("sin", "before", b.data("data", (4, 8))), scalar=factor)
+        return save(b.graph(b.op("cos", "after", b.op("tanh", "later", x))))
+
+    assert [finding.nodes for finding in contrast(net(1), net(2), grad=True).findings] == [("turned",)]
+
+
+def with_a_column_for_a_bias(save):
+    b = Builder()
+    hidden = b.op("FullyConnected", "hidden", b.op("sin", "before", b.data("data", (4, 8))), num_hidden=6)
+    random = np.random.RandomState(0)
+    weights = {"hidden_weight": random.randn(6, 8).astype("float32"), "hidden_bias": np.ones((6, 1), "float32")}
+    return save(b.graph(b.op("tanh", "after", hidden)), **weights)
+
+
+def test_an_error_that_names_no_node_is_traced_to_one(contrast, save):
+    report = contrast(with_a_column_for_a_bias(save), reference_mxnet="1.6.0")
+    assert [(finding.kind, finding.nodes) for finding in report.findings] == [("error", ("hidden",))]
+
+
+def test_a_reference_that_cannot_run_names_its_node(session, save):
+    with pytest.raises(PartcheckError, match="node hidden"):
+        verify(session, with_a_column_for_a_bias(save), Options(backend="MKLDNN", route=("bind",)))
+
+
+def test_a_dropped_node_is_named_and_the_layers_after_it_are_not(contrast, save):
+    def net(has_relu):
+        b = Builder()
+        x = nets.conv(b, "first", b.data("data", (2, 3, 6, 6)))
+        x = b.op("relu", "dropped", x) if has_relu else x
+        return save(b.graph(b.op("Activation", "relu", nets.conv(b, "second", x), act_type="relu")))
+
+    assert [finding.nodes for finding in contrast(net(True), net(False)).findings] == [("dropped",)]
+
+
+def test_a_crash_that_was_stored_without_a_node_is_still_known_with_one():
+    crash = Finding(kind="crash", route="bind", nodes=("sum",), message="", cause="a crash")
+    assert KnownFault(cause="a crash", routes=["bind"]).matches(crash)
+    assert not KnownFault(cause="a crash", routes=["bind"], nodes=["conv"]).matches(crash)
