@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <iostream>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -31,7 +32,7 @@ using Names = std::vector<std::string>;
 
 const Names kOps = {"FullyConnected", "Activation", "LeakyReLU", "elemwise_add", "elemwise_sub", "elemwise_mul"};
 const Names kFaults = {"none", "by-position", "stale", "stale-weights", "attribute", "overwrite", "half", "segfault",
-                       "hang",
+                       "hang", "error",
                        // Faults of a kernel that show only at an edge of value or of size.
                        "overflow", "capped", "flush", "zero", "tail", "first-row"};
 
@@ -106,13 +107,18 @@ class Region : public CustomStatefulOp {
   Region(const std::string& json, const std::string& fault) : graph_(Graph::fromString(json)), fault_(fault) {}
 
   MXReturnValue Forward(std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs, const OpResource&) override {
-    if (fault_ == "segfault") *static_cast<volatile int*>(nullptr) = 0;
     while (fault_ == "hang") std::this_thread::sleep_for(std::chrono::seconds(1));
 
     const std::map<const Node*, MXTensor*> bound = bind(inputs);
     for (size_t i = 0; i < graph_->size(); ++i) {  // MXNet writes nodes in topological order.
       const Node* node = graph_->getNode(i);
       if (node->op != "null") {
+        if (node->op == "LeakyReLU" && fault_ == "segfault") *static_cast<volatile int*>(nullptr) = 0;
+        if (node->op == "LeakyReLU" && fault_ == "error") {
+          std::cout << "toy: running " << node->name << std::endl;
+          MX_ERROR_MSG << "toy has no kernel for this slope";
+          return MX_FAIL;
+        }
         values_[node] = compute(*node);
         if (fault_ == "overwrite") storeInPlace(*node, bound);
       } else if (!isCached(node)) {

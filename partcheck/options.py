@@ -20,7 +20,7 @@ from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import ROUTES
 from partcheck.results.encoding import all_legible
 from partcheck.results.finding import Finding
-from partcheck.runtime.builds import BuildSpec, one_thread
+from partcheck.runtime.builds import STEADY_GPU, BuildSpec, one_thread
 
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -57,10 +57,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     range: dict[str, tuple[float, float]] = {}
     repeat: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
     grad_req: tuple[str, ...] = ()
+    save: str | None = None
 
     @property
     def build(self) -> BuildSpec:
-        return BuildSpec(self.mxnet, self.python, tuple(sorted(self.env.items())))
+        env = (STEADY_GPU if self.device == "gpu" else {}) | self.env
+        return BuildSpec(self.mxnet, self.python, tuple(sorted(env.items())))
 
     @property
     def tolerance(self) -> Tolerance:
@@ -82,6 +84,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             every_route=bool(self.route),
             edges=True if EDGES in self.scenario else self.edges,
             repeat=self.repeat,
+            saves=bool(self.save),
             grad_requests=dict(text.rpartition("=")[::2] for text in self.grad_req),
         )
 
@@ -96,6 +99,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
             edges=(True if EDGES in self.scenario else self.edges) if finding.scenario else None,
             grad=has_gradients,
+            save=None,
             output_grad=self.output_grad if has_gradients else None,
             grad_req=self.grad_req if has_gradients else (),
         )

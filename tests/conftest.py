@@ -70,7 +70,7 @@ def cli(tmp_path):
     def cli(*arguments, **env):
         command = [sys.executable, "-m", "partcheck", *map(str, arguments)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | env)
-        assert "Traceback" not in done.stderr
+        assert "-v" in arguments or "Traceback" not in done.stderr
         return done
 
     return cli

@@ -24,6 +24,7 @@ def failure_finding(graph: Graph, failure: Failure) -> Finding:
         message=f"The candidate {verb} during {failure.stage}{failure.where}: {failure.line}",
         cause=causes.failed(failure.kind, in_general(graph, failure.line)),
         stage=failure.stage,
+        printed=failure.words,
     )
 
 

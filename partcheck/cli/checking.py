@@ -15,6 +15,7 @@ from partcheck.cli.running import Command
 @click.command(cls=NotingCommand)
 @click.argument("model")
 @flags.repeatable("--reference-env", "K=V", "--env, for the reference alone. Try MXNET_MKLDNN_ENABLED=0.")
+@flags.save
 @flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports)
 def verify(model: str, **arguments: Any) -> None:
     """Does this backend keep the model's interface and values?
@@ -37,6 +38,7 @@ def verify(model: str, **arguments: Any) -> None:
 @click.option("--expected", metavar="F", help="The reference is this recording, or these saved outputs.")
 @click.option("--convert", metavar="CMD", help="Run this converter first. It must write CANDIDATE.")
 @click.option("--expect-fail", is_flag=True, help="Swap exit codes 0 and 1.")
+@flags.save
 @flags.group(
     flags.sides, flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports
 )

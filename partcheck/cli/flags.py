@@ -83,7 +83,7 @@ build = group(
         "--timeout",
         type=float,
         metavar="S",
-        help="The time limit in seconds.  [default: 120 for a bind, 900 for a pass]",
+        help="The time limit in seconds.  [default: 120 for a bind, and from 60 for a pass]",
     ),
 )
 sides = group(
@@ -93,9 +93,12 @@ sides = group(
         for flag, metavar in {"mxnet": "SPEC", "python": "PATH", "env": "K=V", "device": "D", "params": "F"}.items()
     )
 )
+save = option("--save", metavar="DIR", help="For each wrong value, write the inputs of its nodes and both results.")
 reports = group(
     json,
     option("--junit", metavar="F", help="Write the report as JUnit XML."),
     option("--markdown", metavar="F", help="Write a summary in Markdown."),
     option("--html", metavar="F", help="Write the report as one page that works offline."),
+    option("-v", "--verbose", is_flag=True, help="Show each step, and all that MXNet and the backend print."),
+    option("--log", metavar="F", help="Write down what -v shows."),
 )

@@ -14,8 +14,8 @@ _CLEAR_LINE = "\r\033[K"
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._live = sys.stderr.isatty()
+    def __init__(self, shares_the_stream: bool = False) -> None:
+        self._live = sys.stderr.isatty() and not shares_the_stream
         self._text, self._started = "", time.monotonic()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)

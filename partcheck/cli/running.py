@@ -37,7 +37,10 @@ class Command:
         """With `draws_graph`, --html shows one model's graph, which the engine must then keep."""
         self._paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
         self._keeps_detail = draws_graph and "html" in self._paths
-        self._jobs = arguments.pop("jobs", None)
+        self._jobs, self._log = (
+            arguments.pop("jobs", None),
+            (arguments.pop("verbose", False), arguments.pop("log", None)),
+        )
         self._uses_default_build = not any(arguments.get(key) for key in ("mxnet", "python", "env", "scheduler"))
         context = click.get_current_context()
         self._notes: list[str] = context.meta.get(NOTES, [])
@@ -48,13 +51,18 @@ class Command:
     @contextmanager
     def session(self, head_start: bool = False, single_threaded: bool = False) -> Iterator[Session]:
         """With `head_start`, MXNet's import begins now, and goes on beside the import of the engine."""
+        from partcheck.cli.log import open_log
         from partcheck.cli.progress import Progress
         from partcheck.runtime.builds import BuildSpec, is_installed, one_thread
         from partcheck.runtime.session import Session
 
         try:
-            with Progress() as progress, Session(self._jobs, progress.tell) as session:
-                session.keeps_detail = self._keeps_detail
+            with (
+                open_log(*self._log) as log,
+                Progress(self._log[0]) as progress,
+                Session(self._jobs, progress.tell) as session,
+            ):
+                session.keeps_detail, session.log = self._keeps_detail, log
                 if head_start and self._uses_default_build and is_installed("mxnet"):
                     session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session
@@ -91,17 +99,20 @@ def report_misuse(words: Sequence[str], message: str) -> None:
 
 def _guarded(command: str, arguments: Mapping[str, Any], reports: Mapping[str, str]) -> Mapping[str, str]:
     """Refuses outputs that would replace an input or each other. Returns the reports that an error may replace."""
-    if not reports and not arguments.get("output"):
+    if not reports and not arguments.get("output") and not arguments.get("log"):
         return reports
     from partcheck.cli import paths
 
-    read = list(paths.inputs({key: value for key, value in arguments.items() if key not in (*_WRITERS, "output")}))
+    read = list(
+        paths.inputs({key: value for key, value in arguments.items() if key not in (*_WRITERS, "output", "log")})
+    )
     made = paths.outputs(command, arguments["output"]) if arguments.get("output") else []
     to_files = [(f"--{kind}", Path(path)) for kind, path in reports.items() if path != "-"]
+    log = [("--log", Path(arguments["log"]))] if arguments.get("log") else []
     try:
         if len(reports) - len(to_files) > 1:
             raise PartcheckError("Only one report can go to standard output. Give the others a file.")
-        paths.require_apart([*(("-o", path) for path in made), *to_files], read)
+        paths.require_apart([*(("-o", path) for path in made), *to_files, *log], read)
     except PartcheckError as error:
         earlier = {kind: path for kind, path in reports.items() if path == "-" or os.path.exists(path)}
         _write_error(_spare(earlier, [*read, *made]), str(error))

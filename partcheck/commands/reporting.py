@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import shutil
+from collections.abc import Hashable, Sequence
+from pathlib import Path
 
 import msgspec
 
 from partcheck.engine.schedule import TrialSet
 from partcheck.engine.summary import summarise
+from partcheck.formats import files
 from partcheck.ir.blob import Blob
 from partcheck.options import Options
+from partcheck.results import causes
+from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 
 
@@ -32,4 +38,18 @@ def report_of(tried: TrialSet, options: Options, words: Sequence[str], saved_out
         msgspec.structs.replace(finding, command=(options.narrowed(finding) if n < own else options).command(*words))
         for n, finding in enumerate(report.findings)
     ]
+    if options.save:
+        report.findings = _with_saved_tensors(report.findings, Path(options.save))
     return report.concluded()
+
+
+def _with_saved_tensors(findings: list[Finding], folder: Path) -> list[Finding]:
+    """One folder for each fault, whatever the routes that show it."""
+    homes: dict[Hashable, str] = {}
+    for number, (first, *_) in enumerate(causes.grouped(findings), 1):
+        home = folder / "-".join([f"{number:02}", *re.findall(r"[A-Za-z0-9_]{1,60}", "".join(first.nodes[-1:]))[:1]])
+        for source in Path(first.saved).iterdir() if first.saved else ():
+            with files.replacing(home / source.name) as draft:
+                shutil.copyfile(source, draft)
+            homes[causes.occurrence(first)] = str(home)
+    return [msgspec.structs.replace(each, saved=homes.get(causes.occurrence(each), "")) for each in findings]

@@ -96,7 +96,7 @@ class Candidate:
         job = Forward(target, setup, steps, self.model.inputs.seed, spool, tapped, known)
         runtime = self.model.framework.runtime
         activity = self.name + ", with inner tensors read" * tapped
-        outcome = (runtime.with_env(env) if env else runtime).attempt(job, activity, self.model.is_large)
+        outcome = self.model.attempt_passes(job, activity, runtime.with_env(env) if env else None)
         for observed in outcome.value or [] if self.has_own_graph else []:
             observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}
         return outcome

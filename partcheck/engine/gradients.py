@@ -102,7 +102,7 @@ class Training:
             model.inputs.seed,
             self._spool,
         )
-        return model.attempt(job, f"route {side.setup.route}")
+        return model.attempt_passes(job, f"route {side.setup.route}")
 
     def _compare(self, theirs: Trained) -> TrainingJudged:
         ours, candidate = self._reference.model, self._candidate

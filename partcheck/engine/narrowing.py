@@ -12,6 +12,7 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.gradients import Training
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES, GRADIENTS, REVIVAL
 from partcheck.engine.trial import Trial
@@ -31,25 +32,44 @@ _SMALL_REGION = 8
 
 def narrow_findings(trial: Trial) -> None:
     for result in trial.results.values():
-        result.findings = [_narrowed(trial, finding) for finding in result.findings]
+        result.findings = [_narrowed(trial, _with_backtrace(trial, finding)) for finding in result.findings]
 
 
 def _narrowed(trial: Trial, finding: Finding) -> Finding:
-    graph, suspects = trial.reference.graph, _suspects(trial, finding)
-    setup = trial.candidate.setup
-    # Another route with the same partition and the same fault has the same culprit.
-    key = ("culprit", causes.occurrence(finding), finding.scenario, setup.ops)
+    suspects = _suspects(trial, finding)
+    # Another route with the same op list and the same fault has the same culprit.
+    key = ("culprit", causes.occurrence(finding), finding.scenario, trial.candidate.setup.ops)
     try:
         culprit = trial.reference.once(key, lambda: _first_to_fail(trial, finding, suspects)) if suspects else None
     except JobError:  # The reference cannot run some cut.
-        return finding
+        culprit = None
     if culprit is None:
         return finding
-    name = graph.nodes[culprit].name
+    place, alone = culprit
+    name = trial.reference.graph.nodes[place].name
     message = (
         f"{finding.message.removesuffix('.')}. The first node to go wrong is {name}: cut before it, the graph is right."
     )
-    return msgspec.structs.replace(finding, message=message, nodes=(name,), places=(culprit,))
+    return msgspec.structs.replace(finding, message=message, nodes=(name,), places=(place,), saved=alone.saved)
+
+
+def _with_backtrace(trial: Trial, finding: Finding) -> Finding:
+    """It takes another run, in which the crash may not come again."""
+
+    def printed() -> tuple[str, ...]:
+        candidate = replace(trial.candidate, setup=replace(trial.candidate.setup, traces_crashes=True))
+        scenario = trial.passes_of(finding.scenario)
+        if finding.scenario == GRADIENTS:
+            with trial.reference.session.spool() as spool:
+                failure = Training(trial.reference, candidate, trial.scope, spool).backward(candidate).failure
+        else:
+            failure = (candidate.run(scenario, None, tapped=False) if scenario else candidate.bind()).failure
+        return failure.words if failure and failure.kind == "crash" else finding.printed
+
+    if finding.kind != "crash" or finding.scenario == EDGES:
+        return finding
+    key = ("backtrace", causes.occurrence(finding), finding.scenario)
+    return msgspec.structs.replace(finding, printed=trial.reference.once(key, printed))
 
 
 def _suspects(trial: Trial, finding: Finding) -> list[int]:
@@ -63,21 +83,21 @@ def _suspects(trial: Trial, finding: Finding) -> list[int]:
     return [place for place, _ in trial.reference.graph.operators()] if is_nameless else []
 
 
-def _first_to_fail(trial: Trial, finding: Finding, suspects: list[int]) -> int | None:
-    """The graph up to the last suspect is known to fail."""
-    passing, failing = 0, len(suspects)
+def _first_to_fail(trial: Trial, finding: Finding, suspects: list[int]) -> tuple[int, Finding] | None:
+    """The node, and the fault as the graph that ends there shows it."""
+    passing, failing, shown = 0, len(suspects), None
     while failing - passing > 1:
         middle = (passing + failing) // 2
-        shows = _shows(trial, finding, suspects[:middle])
-        if shows is None:
+        found = _faults_up_to(trial, finding, suspects[:middle])
+        if found is None:
             return None
-        passing, failing = (passing, middle) if shows else (middle, failing)
-    is_confirmed = failing < len(suspects) or _shows(trial, finding, suspects)
-    return suspects[failing - 1] if is_confirmed else None
+        passing, failing, shown = (passing, middle, found) if found else (middle, failing, shown)
+    shown = shown or _faults_up_to(trial, finding, suspects)
+    return (suspects[failing - 1], shown[0]) if shown else None
 
 
-def _shows(trial: Trial, finding: Finding, places: list[int]) -> bool | None:
-    """Whether the graph that ends at these nodes has the fault. None if it cannot be cut so."""
+def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Finding] | None:
+    """Those like `finding` in the graph that ends at these nodes. None if it cannot be cut so."""
     reference, candidate, members = trial.reference, trial.candidate, set(places)
     readers = surgery.outside_readers(reference.graph)
     heads = sorted({tensor for place in places for reader, tensor in readers[place] if reader not in members})
@@ -92,7 +112,12 @@ def _shows(trial: Trial, finding: Finding, places: list[int]) -> bool | None:
     cut = Trial(
         Reference(feeds, reference.tolerance),
         part,
-        replace(trial.scope, output_grad=None, grad_requests=_requests(trial, feeds)),
+        replace(
+            trial.scope,
+            output_grad=None,
+            grad_requests=_requests(trial, feeds),
+            suspect=reference.graph.nodes[places[-1]].name,
+        ),
     )
     cut.check_statically()
     scenario = cut.passes_of(finding.scenario) if cut.can_run else None
@@ -101,10 +126,8 @@ def _shows(trial: Trial, finding: Finding, places: list[int]) -> bool | None:
     elif scenario:
         cut.check_values(scenario, free_runs=0)
     names = set(finding.nodes)
-    return any(
-        causes.defect(found) == causes.defect(finding) and (not names or names.intersection(found.nodes))
-        for found in cut.result.findings
-    )
+    alike = (found for found in cut.result.findings if causes.defect(found) == causes.defect(finding))
+    return [found for found in alike if not names or names.intersection(found.nodes)]
 
 
 def _requests(trial: Trial, feeds: Feeds) -> dict[str, str]:

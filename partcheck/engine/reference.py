@@ -129,6 +129,11 @@ class Reference:
                 self._made[key] = make()
             return self._made[key]
 
+    def values_of(self, each: Pass, observed: Observed, tensors: Collection[Tensor]) -> dict[Tensor, Blob]:
+        """What a replay computes for these tensors."""
+        job = Replay(each.target, each.step, observed, self.tolerance, self.model.inputs.seed, keep=frozenset(tensors))
+        return self.model.require(job, "saving tensors").kept
+
     def replay_exchanged(self, each: Pass, observed: Observed, exchanges: Collection[tuple[str, str]]) -> Replayed:
         """A replay in which each first input gets the values of the second."""
         feeds = each.step.feeds | {name: each.step.feeds[other] for name, other in exchanges}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats.checkpoint import Model
@@ -20,11 +21,15 @@ from partcheck.models.cache import Prepared, ReferenceCache, inputs_identity
 from partcheck.models.data import Inputs
 from partcheck.numerics import draws
 from partcheck.protocol.facts import Loaded, Signature
-from partcheck.protocol.jobs import Infer, Job, Load, Target
+from partcheck.protocol.jobs import Backward, Forward, Infer, Job, Load, Setup, Target
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.process import Outcome
+from partcheck.runtime.runtime import Runtime
 
 Result = TypeVar("Result")
+Passes = TypeVar("Passes", Forward, Backward)
+# A pass is given a minute, and the time that a slow core needs for its multiplications.
+_LEAST_PATIENCE_S, _SLOWEST_RATE, _TIMES_SLOWER = 60, 1e9, 20
 Shape = tuple[int, ...]
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
 _LARGE_TENSOR_BYTES = 512 << 20
@@ -46,6 +51,7 @@ class PreparedModel:
         `remember` turns on the cache. It is for a model and data that come from the user's files and options alone.
         """
         self.framework, self.source, self.inputs = framework, source, inputs
+        self._patience: float | None = None
         #: None stands for a picture, which is read once its shape is known.
         self.given_data = {**_checked_inputs(source, inputs), **(given or {})}
 
@@ -98,6 +104,20 @@ class PreparedModel:
 
     def attempt(self, job: Job[Result], activity: str) -> Outcome[Result]:
         return self.framework.runtime.attempt(job, activity, self.is_large)
+
+    def attempt_passes(self, job: Passes, activity: str, runtime: Runtime | None = None) -> Outcome[Any]:
+        """Gives up on a hang once it has taken many times as long as the unpartitioned model does."""
+        runtime = runtime or self.framework.runtime
+        patience = self._patience or _LEAST_PATIENCE_S + self.multiplications / _SLOWEST_RATE
+        outcome: Outcome[Any] = runtime.attempt(job, activity, self.is_large, patience=patience)
+        if outcome.failure and outcome.failure.kind == "hang" and not runtime.timeout:
+            if self._patience is None:  # The unpartitioned model is timed only now, as that costs its passes.
+                started = time.monotonic()
+                runtime.attempt(replace(job, setup=Setup()), "timing the reference", self.is_large)
+                self._patience = max(patience, _TIMES_SLOWER * (time.monotonic() - started))
+            if self._patience > patience:
+                return runtime.attempt(job, activity, self.is_large, patience=self._patience)
+        return outcome
 
     def require(self, job: Job[Result], activity: str) -> Result:
         """For a job on the unpartitioned model, without which nothing can be said."""

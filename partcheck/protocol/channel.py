@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 _PICKLE_PROTOCOL = 4
 #: MXNet limits a forked process to one thread and no GPU, so some jobs need a process that imports it anew.
 FORK, SPAWN = b"f", b"s"
+#: In a job's log, what follows this line is partcheck's own.
+TRACEBACK = "The job ended here:"
 
 
 class Request(NamedTuple):

@@ -110,6 +110,7 @@ class Replayed:
     #: For each input that the candidate overwrote, one comparison after each node that reads it.
     inputs: list[Comparison] = field(default_factory=list)
     sketches: dict[Tensor, bytes] = field(default_factory=dict)
+    kept: dict[Tensor, Blob] = field(default_factory=dict)
     #: The reference's own digests, up to where a value of the candidate's differed and was carried on.
     digests: dict[Tensor, str] = field(default_factory=dict)
 

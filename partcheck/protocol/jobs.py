@@ -44,6 +44,8 @@ class Setup:
     #: Send the partitioned symbol through JSON first.
     reload: bool = False
     fusion: bool = False
+    #: A crash prints its native backtrace.
+    traces_crashes: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +164,8 @@ class Replay(Job[Replayed]):
     memo: str | None = None
     #: Another run's outputs, which the observed ones are judged against in place of the graph's own.
     stand_ins: Sequence[Blob] = ()
+    #: The tensors whose values, as the reference computes them, are wanted back.
+    keep: frozenset[Tensor] = frozenset()
 
 
 @dataclass(frozen=True)

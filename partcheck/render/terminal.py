@@ -63,6 +63,10 @@ def finding_lines(group: Sequence[Finding], report: Report) -> Iterator[str]:
     yield f"{style('FAIL', fg='red', bold=True)}  {printable(heading(group, report))}"
     yield from table(finding.table, _MOST_ROWS)
     yield from paragraph(finding.message)
+    if finding.printed:
+        yield from ["  It printed:", *(f"    | {printable(line.expandtabs())}" for line in finding.printed)]
+    if finding.saved:
+        yield f"  Tensors: {printable(finding.saved)}"
     if finding.command:
         yield f"  Repeat: {printable(finding.command)}"
 

@@ -33,6 +33,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     entry: str = ""
     #: Repeats this failure.
     command: str = ""
+    #: The last of what the backend printed in that run, and the native backtrace of a crash.
+    printed: tuple[str, ...] = ()
+    #: The folder with the inputs of `nodes` and both sides' results, if that was asked for.
+    saved: str = ""
     #: For a fault that only free runs show: how many did, of how many.
     failed_runs: int | None = None
     runs: int | None = None

@@ -23,6 +23,8 @@ _COMPANIONS = (f"numpy=={_NUMPY}", "requests", "graphviz<0.9")
 _GLUONCV = "gluoncv==0.10.5.post0"
 _GLUONCV_COMPANIONS = ("opencv-python-headless<4.12", "scipy", "matplotlib", "tqdm", "portalocker", "pyyaml", "yacs")
 _SPEC = re.compile(r"(?:(mxnet[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})((?:a|b|rc|\.post)\d+(?:\.post\d+)?)?")
+#: Otherwise float32 products may keep only 10 bits, and two binds may pick kernels that round differently.
+STEADY_GPU = {"NVIDIA_TF32_OVERRIDE": "0", "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0"}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ import signal
 from dataclasses import dataclass, field
 from typing import Literal
 
+from partcheck.protocol.channel import TRACEBACK
+
 _NOISE = re.compile(
     r"Stack trace|\[bt\]|Traceback|File \"|raise |legacy_json_util|start to execute|MXNET_SUBGRAPH_BACKEND=|"
     r"simple_bind error|^[\w.*]+: \(.*\)$|^\W*$|terminate called|A fatal error occurred|while (running|inferring) node"
@@ -16,6 +18,9 @@ _TELLING = re.compile(r"Error in operator|Check failed|what\(\):|Error:")
 _PREFIXES = re.compile(
     r"\[\d\d:\d\d:\d\d\] \S+:\d+: |^(mxnet\.base\.)?(MXNetError|RuntimeError): |what\(\):\s*|MXNetError: "
 )
+# MXNet's own log lines, and Python's warnings.
+_ROUTINE = re.compile(r"\[\d\d:\d\d:\d\d\] (\.\./|/work/\S*?/)?src/\S+:\d+: |\S+\.py:\d+: \w*Warning|\s*$")
+_MOST_LINES, _LONGEST_LINE = 24, 240
 CRAMPED = "a crash close to the limit on address space"
 _PACKAGES = {
     "libgomp": "libgomp1",
@@ -35,6 +40,8 @@ class Failure:
     progress: int = 0
     #: The node that it was at, if that is known and the line does not say.
     node: str = ""
+    #: What the backend printed, and the native backtrace of a crash.
+    words: tuple[str, ...] = field(default=(), compare=False, repr=False)
     #: All that it said.
     output: str = field(default="", compare=False, repr=False)
 
@@ -65,6 +72,14 @@ def exited(stage: str, status: int, log: str, was_cramped: bool) -> Failure:
     return Failure("crash", stage, line, output=f"{log}\n{how}\n{CRAMPED if was_cramped else ''}")
 
 
+def own_words(log: str) -> tuple[str, ...]:
+    """The last lines of a job's log that are neither routine nor partcheck's."""
+    lines = [
+        line.rstrip()[:_LONGEST_LINE] for line in log.partition(TRACEBACK)[0].splitlines() if not _ROUTINE.match(line)
+    ]
+    return tuple(dict.fromkeys(lines))[-_MOST_LINES:]
+
+
 def telling_line(text: str) -> str:
     lines = [line.strip() for line in text.splitlines() if not _NOISE.search(line.strip())]
     telling = [line for line in lines if _TELLING.search(line)] or lines or ["no message"]
@@ -76,6 +91,11 @@ def import_advice(text: str) -> str:
     missing = re.search(r"(lib[\w.+-]+?)\.so[.\d]*: cannot open shared object file", text)
     if missing and missing[1] in _PACKAGES:
         return f"Install the system package {_PACKAGES[missing[1]]}, as in `apt-get install {_PACKAGES[missing[1]]}`."
+    if missing and re.match("lib(cu|nccl|nv)", missing[1]):
+        return (
+            f"{missing[1]} is one of NVIDIA's libraries, which no MXNet wheel includes. Install the CUDA toolkit, cuDNN "
+            "and NCCL for this build's CUDA version, and add their folders to LD_LIBRARY_PATH with --env."
+        )
     if missing:
         return f"Install the system package that holds {missing[1]}, or add its folder to LD_LIBRARY_PATH with --env."
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY and not text.strip():

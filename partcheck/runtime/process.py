@@ -30,6 +30,8 @@ class Outcome(Generic[Result]):
     #: After a failure, whatever the job had kept by then.
     value: Result | None
     failure: Failure | None = None
+    #: The end of what the job printed.
+    log: str = ""
 
 
 class JobProcess:
@@ -57,7 +59,9 @@ class JobProcess:
         stages = ["import"]
         outcome = self._follow(request, limit, on_stage, stages)
         progress = sum(stage not in ("import", "library") for stage in stages[:-1])
-        return replace(outcome, failure=outcome.failure and replace(outcome.failure, progress=progress))
+        log = log_tail(Path(request.log))
+        ended = outcome.failure and replace(outcome.failure, progress=progress, words=failure.own_words(log))
+        return Outcome(outcome.value, ended, log)
 
     def _follow(
         self, request: messages.Request, limit: float, on_stage: Callable[[str], None], stages: list[str]

@@ -41,7 +41,7 @@ class Runtime:
         for library in libraries:
             if not files.first_bytes(library).startswith(b"\x7fELF"):
                 raise PartcheckError(f"{library}: not a shared library. Give the .so file that g++ wrote.")
-        self.session, self.spec, self.device, self._timeout = session, spec, device, timeout
+        self.session, self.spec, self.device, self.timeout = session, spec, device, timeout
         self.libraries = tuple(str(library.resolve()) for library in libraries)
         self._supervisor = session.supervisor(spec)
         # Left to itself MXNet takes half the logical cores.
@@ -49,22 +49,31 @@ class Runtime:
         self._forks_faithfully = threads == "1" and device == "cpu"
 
     def attempt(
-        self, job: Job[Result], activity: str = "", large: bool = False, series: Hashable = None
+        self,
+        job: Job[Result],
+        activity: str = "",
+        large: bool = False,
+        series: Hashable = None,
+        patience: float | None = None,
     ) -> Outcome[Result]:
         """Runs a job that may fail, as a candidate's may. Raises MachineError if the failure is the machine's.
 
         `large` jobs run one at a time. Jobs of one `series` may follow each other in one process.
+        `patience` is the limit for each stage, unless the user has set one.
         """
 
         def on_stage(stage: str) -> None:
+            self.session.log(f"{activity or type(job).__name__}: {stage}")
             if activity:
                 self.session.tell(f"{activity}: {stage}")
 
         spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully)
-        usual = _PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S
-        limit = usual if isinstance(job, RunScript) else self._timeout or usual  # A script times its own runs.
+        usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
+        limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
             outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series)
+            for line in outcome.log.splitlines():
+                self.session.log(f"{activity or type(job).__name__} | {line}")
             if outcome.failure and (error := shortage(outcome.failure.output, self.session.scratch)):
                 raise error
         return outcome
@@ -83,4 +92,4 @@ class Runtime:
 
     def with_env(self, env: Mapping[str, str]) -> Runtime:
         spec = replace(self.spec, env=tuple(sorted({**dict(self.spec.env), **env}.items())))
-        return Runtime(self.session, spec, [Path(library) for library in self.libraries], self.device, self._timeout)
+        return Runtime(self.session, spec, [Path(library) for library in self.libraries], self.device, self.timeout)

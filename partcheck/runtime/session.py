@@ -35,6 +35,8 @@ class Session:
         self.headline = ""
         #: Reports carry what the HTML report draws, which for a detector costs one more pass.
         self.keeps_detail = False
+        #: Gets each step, and all that its job printed.
+        self.log: Callable[[str], None] = lambda _: None
         self.scratch = new_scratch()
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from typing import Any, Callable
@@ -9,7 +10,7 @@ from typing import Any, Callable
 from partcheck.protocol import jobs
 from partcheck.protocol.channel import Channel, Request
 from partcheck.worker import progress
-from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, zoo
+from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, words, zoo
 from partcheck.worker.reference import gradient_judge, replay, synthesis
 
 
@@ -36,8 +37,19 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
 
 def run(request: Request, channel: Channel) -> Any:
     progress.connect(channel)
+    words.unbuffer_native_output()
     compat.start_openmp()
     for library in request.libraries:
         progress.stage("library")
         compat.load_library(library)
-    return _HANDLERS[type(request.job)](request.job)
+    setup = getattr(request.job, "setup", jobs.Setup())
+    if setup.traces_crashes:
+        words.trace_crashes()
+    if not setup.fusion:
+        os.environ.setdefault(
+            "MXNET_USE_FUSION", "0"
+        )  # On a GPU, a bind fuses pointwise operators whatever the backend.
+    try:
+        return _HANDLERS[type(request.job)](request.job)
+    finally:
+        words.print_error_messages(request.libraries)

@@ -18,7 +18,7 @@ import sys
 import threading
 import traceback
 
-from partcheck.protocol.channel import SPAWN, Channel, Done, Exited, Raised, Request, Started
+from partcheck.protocol.channel import SPAWN, TRACEBACK, Channel, Done, Exited, Raised, Request, Started
 
 # What the stacks and malloc arenas of a job's threads reserve.
 _UNTOUCHED_BYTES = 1 << 30
@@ -93,5 +93,5 @@ def _do_job(channel: Channel) -> None:
             os.dup2(log.fileno(), 2)
         channel.send(Done(importlib.import_module("partcheck.worker.dispatch").run(request, channel)))
     except Exception as error:
+        print(TRACEBACK, traceback.format_exc(), sep="\n", file=sys.stderr, flush=True)
         channel.send(Raised(f"{type(error).__name__}: {error}"))
-        traceback.print_exc()

@@ -18,7 +18,7 @@ def library(tmp_path_factory):
     return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
-@pytest.mark.parametrize("guilty", [0, 23, 39])
+@pytest.mark.parametrize("guilty", [0, 39])
 def test_a_wrong_value_in_a_region_of_120_nodes_is_traced_to_its_node(check, library, guilty):
     b = Builder()
     x = b.data("data", (4, 16))

@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from partcheck.errors import PartcheckError
+from partcheck.options import Options
 from partcheck.runtime.builds import BuildSpec, find_python, requirement
-from partcheck.runtime.failure import telling_line
+from partcheck.runtime.failure import import_advice, telling_line
 
 
 def is_gone(process):
@@ -63,3 +64,14 @@ def test_the_telling_line_is_picked_from_the_noise():
         "[10:00:00] src/pass.cc:12: Check failed: a == b (1 vs. 2) : \n\nStack trace returned 2 entries:\n[bt] (0)"
     )
     assert telling_line(text) == "Check failed: a == b (1 vs. 2)"
+
+
+@pytest.mark.parametrize(("library", "is_cuda"), [("libcudnn.so.8", True), ("libopencv_core.so.4", False)])
+def test_a_missing_cuda_library_is_named_as_one(library, is_cuda):
+    advice = import_advice(f"OSError: {library}: cannot open shared object file: No such file or directory")
+    assert (library.partition(".")[0] in advice, "CUDA toolkit" in advice) == (True, is_cuda)
+
+
+def test_a_gpu_gets_steady_kernels_unless_the_user_says_otherwise():
+    env = dict(Options(device="gpu", env={"NVIDIA_TF32_OVERRIDE": "1"}).build.env)
+    assert (env, Options().build.env) == ({"NVIDIA_TF32_OVERRIDE": "1", "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0"}, ())

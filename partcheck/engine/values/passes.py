@@ -14,6 +14,7 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scenario, Scope
 from partcheck.engine.values.races import FreeRuns
+from partcheck.engine.values.saving import with_tensors
 from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_decide, narrowed_to_changes
 from partcheck.errors import listing
 from partcheck.ir.partition import Partition
@@ -21,6 +22,7 @@ from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.results.finding import Finding
+from partcheck.runtime.failure import own_words
 from partcheck.runtime.runtime import JobError
 
 _KEPT_OUTPUT_BYTES = 1 << 22
@@ -57,6 +59,7 @@ def judge_values(
         triples = zip(scenario.passes, tapped.value, free.value or tapped.value)
         for judged in session.map(lambda triple: passes.one_pass(*triple), triples):
             result.add(judged)
+        result.findings = [msgspec.structs.replace(each, printed=own_words(tapped.log)) for each in result.findings]
         if free_runs and (free.failure or not result.findings):
             result.add(
                 FreeRuns(reference, candidate, scenario, tapped.value).judge(free, free_runs, scope.investigates)
@@ -70,6 +73,7 @@ class _Passes:
     ) -> None:
         self._reference, self._candidate, self._scenario, self._partition = reference, candidate, scenario, partition
         self._graph, self._allowed = reference.graph, scope.allowed_changes
+        self._scope = scope
         self._is_decided, self._deciding = False, threading.Lock()
 
     def one_pass(self, each: Pass, tapped: Observed, free: Observed) -> ScenarioResult:
@@ -91,6 +95,11 @@ class _Passes:
                     if not (self._is_decided and judged.findings):
                         let_outputs_decide(self._reference, self._candidate, each, observed, judged)
                     self._is_decided |= bool(judged.findings)
+            if self._scope.saves:
+                judged.findings = [
+                    with_tensors(self._reference, each, observed, found, self._scope.suspect)
+                    for found in judged.findings
+                ]
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
         return judged
 

@@ -82,6 +82,8 @@ class _Replayer:
     def _visit(self, tensor: Tensor, array: NDArray) -> NDArray:
         """Compares whatever the candidate has for this tensor, and returns the value to carry on from."""
         job, result = self._job, self._result
+        if tensor in job.keep:
+            result.kept[tensor] = Blob.of(array.asnumpy())
         taps = [seen for seen in job.observed.taps.get(tensor, []) if _is_comparable(seen, array)]
         wants_sketch = job.sketch_all_but is not None and tensor.node not in job.sketch_all_but
         wants_digest = self._is_pure and (job.all_digests or tensor in self._outputs)
