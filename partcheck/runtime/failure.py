@@ -93,7 +93,7 @@ def import_advice(text: str) -> str:
         return f"Install the system package {_PACKAGES[missing[1]]}, as in `apt-get install {_PACKAGES[missing[1]]}`."
     if missing and re.match("lib(cu|nccl|nv)", missing[1]):
         return (
-            f"{missing[1]} is one of NVIDIA's libraries, which no MXNet wheel includes. Install the CUDA toolkit, cuDNN "
+            f"{missing[1]} is a library of NVIDIA's, which no MXNet wheel includes. Install the CUDA toolkit, cuDNN "
             "and NCCL for this build's CUDA version, and add their folders to LD_LIBRARY_PATH with --env."
         )
     if missing:
