@@ -58,6 +58,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     repeat: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
     grad_req: tuple[str, ...] = ()
     save: str | None = None
+    samples: Positive | None = None
 
     @property
     def build(self) -> BuildSpec:
@@ -103,6 +104,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             output_grad=self.output_grad if has_gradients else None,
             grad_req=self.grad_req if has_gradients else (),
         )
+
+    def on_files(self: AnyOptions, files: Mapping[str, str]) -> AnyOptions:
+        """With one sample in place of a data set."""
+        return msgspec.structs.replace(self, input={**self.input, **files}, samples=None) if files else self
 
     def command(self, *words: str, output: str | None = None) -> str:
         """The shell command that has these options."""

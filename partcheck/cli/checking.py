@@ -17,6 +17,7 @@ from partcheck.cli.running import Command
 @flags.repeatable("--reference-env", "K=V", "--env, for the reference alone. Try MXNET_MKLDNN_ENABLED=0.")
 @flags.save
 @flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports)
+@flags.samples
 def verify(model: str, **arguments: Any) -> None:
     """Does this backend keep the model's interface and values?
 
@@ -42,6 +43,7 @@ def verify(model: str, **arguments: Any) -> None:
 @flags.group(
     flags.sides, flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports
 )
+@flags.samples
 def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
     """Do two models, or one model on two MXNet builds, agree?
 

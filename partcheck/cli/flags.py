@@ -86,6 +86,9 @@ build = group(
         help="The time limit in seconds.  [default: 120 for a bind, and from 60 for a pass]",
     ),
 )
+samples = option(
+    "--samples", type=int, metavar="N", help="If --input is a folder or a glob, try its first N files.  [default: all]"
+)
 sides = group(
     *(
         option(f"--{side}-{flag}", metavar=metavar, multiple=flag == "env", help=f"--{flag}, for the {side} alone.")

@@ -16,6 +16,7 @@ from partcheck.cli.job_summary import is_job_summary
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import checkpoint_paths, model_files
+from partcheck.models import dataset
 
 _MODEL_KEYS = ("model", "models", "reference", "candidate")
 # How JSON, inspect's JSON, JUnit, Markdown and HTML begin.
@@ -37,6 +38,8 @@ def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
                     *(_shell_words(word) if key == "convert" else ()),
                 ]
                 yield from map(Path, filter(os.path.isfile, named))
+                for data_set in filter(dataset.is_set, named if key == "input" else ()):
+                    yield from map(Path, _data_files(data_set))
     if arguments.get("convert"):
         for candidate in _words(arguments.get("candidate")):
             yield from checkpoint_paths(re.sub(r"(-symbol)?\.json$", "", candidate))
@@ -85,6 +88,13 @@ def is_spare(path: Path, taken: Iterable[Path]) -> bool:
                 start = file.read(1 << 20)
             return not start or bool(_REPORT.search(start))
     return False
+
+
+def _data_files(data_set: str) -> list[str]:
+    try:
+        return dataset.files_in(data_set)
+    except PartcheckError:  # The command will say why.
+        return dataset.entries(data_set)
 
 
 def _baseline_of(gate: Path) -> Path:

@@ -22,6 +22,7 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.schedule import TrialSet, run_trials
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
+from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.models.zoo import open_model
 from partcheck.options import CompareOptions
@@ -60,6 +61,8 @@ def _compare(
             "Both sides are the same. Give a second model, --expected, --backend, or a build for one side, "
             "as in --reference-mxnet 1.4.1."
         )
+    data_set = DataSet.of(options.input, options.samples)
+    first = options.on_files(data_set.samples[0])
     frameworks = [open_framework(session, each) for each in (ours, theirs)]
     model = open_model(session, reference, ours.params)
     if options.convert and isinstance(candidate, str):
@@ -69,15 +72,20 @@ def _compare(
         other = open_model(session, candidate or reference, options.candidate_params if candidate else theirs.params)
     else:
         other = Model(model.label, model.graph)
-    feeds = pairing.reference_feeds(frameworks[0], model, other, options.inputs)
+    feeds = pairing.reference_feeds(frameworks[0], model, other, first.inputs)
     kinship = Kinship.OTHER_MODEL if candidate or other.params_file else Kinship.SAME_MODEL
-    tried = compare_sides(feeds, frameworks[1], other, kinship, options)
+    tried = compare_sides(feeds, frameworks[1], other, kinship, first, data_set)
     words = ("compare", model.label, *([other.label] if candidate else []))
     return comparison_report(tried, frameworks[1], other, options, words)
 
 
 def compare_sides(
-    feeds: Feeds, framework: Framework, model: Model, kinship: Kinship, options: CompareOptions
+    feeds: Feeds,
+    framework: Framework,
+    model: Model,
+    kinship: Kinship,
+    options: CompareOptions,
+    data_set: DataSet | None = None,
 ) -> TrialSet:
     """`feeds` are the reference's. The candidate is `model` on `framework`."""
     reference = Reference(feeds, options.tolerance)
@@ -95,7 +103,7 @@ def compare_sides(
     candidates = [Candidate.standing_in_for(feeds, other, kinship, setup, label) for label, setup in setups]
     fuses = options.backend is None and feeds.model.framework.build.fuses_by_default
     departures = shipped_departures(reference, options.scope) if fuses else None
-    tried = run_trials(reference, candidates, options.scope, departures)
+    tried = run_trials(reference, candidates, options.scope, departures, data_set)
     tried.shared.doubts += unused_libraries(framework, options.backend, feeds.model.graph, other.model.graph)
     zeros = [*feeds.zeros, *other.zeros]
     tried.shared.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]

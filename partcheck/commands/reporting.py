@@ -35,7 +35,10 @@ def report_of(tried: TrialSet, options: Options, words: Sequence[str], saved_out
     summarise(tried, report, saved_outputs)
     own = len(report.findings) - len(tried.shared.findings)  # The others belong to no one route or scenario.
     report.findings = [
-        msgspec.structs.replace(finding, command=(options.narrowed(finding) if n < own else options).command(*words))
+        msgspec.structs.replace(
+            finding,
+            command=(options.narrowed(finding) if n < own else options).on_files(dict(finding.files)).command(*words),
+        )
         for n, finding in enumerate(report.findings)
     ]
     if options.save:

@@ -13,6 +13,7 @@ from partcheck.engine.schedule import run_trials
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
+from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
@@ -26,20 +27,26 @@ def verify(session: Session, model: Model | str, options: Options) -> Report:
         raise PartcheckError("Say which backend to verify, as in --backend default or --backend MKLDNN.")
     if isinstance(options, CompareOptions):
         return compare(session, model, None, options)
+    data_set = DataSet.of(options.input, options.samples)
+    inputs = options.on_files(data_set.samples[0]).inputs
     framework, listed = open_framework(session, options), listed_ops(options)
-    prepared = PreparedModel(framework, open_model(session, model, options.params), options.inputs, remember=True)
+    prepared = PreparedModel(framework, open_model(session, model, options.params), inputs, remember=True)
     lists, remarks = op_lists(prepared, options.backend, listed)
-    report = verify_lists(Reference(Feeds(prepared), options.tolerance), lists, options, investigates=True)[0]
+    report = verify_lists(
+        Reference(Feeds(prepared), options.tolerance), lists, options, investigates=True, data_set=data_set
+    )[0]
     report.remarks[:0] = remarks
     report.doubts += unused_libraries(framework, options.backend, prepared.graph)
     return report.concluded()
 
 
 def verify_lists(
-    reference: Reference, lists: OpLists, options: Options, investigates: bool = False
+    reference: Reference, lists: OpLists, options: Options, investigates: bool = False, data_set: DataSet | None = None
 ) -> tuple[Report, list[Trial]]:
     """Searches call it many times with one reference."""
     setups = backend_setups(reference.model.framework, lists, options)
     scope = replace(options.scope, investigates=investigates)
-    tried = run_trials(reference, (Candidate(reference.feeds, setup, label) for label, setup in setups), scope)
+    tried = run_trials(
+        reference, (Candidate(reference.feeds, setup, label) for label, setup in setups), scope, data_set=data_set
+    )
     return report_of(tried, options, ("verify", reference.model.source.label)), tried.trials

@@ -13,7 +13,9 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
 from partcheck.engine.trial import Trial
+from partcheck.engine.values.samples import try_samples, with_sample
 from partcheck.errors import PartcheckError
+from partcheck.models.dataset import DataSet
 from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.jobs import REGROUPING
 
@@ -30,7 +32,11 @@ class TrialSet:
 
 
 def run_trials(
-    reference: Reference, candidates: Iterable[Candidate], scope: Scope, departures: Departures | None = None
+    reference: Reference,
+    candidates: Iterable[Candidate],
+    scope: Scope,
+    departures: Departures | None = None,
+    data_set: DataSet | None = None,
 ) -> TrialSet:
     tried = TrialSet(reference, [Trial(reference, candidate, scope) for candidate in candidates])
     tasks = [trial.check_statically for trial in tried.trials]
@@ -47,6 +53,8 @@ def run_trials(
         _run_edges(tried, scope)
     for trial in tried.trials if scope.investigates else ():
         narrow_findings(trial)
+    if data_set and data_set.varied:
+        _run_samples(tried, data_set, reference_fuses=bool(departures))
     if all(trial.result.control_failure for trial in tried.trials):
         if not scope.static:
             reference.liveness()  # If one operator at a time fails too, that error names the node.
@@ -90,6 +98,17 @@ def _prove_outputs(tried: TrialSet, departures: Departures | None) -> None:
     for trial in passed:
         if trial.can_run:
             trial.check_coverage()
+
+
+def _run_samples(tried: TrialSet, data_set: DataSet, reference_fuses: bool) -> None:
+    ran = [trial for trial in tried.trials if DEFAULT in trial.scenarios]
+    count = int(bool(ran))
+    if not tried.shared.findings and (passed := [trial for trial in ran if trial.can_run]):
+        count, shared = try_samples(passed, data_set, reference_fuses)
+        tried.shared.add(shared)
+    for result in (tried.shared, *(result for trial in tried.trials for result in trial.results.values())):
+        result.findings = [with_sample(finding, data_set) for finding in result.findings]
+    tried.shared.remarks += data_set.remarks(count)
 
 
 def _run_edges(tried: TrialSet, scope: Scope) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -63,6 +63,10 @@ class Feeds:
     def zeros(self) -> list[str]:
         """The data that holds zeros in every pass."""
         return [name for name in self.model.data if name in self._zeroed and name not in self.model.given_data]
+
+    def on_files(self, files: Mapping[str, str], given: Mapping[str, Blob] | None = None) -> Feeds:
+        """The same weights with other data, which is valid while the feeds that made those weights live."""
+        return Feeds(self.model.on_files(files, given or {}, self.weights), self._zeroed)
 
     def draw_data(self, signature: Signature, number: int) -> dict[str, Blob]:
         return {name: self.keep(self._data(name, signature, number)) for name in self.model.data}

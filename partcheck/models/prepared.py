@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,6 +20,7 @@ from partcheck.ir.roles import variable_uses
 from partcheck.models import data
 from partcheck.models.cache import Prepared, ReferenceCache, inputs_identity
 from partcheck.models.data import Inputs
+from partcheck.models.dataset import is_set
 from partcheck.numerics import draws
 from partcheck.protocol.facts import Loaded, Signature
 from partcheck.protocol.jobs import Backward, Forward, Infer, Job, Load, Setup, Target
@@ -69,10 +71,7 @@ class PreparedModel:
         self.signature = signature = prepared.signature if prepared else self._infer()
         sparse = sparsity.sparse_inputs(self.graph, {**self.given_weights, **self.given_data})
         self.target = Target(self.graph, signature, self.data, framework.build.off_switch, device, sparse)
-        largest = max(signature.tensors, key=lambda tensor: signature.tensors[tensor].nbytes)
-        spec = signature.tensors[largest]
-        require_room(spec.nbytes, f"{source.label}: {self.graph.label(largest)}, of shape {spec.shape},")
-        self.is_large = spec.nbytes > _LARGE_TENSOR_BYTES
+        self._measure()
         self.cache = cache if cache and self.multiplications >= _WORTH_REMEMBERING else None
         if self.cache and not prepared:
             self.cache.keep_prepared(Prepared(loaded, signature))
@@ -134,6 +133,30 @@ class PreparedModel:
         signature = self.framework.runtime.attempt(job).value if job.attempts else None
         return replace(self.target, signature=signature) if signature else None
 
+    def on_files(
+        self, files: Mapping[str, str], given: Mapping[str, Blob], weights: Mapping[str, Blob]
+    ) -> PreparedModel:
+        """The same model on other data. Raises JobError if it does not take that data's shapes with these weights."""
+        other = copy.copy(self)
+        other.inputs = replace(self.inputs, files={name: files[name] for name in self.inputs.files})
+        other.given_data = _checked_inputs(self.source, other.inputs) | {n: given[n] for n in self.data if n in given}
+        other.given_weights, other.cache = dict(weights), None
+        before = {name: self.signature.inputs[name].shape for name in other.given_data}
+        # A picture is resized to the input as it is.
+        shapes = {name: blob.spec.shape if blob else before[name] for name, blob in other.given_data.items()}
+        if any(shape != before[name] for name, shape in shapes.items() if name not in self.inputs.shapes):
+            other.signature = other._infer(shapes)
+            other.target = replace(self.target, signature=other.signature)
+            other._measure()
+        return other
+
+    def _measure(self) -> None:
+        tensors = self.signature.tensors
+        largest = max(tensors, key=lambda tensor: tensors[tensor].nbytes)
+        spec = tensors[largest]
+        require_room(spec.nbytes, f"{self.source.label}: {self.graph.label(largest)}, of shape {spec.shape},")
+        self.is_large = spec.nbytes > _LARGE_TENSOR_BYTES
+
     def _load(self) -> Loaded:
         return self.framework.runtime.require(
             Load(self.source.graph),
@@ -141,8 +164,9 @@ class PreparedModel:
             "Use a build that knows its operators and attributes.",
         )
 
-    def _infer(self) -> Signature:
-        shapes = {name: blob.spec.shape for name, blob in self.given_data.items() if blob} | dict(self.inputs.shapes)
+    def _infer(self, known: Mapping[str, Shape] | None = None) -> Signature:
+        known = known or {name: blob.spec.shape for name, blob in self.given_data.items() if blob}
+        shapes = {**known, **self.inputs.shapes}
         unknown = [name for name in self.data if name not in shapes]
         guesses = data.shape_attempts(self.graph, self.uses, unknown, self.given_weights)
         attempts = [guess | shapes for guess in guesses]
@@ -174,6 +198,11 @@ def _checked_inputs(model: Model, inputs: Inputs) -> dict[str, Blob | None]:
             raise PartcheckError(f"--{flag}: {model.label} has no input {name!r}. {suggest(name, names)}")
     for name, shape in inputs.shapes.items():
         require_room(Spec(shape, inputs.dtypes.get(name, "float32")).nbytes, f"--shape {name}={shape}")
+    for path in filter(is_set, inputs.files.values()):
+        raise PartcheckError(
+            f"{path} is a folder or a glob, and only verify, compare without --expected, and gate take a data set. "
+            "Give one file."
+        )
     arrays = {name: data.read_input(name, Path(path)) for name, path in inputs.files.items()}
     for name, blob in arrays.items():
         if blob and name in inputs.shapes and not data.can_reshape(blob.spec.shape, inputs.shapes[name]):

@@ -15,6 +15,7 @@ from partcheck.commands.setups import open_framework
 from partcheck.engine.reference import Reference
 from partcheck.formats import files
 from partcheck.formats.checkpoint import Model
+from partcheck.models.dataset import files_in
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, single_threaded
@@ -27,7 +28,8 @@ _FILE_OPTIONS = ("params", "reference_params", "candidate_params", "ops_file", "
 
 def option_files(options: Options) -> Iterator[Path]:
     """Raises if one is missing."""
-    for name in (*_single_files(options).values(), *options.library, *options.input.values()):
+    data = (file for path in options.input.values() for file in files_in(path))
+    for name in (*_single_files(options).values(), *options.library, *data):
         files.first_bytes(Path(name))
         yield Path(name)
 

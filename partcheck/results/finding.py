@@ -42,3 +42,5 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     runs: int | None = None
     #: In a comparison, the reference may be the one that departs from the graph.
     side: Literal["reference", "candidate"] = "candidate"
+    #: With a data set: each input that it feeds, and the file that showed the fault.
+    files: tuple[tuple[str, str], ...] = ()
