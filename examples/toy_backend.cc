@@ -241,3 +241,51 @@ REGISTER_PARTITIONER(toy)
     .setReviewSubgraph("regions", reviewRegion);
 
 MXReturnValue initialize(int version) { return version >= 10900 ? MX_SUCCESS : MX_FAIL; }
+
+// Graph passes. The option pass_fault=True makes each of them wrong.
+
+namespace {
+
+void scale(MXTensor* tensor, float factor) {
+  if (!tensor) throw std::invalid_argument("toyRescale needs the weights");
+  for (int64_t i = 0; i < tensor->size(); ++i) tensor->data<float>()[i] *= factor;
+}
+
+bool feedsOnly(const Node* node, const std::string& op) {
+  return node->outputs.size() == 1 && node->outputs[0].node->op == op && node->outputs[0].entry == 0;
+}
+
+// Rewrites weights and leaves the graph alone: doubles a dense layer before a ReLU, and halves the one after it.
+MXReturnValue rescale(Graph* graph, const Attrs& options) {
+  for (size_t i = 0; i < graph->size(); ++i) {
+    const Node* first = graph->getNode(i);
+    if (first->op != "FullyConnected" || !feedsOnly(first, "Activation")) continue;
+    const Node* relu = first->outputs[0].node;
+    if (relu->attrs.at("act_type") != "relu" || !feedsOnly(relu, "FullyConnected")) continue;
+    scale(first->inputs[1].node->tensor, 2);
+    if (first->inputs.size() > 2 && !options.count("pass_fault")) scale(first->inputs[2].node->tensor, 2);
+    scale(relu->outputs[0].node->inputs[1].node->tensor, 0.5);
+  }
+  return MX_SUCCESS;
+}
+
+// Adds an input with its array: each `negative` becomes a product with -1.
+MXReturnValue negateByProduct(Graph* graph, const Attrs& options) {
+  for (size_t i = 0, size = graph->size(); i < size; ++i) {
+    Node* node = graph->getNode(i);
+    if (node->op != "negative") continue;
+    Node* factor = graph->addNode(node->name + "_factor", "null");
+    factor->alloc_arg({1}, MXContext::CPU(0), kFloat32);
+    *factor->tensor->data<float>() = options.count("pass_fault") ? 1 : -1;
+    factor->outputs.push_back({node, 1});
+    graph->inputs.push_back(factor);
+    node->op = "broadcast_mul";
+    node->inputs.push_back({factor, 0});
+  }
+  return MX_SUCCESS;
+}
+
+}  // namespace
+
+REGISTER_PASS(toyRescale).setBody(rescale);
+REGISTER_PASS(toyNegate).setBody(negateByProduct);

@@ -59,6 +59,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     grad_req: tuple[str, ...] = ()
     save: str | None = None
     samples: Positive | None = None
+    then: tuple[str, ...] = ()
 
     @property
     def build(self) -> BuildSpec:
@@ -156,7 +157,7 @@ class CompareOptions(Options, frozen=True, kw_only=True):
         if own["mxnet"] or own["python"]:
             shared |= {"mxnet": None, "python": None}
         if side == "reference" or self.backend == "NONE":
-            shared["backend"] = None
+            shared |= {"backend": None, "then": ()}
         if side == "reference" and (own["mxnet"] or own["python"]):
             shared["library"] = ()  # A library fits only the release that it was compiled for.
         return Options(**shared | {key: value for key, value in own.items() if value} | {"env": self.env | own["env"]})

@@ -40,6 +40,7 @@ backend = group(
     ),
     repeatable("--library", "F.so", "An extension library to load."),
     repeatable("--backend-option", "K=V", "An option for optimize_for."),
+    repeatable("--then", "NAME", "A further backend or graph pass, applied to the result. Repeatable, in order."),
 )
 op_list = group(
     repeatable("--ops", "A,B", "The ops that the backend may take."),

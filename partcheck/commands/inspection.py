@@ -59,7 +59,10 @@ def inspect(session: Session, name: str, options: Options) -> Inspection:
     reference, graph, signature = Reference(Feeds(model), options.tolerance), model.graph, model.signature
     lists, remarks = op_lists(model, options.backend, listed) if options.backend else ({}, [])
     route = routes(framework, options)[0] if options.backend else ""
-    setups = {label: Setup(route, options.backend, ops, options.backend_option) for label, ops in lists.items()}
+    setups = {
+        label: Setup(route, options.backend, ops, options.backend_option, then=options.then)
+        for label, ops in lists.items()
+    }
     weights = [spec for key, spec in signature.inputs.items() if key not in model.data]
     outputs = [(head, signature.tensors.get(head, Spec((), "unknown"))) for head in graph.heads]
     return Inspection(

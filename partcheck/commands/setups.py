@@ -23,13 +23,16 @@ LabelledSetups = list[tuple[str, Setup]]
 def open_framework(session: Session, options: Options) -> Framework:
     """Starts MXNet's import, and does not wait for it."""
     libraries = [Path(library) for library in options.library]
-    return Framework(Runtime(session, options.build, libraries, options.device, options.timeout), options.backend)
+    return Framework(
+        Runtime(session, options.build, libraries, options.device, options.timeout), options.backend, options.then
+    )
 
 
 def unused_libraries(framework: Framework, backend: str | None, *graphs: Graph) -> list[str]:
     """A doubt if libraries were loaded, and the check runs neither a backend nor an operator of theirs."""
     build, names = framework.build, listing(Path(library).name for library in framework.runtime.libraries)
-    if not names or backend in build.extensions or any(_uses(graph, build.extension_ops) for graph in graphs):
+    is_applied = any(name in build.extensions for name in (backend, *framework.then))
+    if not names or is_applied or any(_uses(graph, build.extension_ops) for graph in graphs):
         return []
     fix = (
         f"Choose its backend with --backend: {listing(build.extensions)}."
@@ -67,7 +70,7 @@ def routes(framework: Framework, options: Options) -> tuple[str, ...]:
 def backend_setups(framework: Framework, lists: OpLists, options: Options) -> LabelledSetups:
     """Each op list by each route, with the list's label."""
     return [
-        (label, Setup(route, options.backend, ops, options.backend_option))
+        (label, Setup(route, options.backend, ops, options.backend_option, then=options.then))
         for label, ops in lists.items()
         for route in routes(framework, options)
     ]
@@ -79,6 +82,8 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
     With a backend, as `verify` would. Otherwise a plain bind, which fuses if the build does and NONE is not said.
     """
     if options.backend in (None, "NONE"):
+        if options.then:
+            raise PartcheckError("--then says what follows a backend. Add --backend NAME.")
         if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
         return [("", Setup(fusion=options.backend is None))], []

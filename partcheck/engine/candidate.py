@@ -73,11 +73,13 @@ class Candidate:
     def outputs_decide(self) -> bool:
         return self.kinship is Kinship.OTHER_MODEL
 
-    def bind(self, allocate: bool = True, in_series: bool = False) -> Outcome[Bound]:
+    def bind(self, allocate: bool = True, in_series: bool = False, with_weights: bool = False) -> Outcome[Bound]:
         """`in_series` lets it follow other op lists in their process, which spares a fork and a load."""
         # What one route leaves behind in MXNet can hide a fault of another, so only the op list may differ in a series.
         series = (self.model, repr(replace(self.setup, ops=None)), allocate) if in_series else None
-        job = Bind(self.model.target, self.setup, allocate)
+        job = Bind(
+            self.model.target, self.setup, allocate, {**self.feeds.weights, **self.weights} if with_weights else {}
+        )
         return self.model.framework.runtime.attempt(job, self.name, series=series)
 
     def run(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from partcheck.ir.partition import Partition
 from partcheck.ir.roles import Role
 from partcheck.models.feeds import Feeds
 from partcheck.numerics import draws
@@ -49,6 +51,11 @@ class Scope:
     repeat: int = 1
     #: More runs are made than a search can afford: to catch a race, to explain it, and to find a guilty node.
     investigates: bool = False
+
+    def allowing(self, partition: Partition | None) -> Scope:
+        """An input that comes with the backend's own array is changed on purpose."""
+        supplied = map(glob.escape, partition.supplied if partition else ())
+        return replace(self, allowed_changes=(*self.allowed_changes, *supplied))
 
     def scenario_names(self) -> list[str]:
         asked = SCENARIOS if "all" in self.scenarios else dict.fromkeys(self.scenarios)

@@ -17,7 +17,6 @@ from partcheck.engine.values.samples import try_samples, with_sample
 from partcheck.errors import PartcheckError
 from partcheck.models.dataset import DataSet
 from partcheck.models.prepared import PreparedModel
-from partcheck.protocol.jobs import REGROUPING
 
 # A race that shows in half of all runs escapes this many once in 64 times.
 _RACE_RUNS, _RACE_RUNS_IF_COSTLY = 6, 2
@@ -83,7 +82,7 @@ def _free_runs(trial: Trial, scenario: str, chosen: list[Trial]) -> int:
     """The routes that give one partition share its runs."""
     model, scope = trial.reference.model, trial.scope
     # MXNet's own regions run through the engine, and race where they meet the nodes around them.
-    is_exposed = trial.candidate.setup.backend in REGROUPING and len(trial.taken) < len(list(model.graph.operators()))
+    is_exposed = trial.candidate.setup.only_regroups and len(trial.taken) < len(list(model.graph.operators()))
     is_worth_it = trial.candidate.setup.backend and (model.is_cheap or is_exposed)
     if scenario != DEFAULT or not scope.investigates or not is_worth_it:
         return scope.repeat

@@ -11,17 +11,18 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Scope
 from partcheck.ir.partition import Partition
 from partcheck.protocol.facts import Bound
-from partcheck.protocol.jobs import REGROUPING
 
 
 def examine(reference: Reference, candidate: Candidate, scope: Scope) -> tuple[Partition | None, ScenarioResult]:
     model, setup, in_series = candidate.model, candidate.setup, reference.serves_many_lists
-    outcome = candidate.bind(in_series=in_series)
+    may_rewrite = not scope.static and not set(setup.chain).isdisjoint(model.framework.build.extensions)
+    outcome = candidate.bind(in_series=in_series, with_weights=may_rewrite)
     bound = outcome.value or Bound()
+    scope = scope.allowing(bound.partition)
     findings = list(check_interface(model.graph, model.aux, bound, scope.allowed_changes))
     if not findings:  # With other inputs, inference has nothing to agree with.
         findings += check_shapes(model.graph, model.signature, bound, scope.allowed_changes)
-    if bound.partition and setup.backend in REGROUPING:
+    if bound.partition and setup.only_regroups:
         findings += check_structure(model.graph, bound.partition, setup.ops or ())
     if outcome.failure is None or findings:
         return bound.partition, ScenarioResult(findings)

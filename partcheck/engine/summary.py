@@ -80,6 +80,11 @@ def _remarks(trial: Trial, harmless: bool) -> Iterator[str]:
         yield f"Route {trial.candidate.setup.route} cannot run this model even without the backend: {failure}"
     if trial.partition and trial.partition.is_opaque:
         yield "The backend shows neither its regions nor the tensors between them, so only the outputs were compared."
+    if rewritten := trial.rewritten:
+        yield (
+            f"The backend rewrites {listing(rewritten, 3)}. Their gradients and the inner tensors after them may "
+            "differ on purpose, and were not compared."
+        )
     if (moved := trial.moved_inputs) and harmless:
         under = f" under {trial.candidate.label}" if trial.candidate.label else ""
         yield f"Partitioning{under} changes the DFS order of {counted(len(moved), 'input')}: {listing(moved, 3)}."

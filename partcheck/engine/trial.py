@@ -66,7 +66,17 @@ class Trial:
 
     @property
     def taken(self) -> set[int]:
-        return {*self.partition.taken, *self.partition.lost} if self.partition else set()
+        if not self.partition:
+            return set()
+        graph = self.candidate.model.graph
+        rewritten = {place for place, node in graph.variables() if node.name in self.partition.supplied}
+        readers = (place for place, node in graph.operators() if any(each.node in rewritten for each in node.inputs))
+        return {*self.partition.taken, *self.partition.lost, *readers}
+
+    @property
+    def rewritten(self) -> list[str]:
+        supplied = self.partition.supplied if self.partition else ()
+        return [name for name in supplied if name in self.candidate.model.signature.inputs]
 
     @property
     def outline(self) -> frozenset[frozenset[int]]:
@@ -102,7 +112,7 @@ class Trial:
             self.probes, self.exhibits = checked.probes, checked.exhibits
 
     def check_gradients(self) -> None:
-        self.record(GRADIENTS, judge_gradients(self.reference, self.candidate, self.scope))
+        self.record(GRADIENTS, judge_gradients(self.reference, self.candidate, self.scope.allowing(self.partition)))
 
     def record(self, scenario: str, judged: ScenarioResult) -> None:
         judged.findings = [msgspec.structs.replace(finding, scenario=scenario) for finding in judged.findings]

@@ -25,7 +25,7 @@ _TOP_KEYS = ("format", "baseline", "strict", "defaults", "check")
 _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
 _AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet")
-_BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option")
+_BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option", "then")
 _COMPARE_KEYS = {"candidate", *CompareOptions.__struct_fields__} - set(Options.__struct_fields__)
 
 
@@ -163,6 +163,7 @@ def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
     if not options.backend and not isinstance(options, CompareOptions):
         raise PartcheckError('it needs a backend, as in backend = "default".')
     said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}
+    said["then"] = ",".join(options.then)
     if names_shape:
         said["shape"] = ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in sorted(options.shape.items()))
     words = [f"{key.replace('_', '-')}={value}" for key, value in said.items() if value]

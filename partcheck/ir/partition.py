@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Collection, Sequence
 
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node, Tensor
@@ -26,11 +26,13 @@ class Partition:
     #: Original operators that are gone, and that occur more than once.
     lost: tuple[int, ...]
     doubled: tuple[int, ...]
-    #: False if this is the original graph, give or take the merging of equal subexpressions.
+    #: False if this is the original graph with its own weights, give or take the merging of equal subexpressions.
     changed: bool
     input_order: tuple[str, ...]
     #: The backend shows no graph. All that it took counts as one region.
     is_opaque: bool = False
+    #: The inputs whose arrays come from the backend: those that it added, and the weights that it rewrote.
+    supplied: tuple[str, ...] = ()
 
     @property
     def taken(self) -> set[int]:
@@ -42,7 +44,7 @@ def tensor_origins(original: Graph, partitioned: Graph) -> dict[Tensor, Tensor]:
     return _Matcher(original).match_graph(partitioned)[0]
 
 
-def read_partition(original: Graph, partitioned: Graph) -> Partition:
+def read_partition(original: Graph, partitioned: Graph, supplied: Collection[str] = ()) -> Partition:
     matcher = _Matcher(original)
     values = _ValueNumbers({node.name for node in original.nodes})
     numbers = values.of(original)
@@ -55,8 +57,9 @@ def read_partition(original: Graph, partitioned: Graph) -> Partition:
         tuple(regions),
         lost=tuple(place for place, _ in original.operators() if numbers[place] not in present),
         doubled=tuple(place for place, _ in original.operators() if matcher.uses.get(place, 0) > 1),
-        changed=bool(regions) or values.of_heads(original) != values.of_heads(partitioned),
+        changed=bool(regions or supplied) or values.of_heads(original) != values.of_heads(partitioned),
         input_order=tuple(partitioned.input_names()),
+        supplied=tuple(supplied),
     )
 
 

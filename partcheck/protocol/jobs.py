@@ -46,6 +46,16 @@ class Setup:
     fusion: bool = False
     #: A crash prints its native backtrace.
     traces_crashes: bool = False
+    #: Further backends or graph passes, each applied to the result of the one before.
+    then: tuple[str, ...] = ()
+
+    @property
+    def chain(self) -> tuple[str, ...]:
+        return (self.backend, *self.then) if self.backend else ()
+
+    @property
+    def only_regroups(self) -> bool:
+        return self.backend in REGROUPING and not self.then
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +140,8 @@ class Bind(Job[Bound]):
     setup: Setup
     #: False stops after partitioning, by the route's nearest equivalent that shows its symbol.
     allocate: bool = True
+    #: For a backend that may read them. Other inputs hold zeros.
+    weights: Mapping[str, Blob] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from importlib import resources
 
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.protocol.facts import Build
-from partcheck.protocol.jobs import Survey
+from partcheck.protocol.jobs import REGROUPING, Survey
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.runtime import Runtime
 
@@ -18,13 +18,14 @@ _ON_REQUEST = "gluon-static"
 
 
 class Framework:
-    def __init__(self, runtime: Runtime, backend: str | None = None) -> None:
-        """`backend` is looked for besides the usual ones, since MXNet cannot list what it has."""
+    def __init__(self, runtime: Runtime, backend: str | None = None, then: Sequence[str] = ()) -> None:
+        """`backend` and `then` are looked for besides the usual ones, since MXNet cannot list what it has."""
         self.runtime, self.session, self._backend = runtime, runtime.session, backend
+        self.then = tuple(then)
 
     @cached_property
     def build(self) -> Build:
-        job = Survey((self._backend,) if self._backend else ())
+        job = Survey((self._backend, *self.then) if self._backend else ())
         build = self.runtime.require(job, "MXNet fails on a trivial graph", "Check the build.", "starting MXNet")
         if self.runtime.device == "gpu" and not build.gpus:
             raise PartcheckError(
@@ -41,14 +42,17 @@ class Framework:
         build, asked = self.build, tuple(dict.fromkeys(asked))
         if not build.routes:
             raise PartcheckError(f"MXNet {build.version} cannot partition graphs. Use 1.4 or later.")
-        if backend not in (known := (*build.backends, *build.extensions)):
-            raise PartcheckError(f"MXNet {build.version} has no backend {backend!r}. {suggest(backend, known)}")
+        for name in (backend, *self.then):
+            if name not in (known := (*build.backends, *build.extensions)):
+                raise PartcheckError(f"MXNet {build.version} has no backend {name!r}. {suggest(name, known)}")
+        if late := [name for name in self.then if name in REGROUPING]:
+            raise PartcheckError(f"--then {late[0]}: it needs an op list, which only --backend gets. Put it first.")
         offered = [route for route in build.routes if backend not in build.extensions or route in _EXTENSION_ROUTES]
-        if has_options:
+        if has_options or self.then:
             offered = [route for route in offered if route in _EXTENSION_ROUTES]
         missing = [route for route in asked if route not in offered]
         if missing or not offered:
-            with_options = " with --backend-option" if has_options else ""
+            with_options = " with --then" if self.then else " with --backend-option" if has_options else ""
             raise PartcheckError(
                 f"MXNet {build.version} does not apply {backend}{with_options} by {listing(missing) or 'any route'}. "
                 f"It offers: {listing(offered) or 'none'}."

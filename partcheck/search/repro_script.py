@@ -44,6 +44,7 @@ def script_text(checked: Checked, finding: Finding, options: Options, tries: int
     rounding, error = max(finding.budget or 0, precision.plain), min(finding.error or 1, 1)
     limit = (rounding * (error if error > rounding else max(rounding, precision.channel))) ** 0.5
     is_numeric = finding.kind in ("values", "gradients")
+    partition = next((t.partition for t in checked.trials if t.candidate.setup.route == finding.route), None)
 
     return template.render(
         format=FORMAT,
@@ -66,7 +67,8 @@ def script_text(checked: Checked, finding: Finding, options: Options, tries: int
         compares_output_forms=causes.is_wrong_output_form(finding),
         infers=not passes and finding.kind in ("shape", "dtype"),
         has_cycle=finding.cause == causes.CYCLE,
-        allowed=list(options.allow_interface_change),
+        allowed=list(options.scope.allowing(partition).allowed_changes),
+        rewrites=bool(partition and signature.inputs.keys() & partition.supplied),
         stated=stated,
         limit=0.3 if random else float(f"{limit:.2g}"),
         nudge=precision.nudge if is_numeric and not (random or stated) else None,

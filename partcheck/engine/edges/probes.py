@@ -19,7 +19,6 @@ from partcheck.ir.partition import Partition
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.numerics.edge_values import UNBOUNDED, Bounds
-from partcheck.protocol.jobs import REGROUPING
 
 Places = tuple[int, ...]
 # A larger region is probed one operator at a time.
@@ -47,7 +46,7 @@ class Probe:
 def kernel_probes(reference: Reference, candidate: Candidate, partition: Partition | None) -> dict[Hashable, Probe]:
     """One for each distinct region and operator that the candidate computes in its own way, by its outline."""
     graph, specs = reference.graph, reference.model.signature.tensors
-    regions = [] if not partition or candidate.setup.backend in REGROUPING else partition.regions
+    regions = [] if not partition or candidate.setup.only_regroups else partition.regions
     small = [region.nodes for region in regions if 1 < len(region.nodes) <= _SMALL_REGION]
     covered = {place for places in small for place in places}
     taken = partition.taken if partition and candidate.kinship is Kinship.PARTITIONED else dict(graph.operators())

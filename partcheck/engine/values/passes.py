@@ -20,7 +20,6 @@ from partcheck.errors import listing
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed
-from partcheck.protocol.jobs import REGROUPING
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import own_words
 from partcheck.runtime.runtime import JobError
@@ -110,7 +109,7 @@ class _Passes:
 
     def _check_tensors(self, each: Pass, observed: Observed, judged: ScenarioResult) -> None:
         try:
-            replayed = self._reference.replay(each, observed, exact=self._candidate.setup.backend in REGROUPING)
+            replayed = self._reference.replay(each, observed, exact=self._candidate.setup.only_regroups)
         except JobError:
             # A wrong tensor, such as an index out of range, can stop the reference. On its own, it must run.
             observed = replace(observed, taps={})

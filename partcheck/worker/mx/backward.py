@@ -19,7 +19,7 @@ def backward(job: Backward) -> Trained:
     spool, requests = TensorFile(job.spool), job.runs["write"]
     runner = _open(job, "write", requests, {})
     outputs, written = _step(job, runner, requests)
-    aux = set(runner.symbol.list_auxiliary_states())
+    aux = set(runner.symbol.list_auxiliary_states()) - set(runner.supplied)
     trained = Trained(
         [spool.put(output) for output in outputs],
         {name: spool.put(array.asnumpy()) for name, array in runner.inputs() if name in aux},
@@ -57,7 +57,7 @@ def _step(job: Backward, runner: Runner, requests: Mapping[str, str]) -> tuple[l
     outputs = runner.train([blob.load() for blob in job.output_gradients])
     gradients: dict[str, Array] = {}
     for name, buffer in runner.gradients():
-        if name in requests:
+        if name in requests and name not in runner.supplied:  # A rewritten weight has another gradient.
             gradients.setdefault(name, buffer.asnumpy())
     mx.nd.waitall()
     return outputs, gradients

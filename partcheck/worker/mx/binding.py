@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
+from typing import Mapping
 
 import mxnet as mx
 
+from partcheck.ir.blob import Spec
 from partcheck.ir.graph import CycleError, Node, Tensor, depth_first
 from partcheck.ir.partition import read_partition
-from partcheck.protocol.facts import Bound
+from partcheck.protocol.facts import Bound, Signature
 from partcheck.protocol.jobs import Bind
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
@@ -22,7 +25,9 @@ def bind(job: Bind) -> Bound:
 
     def describe(symbol: Symbol, executed: Symbol | None) -> None:
         try:
-            bound.partition = bound.partition or read_partition(job.target.graph, compat.to_graph(executed))
+            bound.partition = bound.partition or read_partition(
+                job.target.graph, compat.to_graph(executed), route.supplied
+            )
         except (mx.base.MXNetError, CycleError):
             bound.cycle = _cycle_in(executed)
             progress.keep(bound)
@@ -34,11 +39,11 @@ def bind(job: Bind) -> Bound:
         describe(symbol, symbol)
         progress.keep(bound)
         progress.stage("inference")
-        bound.inferred = inferred_specs(symbol, job.target.signature)
+        bound.inferred = inferred_specs(symbol, _told_of(route.supplied, job.target.signature))
         progress.keep(bound)
 
     progress.stage("load")
-    route = Route(job.target, job.setup, {})
+    route = Route(job.target, job.setup, job.weights)
     if not job.allocate:
         progress.stage("partition")
         symbol = route.partitioned_symbol()
@@ -52,6 +57,15 @@ def bind(job: Bind) -> Bound:
         describe(runner.symbol, runner.executed)
     bound.allocated = runner.specs()
     return bound
+
+
+def _told_of(supplied: Mapping[str, Spec], signature: Signature) -> Signature:
+    """The user holds the backend's arrays, so their shapes need not be inferred."""
+    return replace(
+        signature,
+        given_shapes={**signature.given_shapes, **{name: spec.shape for name, spec in supplied.items()}},
+        given_dtypes={**signature.given_dtypes, **{name: spec.dtype for name, spec in supplied.items()}},
+    )
 
 
 def _cycle_in(symbol: Symbol) -> tuple[str, ...]:

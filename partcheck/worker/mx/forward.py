@@ -20,11 +20,17 @@ from partcheck.worker.mx.taps import Taps, tap_names
 def forward(job: Forward) -> list[Observed]:
     progress.stage("load")
     runner = Route(job.target, job.setup, job.steps[0].feeds).open()
-    names = tap_names(job.target.graph, runner.executed) if job.tapped and runner.executed is not None else None
+    names = (
+        tap_names(job.target.graph, runner.executed, runner.supplied)
+        if job.tapped and runner.executed is not None
+        else None
+    )
     passes = []
     for number, step in enumerate(job.steps):
         progress.stage(f"pass {number + 1}")
-        if number:
+        if number and _outdates_rewriting(runner, job.steps[number - 1], step, job.target.data):
+            runner = Route(job.target, job.setup, step.feeds).open()
+        elif number:
             _advance(runner, job.steps[number - 1], step, job.target.data)
         keeper = _Keeper(TensorFile(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
         taps = None if names is None else Taps(names, keeper.keep)
@@ -42,6 +48,13 @@ def forward(job: Forward) -> list[Observed]:
         passes[-1].overwritten = _overwritten(runner, step.feeds, keeper)
     mx.nd.waitall()
     return passes
+
+
+def _outdates_rewriting(runner: Runner, previous: Step, step: Step, data: tuple[str, ...]) -> bool:
+    """A backend that rewrites weights must be applied again to new ones."""
+    changed = {name for name, blob in step.feeds.items() if blob != previous.feeds[name]}
+    rewritten = step.feeds.keys() & runner.supplied
+    return bool(rewritten and (changed & rewritten or changed - set(data)))
 
 
 def _advance(runner: Runner, previous: Step, step: Step, data: tuple[str, ...]) -> None:
@@ -74,7 +87,7 @@ class _Keeper:
 def _overwritten(runner: Runner, given: dict[str, Blob], keeper: _Keeper) -> dict[str, Seen]:
     found, reader = {}, compat.Reader()
     for name, array in runner.inputs():
-        if name in given:
+        if name in given and name not in runner.supplied:
             now = reader.read(array)
             if not np.array_equal(now, given[name].load()) and now.tobytes() != given[name].load().tobytes():
                 found[name] = keeper.keep(None, now)

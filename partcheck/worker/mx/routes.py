@@ -12,7 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from partcheck.ir import sparsity
-from partcheck.ir.blob import DENSE, Blob
+from partcheck.ir.blob import DENSE, Blob, Spec
 from partcheck.protocol.jobs import Setup, Target
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
@@ -23,6 +23,16 @@ from partcheck.worker.mx.runners import ExecutorRunner, GluonRunner, Runner
 @lru_cache(maxsize=1)
 def _loaded(target: Target) -> Symbol:
     return compat.to_symbol(target.graph)
+
+
+def _weights(target: Target) -> set[str]:
+    return set(target.signature.inputs) - set(target.data)
+
+
+def _cached_arrays(block: Any, data: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    """What a block really runs on. `collect_params` lacks the inputs that a backend added."""
+    sources = zip(block._cached_graph[1].list_inputs(), block._cached_op_args)
+    return {name: data[name] if source[0] else source[-1].data() for name, source in sources}
 
 
 class Route:
@@ -39,9 +49,11 @@ class Route:
         self._original = copy.copy(_loaded(target))  # A backend may change the nodes that it is given.
         #: Called with the partitioned symbol before it is bound, on the routes that show it to the user.
         self.on_partitioned: Callable[[Symbol], None] = lambda symbol: None
+        #: The inputs that the backend added with an array, and the weights that it rewrote. Known once partitioned.
+        self.supplied: dict[str, Spec] = {}
 
     def open(self) -> Runner:
-        return {
+        runner = {
             "bind": self._bind,
             "bind-arrays": self._bind_arrays,
             "symbol": self._symbol,
@@ -49,6 +61,8 @@ class Route:
             "gluon": self._gluon,
             "gluon-static": self._gluon,
         }[self._setup.route]()
+        runner.supplied = tuple(self.supplied)
+        return runner
 
     def partitioned_symbol(self) -> Symbol:
         backend, ops = self._setup.backend, self._setup.ops
@@ -80,11 +94,13 @@ class Route:
         symbol, arrays = self._original, self._arrays()
         arguments = {name: arrays[name] for name in symbol.list_arguments()}
         aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
-        if self._select_for_optimize_for():
+        self._select_for_optimize_for()
+        for backend in self._setup.chain:
             given: dict[str, Any] = {"args": arguments, "aux": aux, "ctx": self._context}
             if "aux" not in inspect.signature(symbol.optimize_for).parameters:
                 given = {} if aux else {"args": arguments, "ctx": self._context}  # 1.6 cannot be given aux states.
-            symbol = symbol.optimize_for(self._setup.backend, **given, **self._setup.options)
+            symbol = symbol.optimize_for(backend, **given, **self._setup.options)
+        self._note_supplied(symbol, lambda: {**arguments, **aux})
         symbol = self._ready_to_bind(symbol)
         # A backend may have added or replaced arrays in the two dictionaries.
         return ExecutorRunner(self._array_bind(symbol, {**arguments, **aux}), symbol, symbol, self._target.sparse)
@@ -97,15 +113,35 @@ class Route:
         flags = dict.fromkeys(("static_alloc", "static_shape"), True) if self._setup.route == "gluon-static" else {}
         if self._select_for_optimize_for():
             options: dict[str, Any] = dict(self._setup.options)
-            if "backend_opts" in inspect.signature(block.optimize_for).parameters:
+            accepted = inspect.signature(block.optimize_for).parameters
+            if "backend_opts" in accepted:
                 options = {"backend_opts": options}
-            block.optimize_for(*data.values(), backend=self._setup.backend, **options, **flags)
+            if self._setup.then and "clear" in accepted:
+                options["clear"] = False
+            for backend in self._setup.chain:
+                block.optimize_for(*data.values(), backend=backend, **options, **flags)
+            self._note_supplied(block._cached_graph[1], lambda: _cached_arrays(block, data))
         else:
             if flags:
                 block.hybridize(**flags)
             block._build_cache(*data.values())
         self.on_partitioned(block._cached_graph[1])
         return GluonRunner(block, data, self._target.sparse)
+
+    def _note_supplied(self, symbol: Symbol, held: Callable[[], Mapping[str, NDArray]]) -> None:
+        # Only a library's code is handed the arrays. Reading them makes the engine wait, which could hide a race.
+        if not set(self._setup.chain) & set(compat.extensions):
+            return
+        inputs, arrays, weights = self._target.signature.inputs, held(), _weights(self._target)
+        for name in symbol.list_inputs():
+            if name in arrays and (name not in inputs or (name in weights and self._is_rewritten(name, arrays[name]))):
+                self.supplied[name] = Spec.of(arrays[name])
+
+    def _is_rewritten(self, name: str, array: NDArray) -> bool:
+        given = self._feeds.get(name)
+        if Spec.of(array) != (given.spec if given else self._target.signature.inputs[name]):
+            return True
+        return given is not None and array.asnumpy().tobytes() != given.load().tobytes()
 
     def _select_at_bind(self) -> None:
         backend, ops = self._setup.backend, self._setup.ops

@@ -23,6 +23,8 @@ class Runner(ABC):
     executed: Symbol | None
     #: The storage of each input that is not dense.
     sparse: Mapping[str, str]
+    #: The inputs that the backend added or rewrote.
+    supplied: tuple[str, ...] = ()
 
     @abstractmethod
     def inputs(self) -> list[tuple[str, NDArray]]:
@@ -67,7 +69,7 @@ class Runner(ABC):
         return compat.stored(compat.load(blob, where), self.sparse.get(name, DENSE))
 
     def partition(self, original: Graph) -> Partition:
-        return read_partition(original, compat.to_graph(self.executed))
+        return read_partition(original, compat.to_graph(self.executed), self.supplied)
 
     def specs(self) -> Specs:
         return Specs([(name, Spec.of(array)) for name, array in self.inputs()], self.output_specs())
@@ -109,7 +111,8 @@ class ExecutorRunner(Runner):
 
     def reshape(self, data: Mapping[str, Blob]) -> None:
         shapes = {name: blob.spec.shape for name, blob in data.items()}
-        self.executor = self.executor.reshape(allow_up_sizing=True, **shapes)
+        held = {name: array.shape for name, array in self.inputs() if name in self.supplied}
+        self.executor = self.executor.reshape(allow_up_sizing=True, **held, **shapes)
 
     def tap(self, callback: Tap) -> None:
         if compat.HAS_LEGACY_EXECUTOR:

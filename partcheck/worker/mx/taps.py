@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Callable
+from typing import Callable, Collection
 
 from partcheck.ir import operators
 from partcheck.ir.blob import Array
@@ -17,11 +17,17 @@ from partcheck.worker.mx.compat import NDArray, Symbol
 Keep = Callable[[Tensor, Array], Seen]
 
 
-def tap_names(original: Graph, executed: Symbol) -> dict[str, list[Tensor | None]]:
+def tap_names(original: Graph, executed: Symbol, supplied: Collection[str] = ()) -> dict[str, list[Tensor | None]]:
     """For each name that MXNet will call back with, the original tensor behind each call, or None to skip it."""
     graph, internals = compat.to_graph(executed), executed.get_internals()
     origins = tensor_origins(original, graph)
     worth_reading, worth_comparing = operators.read_tensors(graph), operators.read_tensors(original)
+    # After a rewritten weight, a tensor may differ on purpose: a later weight can make up for it.
+    moved = {place for place, node in original.variables() if node.name in supplied}
+    for place, node in original.operators():
+        if any(source.node in moved for source in node.inputs):
+            moved.add(place)
+    worth_comparing = {tensor for tensor in worth_comparing if tensor.node not in moved}
     names: dict[str, list[Tensor | None]] = defaultdict(list)
     for name, tensor in zip(internals.list_outputs(), compat.visible_tensors(internals)):
         node, origin = graph.nodes[tensor.node], origins.get(tensor)
