@@ -29,6 +29,12 @@ def _weights(target: Target) -> set[str]:
     return set(target.signature.inputs) - set(target.data)
 
 
+def _settle_arrays_for(backend: str) -> None:
+    """MXNet hands a library the arrays' memory without waiting for the copies that fill it."""
+    if backend in compat.extensions:
+        mx.nd.waitall()
+
+
 def _cached_arrays(block: Any, data: Mapping[str, NDArray]) -> dict[str, NDArray]:
     """What a block really runs on. `collect_params` lacks the inputs that a backend added."""
     sources = zip(block._cached_graph[1].list_inputs(), block._cached_op_args)
@@ -96,6 +102,7 @@ class Route:
         aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
         self._select_for_optimize_for()
         for backend in self._setup.chain:
+            _settle_arrays_for(backend)
             given: dict[str, Any] = {"args": arguments, "aux": aux, "ctx": self._context}
             if "aux" not in inspect.signature(symbol.optimize_for).parameters:
                 given = {} if aux else {"args": arguments, "ctx": self._context}  # 1.6 cannot be given aux states.
@@ -119,6 +126,7 @@ class Route:
             if self._setup.then and "clear" in accepted:
                 options["clear"] = False
             for backend in self._setup.chain:
+                _settle_arrays_for(backend)
                 block.optimize_for(*data.values(), backend=backend, **options, **flags)
             self._note_supplied(block._cached_graph[1], lambda: _cached_arrays(block, data))
         else:
