@@ -60,6 +60,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     save: str | None = None
     samples: Positive | None = None
     then: tuple[str, ...] = ()
+    import_: tuple[str, ...] = ()
 
     @property
     def build(self) -> BuildSpec:
@@ -118,7 +119,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     def _flags(self) -> Iterator[str]:
         defaults = type(self)()
         for key in self.__struct_fields__:
-            value, flag = getattr(self, key), "--" + key.replace("_", "-")
+            value, flag = getattr(self, key), "--" + key.rstrip("_").replace("_", "-")
             if value == getattr(defaults, key):
                 continue
             if isinstance(value, bool):
@@ -183,7 +184,7 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
     defaults = msgspec.structs.asdict(kind())
     values = {}
     for spelling, value in given.items():
-        key = spelling.replace("-", "_")
+        key = "import_" if spelling == "import" else spelling.replace("-", "_")
         if key not in defaults:
             raise PartcheckError(f"There is no option {spelling!r}. {suggest(key, defaults)}")
         if value is not None:

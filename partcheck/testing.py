@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from click import unstyle
 
-from partcheck.api import Report, compare, verify
+from partcheck.api import AnyModel, Report, compare, verify
 from partcheck.render.terminal import report_lines
 
 __all__ = ["assert_equivalent"]
 
 
-def assert_equivalent(
-    model: str | os.PathLike[str] | Report, candidate: str | os.PathLike[str] | None = None, **options: Any
-) -> Report:
+def assert_equivalent(model: AnyModel | Report, candidate: AnyModel | None = None, **options: Any) -> Report:
     """Fails with the whole report unless the verdict is `equivalent`. An inconclusive check is no pass.
 
     Takes a finished Report, or the arguments of `verify`, or with a `candidate` or its options those of `compare`.
@@ -23,7 +20,7 @@ def assert_equivalent(
     __tracebackhide__ = True
     if isinstance(model, Report):
         report = model
-    elif candidate or any(key.startswith(("reference_", "candidate_", "expected")) for key in options):
+    elif candidate is not None or any(key.startswith(("reference_", "candidate_", "expected")) for key in options):
         report = compare(model, candidate, **options)
     else:
         report = verify(model, **options)

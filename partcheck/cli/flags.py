@@ -86,6 +86,13 @@ build = group(
         metavar="S",
         help="The time limit in seconds.  [default: 120 for a bind, and from 60 for a pass]",
     ),
+    option(
+        "--import",
+        "import_",
+        metavar="MODULE|F.py",
+        multiple=True,
+        help="Python to run first on both sides, such as a CustomOp's registration.",
+    ),
 )
 samples = option(
     "--samples", type=int, metavar="N", help="If --input is a folder or a glob, try its first N files.  [default: all]"

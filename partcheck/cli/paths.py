@@ -29,6 +29,9 @@ def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
         for word in _words(value):
             if key in _MODEL_KEYS:
                 yield from model_files(word)
+            elif key in ("import", "import_"):
+                module = word.replace(".", "/")
+                yield from map(Path, filter(os.path.isfile, [word, f"{module}.py", f"{module}/__init__.py"]))
             elif key == "file":
                 yield from _gate_inputs(Path(word))
             else:

@@ -11,6 +11,7 @@ from partcheck.ir import operators
 from partcheck.ir.graph import Graph
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
+from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import REGROUPING, Setup
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import Runtime
@@ -23,9 +24,9 @@ LabelledSetups = list[tuple[str, Setup]]
 def open_framework(session: Session, options: Options) -> Framework:
     """Starts MXNet's import, and does not wait for it."""
     libraries = [Path(library) for library in options.library]
-    return Framework(
-        Runtime(session, options.build, libraries, options.device, options.timeout), options.backend, options.then
-    )
+    imports = [Import.of(name) for name in options.import_]
+    runtime = Runtime(session, options.build, libraries, options.device, options.timeout, imports)
+    return Framework(runtime, options.backend, options.then)
 
 
 def unused_libraries(framework: Framework, backend: str | None, *graphs: Graph) -> list[str]:
@@ -86,6 +87,6 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
             raise PartcheckError("--then says what follows a backend. Add --backend NAME.")
         if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
-        return [("", Setup(fusion=options.backend is None))], []
+        return [("", Setup(model.plain_route, fusion=options.backend is None))], []
     lists, remarks = op_lists(model, options.backend, listed_ops(options))
     return backend_setups(model.framework, lists, options), remarks

@@ -10,6 +10,7 @@ from partcheck.engine.scenarios import Scenario
 from partcheck.ir.blob import Blob
 from partcheck.ir.counterparts import counterparts
 from partcheck.ir.graph import Tensor
+from partcheck.ir.operators import read_tensors
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.facts import Bound, Observed
@@ -48,7 +49,8 @@ class Candidate:
     ) -> Candidate:
         """A candidate with a graph of its own, whose tensors are paired with the reference's by name."""
         ours, theirs = feeds.model, reference.model
-        pairs = counterparts(ours.graph, ours.signature.tensors, theirs.graph, theirs.signature.tensors)
+        read = read_tensors(ours.graph)
+        pairs = counterparts(ours.graph, ours.signature.tensors, theirs.graph, theirs.signature.tensors, read)
         # Shared weights are left to the steps, which may change them.
         weights = {name: blob for name, blob in feeds.weights.items() if blob != reference.weights.get(name)}
         return cls(feeds, setup, label, kinship, weights, pairs)

@@ -25,7 +25,8 @@ Departures = Callable[[Scenario], ScenarioResult]
 
 
 def shipped_departures(reference: Reference, scope: Scope) -> Departures:
-    shipped = Trial(reference, Candidate(reference.feeds, Setup(fusion=True), "reference"), scope)
+    setup = Setup(reference.model.plain_route, fusion=True)
+    shipped = Trial(reference, Candidate(reference.feeds, setup, "reference"), scope)
     prefix = "Here the reference is at fault: its MXNet fuses operators by default, and that changes the result. "
 
     def departures(scenario: Scenario) -> ScenarioResult:

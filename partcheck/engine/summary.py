@@ -114,7 +114,7 @@ def _unpartitioned_outputs(reference: Reference) -> list[Blob]:
     """A replay carries on from the candidate's tensors, so the reference's own outputs take a run of their own."""
     scenario = reference.default_scenario
     with reference.session.spool() as spool:
-        plain = Candidate(reference.feeds, Setup(), "the reference's boxes")
+        plain = Candidate(reference.feeds, Setup(reference.model.plain_route), "the reference's boxes")
         passes = plain.run(replace(scenario, passes=scenario.passes[:1]), spool, tapped=False).value
         return [Blob.of(seen.blob.load()) for observed in passes or () for seen in observed.outputs if seen.blob]
 

@@ -101,7 +101,7 @@ def _gate(document: dict[str, Any]) -> Gate:
 
 
 def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
-    valid = [*_OWN_KEYS, *CompareOptions.__struct_fields__]
+    valid = [*_OWN_KEYS, *(key.rstrip("_") for key in CompareOptions.__struct_fields__)]
     for key in table:
         if key in ("baseline", "strict"):
             raise PartcheckError(f"{key} holds for the whole gate. Move it to the top of the file, above any table.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Mapping, Sequence
+from typing import Iterable, Mapping, Sequence
 
 from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
@@ -11,9 +11,16 @@ from partcheck.ir.rnn_packing import Packing
 
 
 def counterparts(
-    graph: Graph, specs: Mapping[Tensor, Spec], other: Graph, other_specs: Mapping[Tensor, Spec]
+    graph: Graph,
+    specs: Mapping[Tensor, Spec],
+    other: Graph,
+    other_specs: Mapping[Tensor, Spec],
+    read: Iterable[Tensor] = (),
 ) -> dict[Tensor, Tensor]:
-    """For each tensor of `graph`, the one in `other` with its name and shape. Namesakes pair up in order."""
+    """For each tensor of `graph`, the one in `other` with its name and shape. Namesakes pair up in order.
+
+    Those that are `read` also pair up where neither side knows the shape before a pass.
+    """
     ours, theirs = _by_name(graph), _by_name(other)
     places = {
         place: twin
@@ -21,8 +28,9 @@ def counterparts(
         if len(namesakes) == len(theirs[name])
         for place, twin in zip(namesakes, theirs[name])
     }
-    pairs = {tensor: Tensor(places[tensor.node], tensor.output) for tensor in specs if tensor.node in places}
-    return {t: twin for t, twin in pairs.items() if twin in other_specs and other_specs[twin].shape == specs[t].shape}
+    pairs = {tensor: Tensor(places[tensor.node], tensor.output) for tensor in (*specs, *read) if tensor.node in places}
+    shapes, other_shapes = ({tensor: spec.shape for tensor, spec in each.items()} for each in (specs, other_specs))
+    return {tensor: twin for tensor, twin in pairs.items() if shapes.get(tensor) == other_shapes.get(twin)}
 
 
 def translated(values: Mapping[str, Blob], source: Graph, target: Graph) -> dict[str, Blob]:

@@ -82,6 +82,12 @@ class PreparedModel:
         problem = f"{self.source.label} does not run on MXNet {self.framework.build.version}, even unpartitioned"
         return problem, "Check --shape and --dtype, and the build."
 
+    @cached_property
+    def plain_route(self) -> str:
+        """How it is run without a backend. `simple_bind` refuses a graph with shapes that only a pass can tell."""
+        is_static = all(Tensor(place) in self.signature.tensors for place, _ in self.graph.operators())
+        return "bind" if is_static else "bind-arrays"
+
     @property
     def is_cheap(self) -> bool:
         """A pass takes a fraction of a second."""

@@ -19,6 +19,7 @@ from partcheck.models.dataset import files_in
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, single_threaded
+from partcheck.protocol.channel import Import
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
@@ -29,7 +30,7 @@ _FILE_OPTIONS = ("params", "reference_params", "candidate_params", "ops_file", "
 def option_files(options: Options) -> Iterator[Path]:
     """Raises if one is missing."""
     data = (file for path in options.input.values() for file in files_in(path))
-    for name in (*_single_files(options).values(), *options.library, *data):
+    for name in (*_single_files(options).values(), *options.library, *filter(Import.is_file, options.import_), *data):
         files.first_bytes(Path(name))
         yield Path(name)
 
@@ -58,6 +59,7 @@ class PackedFiles:
         return msgspec.structs.replace(
             options,
             library=tuple(self.path(session, name) for name in options.library),
+            import_=tuple(self.path(session, name) if Import.is_file(name) else name for name in options.import_),
             input={key: self.path(session, name) for key, name in options.input.items()},
             **{key: self.path(session, name) for key, name in _single_files(options).items()},
         )
@@ -90,7 +92,8 @@ class Workplace:
     def packed(self) -> Workplace:
         # The models hold their weights already, and repro.py must name the libraries where the user has them.
         libraries = tuple(map(os.path.abspath, self.options.library))
-        options = msgspec.structs.replace(self.options, params=None, library=libraries)
+        imports = tuple(Import.of(name).name for name in self.options.import_)
+        options = msgspec.structs.replace(self.options, params=None, library=libraries, import_=imports)
         models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
         return replace(self, options=options, models=tuple(models), packed_files=PackedFiles.of(option_files(options)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import socket
 from typing import Any, NamedTuple
@@ -14,10 +15,33 @@ FORK, SPAWN = b"f", b"s"
 TRACEBACK = "The job ended here:"
 
 
+class Import(NamedTuple):
+    """Python that runs before any job."""
+
+    #: A module, or a file's absolute path.
+    name: str
+    #: Searched first for modules.
+    folder: str
+
+    @classmethod
+    def of(cls, name: str) -> Import:
+        path = os.path.abspath(name)
+        return cls(path, os.path.dirname(path)) if cls.is_file(name) else cls(name, os.getcwd())
+
+    @staticmethod
+    def is_file(name: str) -> bool:
+        return name.endswith(".py")
+
+    @property
+    def stage(self) -> str:
+        return f"--import {self.name}"
+
+
 class Request(NamedTuple):
     job: Any
     libraries: tuple[str, ...]
     log: str
+    imports: tuple[Import, ...] = ()
 
 
 class Started(NamedTuple):

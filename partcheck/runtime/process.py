@@ -58,7 +58,8 @@ class JobProcess:
         self._channel.send(request)
         stages = ["import"]
         outcome = self._follow(request, limit, on_stage, stages)
-        progress = sum(stage not in ("import", "library") for stage in stages[:-1])
+        preparing = ("import", "library", *(each.stage for each in request.imports))
+        progress = sum(stage not in preparing for stage in stages[:-1])
         log = log_tail(Path(request.log))
         ended = outcome.failure and replace(outcome.failure, progress=progress, words=failure.own_words(log))
         return Outcome(outcome.value, ended, log)

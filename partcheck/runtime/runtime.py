@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
+from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import Job, RunScript
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure
@@ -37,7 +38,14 @@ class Runtime:
         libraries: Sequence[Path] = (),
         device: str = "cpu",
         timeout: float | None = None,
+        imports: Sequence[Import] = (),
     ) -> None:
+        for name, _ in imports:
+            if Import.is_file(name):
+                files.first_bytes(Path(name))
+            elif not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
+                raise PartcheckError(f"--import {name}: neither a module nor a .py file. Write my.ops or my/ops.py.")
+        self.imports = tuple(imports)
         for library in libraries:
             if not files.first_bytes(library).startswith(b"\x7fELF"):
                 raise PartcheckError(f"{library}: not a shared library. Give the .so file that g++ wrote.")
@@ -71,11 +79,16 @@ class Runtime:
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
-            outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series)
+            outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series, self.imports)
             for line in outcome.log.splitlines():
                 self.session.log(f"{activity or type(job).__name__} | {line}")
             if outcome.failure and (error := shortage(outcome.failure.output, self.session.scratch)):
                 raise error
+        if outcome.failure and outcome.failure.stage in (each.stage for each in self.imports):
+            raise PartcheckError(
+                f"{outcome.failure.stage} fails: {outcome.failure.line.rstrip('.')}. "
+                f"It must import under {self._supervisor.python}."
+            )
         return outcome
 
     def require(self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False) -> Result:
@@ -83,6 +96,8 @@ class Runtime:
         outcome = self.attempt(job, activity, large)
         if outcome.failure and outcome.failure.stage == "library":
             problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's lib_api.h."
+        if outcome.failure and "Cannot find custom operator" in outcome.failure.output:
+            fix = "Name the Python that registers it, as in --import my_ops.py."
         if outcome.failure:
             raise JobError(
                 f"{problem}{outcome.failure.where}: {outcome.failure.line.rstrip('.')}. {fix}", outcome.failure
@@ -92,4 +107,5 @@ class Runtime:
 
     def with_env(self, env: Mapping[str, str]) -> Runtime:
         spec = replace(self.spec, env=tuple(sorted({**dict(self.spec.env), **env}.items())))
-        return Runtime(self.session, spec, [Path(library) for library in self.libraries], self.device, self.timeout)
+        libraries = [Path(library) for library in self.libraries]
+        return Runtime(self.session, spec, libraries, self.device, self.timeout, self.imports)

@@ -59,13 +59,14 @@ class Supervisor:
         limit: float,
         on_stage: Callable[[str], None],
         series: Hashable = None,
+        imports: tuple[messages.Import, ...] = (),
     ) -> Outcome[Result]:
         """`limit` is for each stage, in seconds. Jobs of one `series` may follow each other in one process."""
 
         def serve(process: JobProcess) -> Outcome[Result]:
             log = self._new_log()
             try:
-                return process.run(messages.Request(job, libraries, str(log)), limit, on_stage)
+                return process.run(messages.Request(job, libraries, str(log), imports), limit, on_stage)
             finally:
                 log.unlink(missing_ok=True)
                 if series is not None and process.can_go_on:

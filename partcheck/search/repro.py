@@ -13,6 +13,7 @@ from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.ir.blob import Array
 from partcheck.options import Options
+from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
@@ -57,7 +58,8 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
 
 
 def reproduces(framework: Framework, folder: Path) -> bool:
-    job = RunScript([str(folder.absolute() / SCRIPT), *framework.runtime.libraries])
+    imported = [each.name for each in framework.runtime.imports if Import.is_file(each.name)]
+    job = RunScript([str(folder.absolute() / SCRIPT), *framework.runtime.libraries, *imported])
     return framework.runtime.attempt(job, "replaying repro.py").value == 1
 
 

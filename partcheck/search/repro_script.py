@@ -11,6 +11,7 @@ from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, coarsest
 from partcheck.options import Options
+from partcheck.protocol.channel import Import
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
@@ -53,6 +54,7 @@ def script_text(checked: Checked, finding: Finding, options: Options, tries: int
         version=model.framework.build.version,
         ops=checked.case.ops,
         libraries=[os.path.abspath(library) for library in options.library],
+        imports=[tuple(Import.of(name)) for name in options.import_],
         shapes={name: signature.inputs[name].shape for name in (*model.data, *signature.given_shapes)},
         dtypes=signature.given_dtypes,
         data=list(model.data),

@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from partcheck.protocol import jobs
 from partcheck.protocol.channel import Channel, Request
-from partcheck.worker import progress
+from partcheck.worker import imports, progress
 from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, words, zoo
 from partcheck.worker.reference import gradient_judge, replay, synthesis
 
@@ -39,6 +39,8 @@ def run(request: Request, channel: Channel) -> Any:
     progress.connect(channel)
     words.unbuffer_native_output()
     compat.start_openmp()
+    for each in request.imports:
+        imports.run(each)
     for library in request.libraries:
         progress.stage("library")
         compat.load_library(library)

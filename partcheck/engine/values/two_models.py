@@ -113,7 +113,7 @@ def allow_own_rounding(
         return {candidate.counterparts[c.tensor] if c.output is None else c.output: c.judgement for c in found}
 
     with reference.session.spool() as spool:
-        plain = Candidate(reference.feeds, Setup(), "the reference")
+        plain = Candidate(reference.feeds, Setup(reference.model.plain_route), "the reference")
         ours = plain.run(Scenario(DEFAULT, [each]), spool, tapped=bool(observed.taps)).value
         swapped = judged_by_the_candidates_graph(ours[0]) if ours else {}
     own = judged_by_the_candidates_graph(observed)

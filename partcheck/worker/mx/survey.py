@@ -13,6 +13,7 @@ import partcheck
 from partcheck.formats import files
 from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import Survey
+from partcheck.worker import imports
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import Symbol
 
@@ -112,6 +113,7 @@ def _fingerprint() -> str:
     processor = re.findall(r"^(?:model name|flags).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     facts = (
         [(path, _stamp(path)) for path in sorted({*libraries, *sources})],
+        [(each.name, [(path, _stamp(path)) for path in paths]) for each, paths in imports.sources.items()],
         sorted((key, value) for key, value in os.environ.items() if _SETTINGS.match(key)),
         processor,
         len(os.sched_getaffinity(0)),

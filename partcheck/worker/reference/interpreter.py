@@ -10,7 +10,7 @@ import mxnet as mx
 
 from partcheck.ir import operators
 from partcheck.ir.blob import DENSE
-from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
+from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor, attribute_numbers
 from partcheck.protocol.jobs import Target
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
@@ -64,6 +64,8 @@ class Interpreter:
             inputs = [compat.stored(a, self._sparse.get(source, DENSE)) for source, a in zip(node.inputs, inputs)]
             if node.subgraphs or node.op == "Custom":
                 outputs = self._bound(place, inputs)
+                if node.op.endswith("_while_loop") and int(node.attrs["num_out_data"]):
+                    self._fill_unused_steps(node, inputs, outputs, filler or 0)
             else:
                 outputs = compat.invoke(node.op, inputs, self._attrs(place), self._filled(place, filler))
             for output in outputs:
@@ -102,7 +104,28 @@ class Interpreter:
         node = replace(self.graph.nodes[place], inputs=tuple(map(Tensor, range(len(inputs)))))
         heads = [Tensor(len(inputs), tensor.output) for tensor in self._outputs(place) or [Tensor(place)]]
         symbol = compat.to_symbol(Graph.build([*variables, node], heads, self.graph.saved_by))
-        arrays = {variable.name: array for variable, array in zip(variables, inputs)}
+        return self._executed(symbol, {variable.name: array for variable, array in zip(variables, inputs)})
+
+    def _fill_unused_steps(self, loop: Node, inputs: list[NDArray], outputs: list[NDArray], filler: float) -> None:
+        """A while_loop has a row for each of `max_iterations`, and leaves those after its last step unwritten."""
+        condition, body = map(compat.to_symbol, loop.subgraphs)
+        tested, read, carried = (
+            attribute_numbers(loop.attrs[key]) for key in ("cond_input_locs", "func_input_locs", "func_var_locs")
+        )
+        stacked, state = int(loop.attrs["num_out_data"]), [array.copy() for array in inputs]
+
+        def call(symbol: compat.Symbol, slots: Sequence[int]) -> list[NDArray]:
+            return self._executed(symbol, {name: state[slot] for name, slot in zip(symbol.list_inputs(), slots)})
+
+        for step in range(int(loop.attrs["max_iterations"])):
+            if not call(condition, tested)[0].asnumpy().any():
+                for output in outputs[:stacked] if step else ():  # With no step at all, MXNet knows no shape.
+                    output[step:] = filler
+                return
+            for slot, value in zip(carried, call(body, read)[stacked:]):
+                state[read[slot]] = value
+
+    def _executed(self, symbol: compat.Symbol, arrays: dict[str, NDArray]) -> list[NDArray]:
         compat.set_bind_backend(self._off_switch)
         executor = compat.bind(symbol, self.context, args=arrays, aux_states=arrays, grad_req="null")
         return list(executor.forward(is_train=self.training))
