@@ -118,7 +118,7 @@ class PreparedModel:
         if outcome.failure and outcome.failure.kind == "hang" and not runtime.timeout:
             if self._patience is None:  # The unpartitioned model is timed only now, as that costs its passes.
                 started = time.monotonic()
-                runtime.attempt(replace(job, setup=Setup()), "timing the reference", self.is_large)
+                runtime.attempt(replace(job, setup=Setup(self.plain_route)), "timing the reference", self.is_large)
                 self._patience = max(patience, _TIMES_SLOWER * (time.monotonic() - started))
             if self._patience > patience:
                 return runtime.attempt(job, activity, self.is_large, patience=self._patience)
