@@ -36,7 +36,7 @@ backend = group(
     repeatable(
         "--route",
         "R",
-        "How to apply the backend: bind, bind-arrays, symbol, optimize_for, gluon or, on request, gluon-static.",
+        "How to apply the backend: bind, bind-arrays, symbol, optimize_for, gluon or gluon-static.",
     ),
     repeatable("--library", "F.so", "An extension library to load."),
     repeatable("--backend-option", "K=V", "An option for optimize_for."),

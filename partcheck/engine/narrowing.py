@@ -6,18 +6,20 @@ partition, so a fault that no cut shows stands as it was found.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
 
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.gradients import Training
 from partcheck.engine.reference import Reference
-from partcheck.engine.scenarios import EDGES, GRADIENTS, REVIVAL
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL
 from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import surgery
+from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Tensor
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
@@ -73,7 +75,7 @@ def _with_backtrace(trial: Trial, finding: Finding) -> Finding:
 
 
 def _suspects(trial: Trial, finding: Finding) -> list[int]:
-    if finding.scenario in (EDGES, REVIVAL) or causes.is_race(finding) or finding.cause == causes.INPUT_ORDER:
+    if finding.scenario == EDGES or causes.is_race(finding) or finding.cause == causes.INPUT_ORDER:
         return []
     if causes.is_located(finding):
         return (
@@ -104,10 +106,13 @@ def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Fin
     twins = {ours: theirs for theirs, ours in candidate.counterparts.items()}
     if not heads or (candidate.has_own_graph and not twins.keys() >= set(heads)):
         return None
-    feeds = _cut(reference.feeds, heads)
+    # Data that had to be looked for becomes the cut's own.
+    is_revived = finding.scenario == REVIVAL
+    data = failing_pass(finding, trial.revival.scenario.passes).step.feeds if is_revived else {}
+    feeds = _cut(reference.feeds, heads, data)
     part = Candidate(feeds, candidate.setup, "a part of the graph")
     if candidate.has_own_graph:
-        own = _cut(candidate.feeds, [twins[head] for head in heads])
+        own = _cut(candidate.feeds, [twins[head] for head in heads], data)
         part = Candidate.standing_in_for(feeds, own, candidate.kinship, candidate.setup, part.label)
     cut = Trial(
         Reference(feeds, reference.tolerance),
@@ -120,7 +125,7 @@ def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Fin
         ),
     )
     cut.check_statically()
-    scenario = cut.passes_of(finding.scenario) if cut.can_run else None
+    scenario = cut.passes_of(DEFAULT if is_revived else finding.scenario) if cut.can_run else None
     if scenario and finding.scenario == GRADIENTS:
         cut.check_gradients()
     elif scenario:
@@ -136,12 +141,13 @@ def _requests(trial: Trial, feeds: Feeds) -> dict[str, str]:
     }
 
 
-def _cut(feeds: Feeds, heads: Sequence[Tensor]) -> Feeds:
-    """With the same weights and the same first data."""
+def _cut(feeds: Feeds, heads: Sequence[Tensor], given: Mapping[str, Blob]) -> Feeds:
+    """With the same weights and, unless other data is given, the same first data."""
     model, graph = feeds.model, surgery.with_heads(feeds.model.graph, heads)
     names = set(graph.input_names())
     weights, data = (
         {n: blob for n, blob in values.items() if n in names} for values in (feeds.weights, feeds.passes[0])
     )
+    data = {name: given.get(name, blob) for name, blob in data.items()}
     inputs = Inputs(dtypes={name: blob.spec.dtype for name, blob in data.items()}, seed=model.inputs.seed)
     return Feeds(PreparedModel(model.framework, Model(model.source.label, graph, weights), inputs, data))

@@ -66,7 +66,8 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         # A failure or a wrong gradient that was stored without a node is the same once its node has been found.
         is_placed = bool(self.nodes) or finding.kind not in ("error", "crash", "gradients")
         within = (not is_placed or set(finding.nodes) <= set(self.nodes)) and set(finding.names) <= set(self.names)
-        return same and within and finding.route in self.routes
+        # Route gluon-static is gluon with two more flags, and a baseline may be older than it is.
+        return same and within and bool({finding.route, finding.route.removesuffix("-static")} & set(self.routes))
 
 
 class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

@@ -13,8 +13,6 @@ from partcheck.results.report import BuildRecord
 from partcheck.runtime.runtime import Runtime
 
 _EXTENSION_ROUTES = ("optimize_for", "gluon", "gluon-static")
-# Stored baselines list the routes of each known fault, so a route that they never saw runs only on request.
-_ON_REQUEST = "gluon-static"
 
 
 class Framework:
@@ -57,7 +55,7 @@ class Framework:
                 f"MXNet {build.version} does not apply {backend}{with_options} by {listing(missing) or 'any route'}. "
                 f"It offers: {listing(offered) or 'none'}."
             )
-        return asked or tuple(route for route in offered if route != _ON_REQUEST)
+        return asked or tuple(offered)
 
     def can_reshape(self, route: str) -> bool:
         """2.0's executors cannot, and it alone can partition without offering `bind`."""

@@ -31,6 +31,18 @@ def test_a_wrong_value_in_a_region_of_120_nodes_is_traced_to_its_node(check, lib
     assert (report.runs[0].regions, [finding.nodes for finding in report.findings]) == (1, [(f"leaky{guilty}",)])
 
 
+def test_a_fault_that_only_reviving_data_shows_is_traced_to_its_node(check, library):
+    b = Builder()
+    x = b.op("Activation", "capped", b.data("data", (4, 16)), act_type="relu")
+    for layer in range(10):
+        x = b.op("LeakyReLU", f"leaky{layer}", x)
+    above = b.op("relu", "above", b.op("_minus_scalar", "lowered", x, scalar=5.9))
+    options = {"library": library, "backend_option": {"fault": "capped"}, "route": "optimize_for"}
+    assert [(f.scenario, f.nodes) for f in check(b.graph(above), "toy", **options).findings] == [
+        ("revival", ("capped",))
+    ]
+
+
 def test_a_wrong_gradient_names_its_node(contrast, save):
     def net(factor):
         b = Builder()
