@@ -9,7 +9,7 @@ from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import write_symbol
 from partcheck.ir.builder import Builder
 
-ROUTES = ["optimize_for", "gluon"]
+ROUTES = ["optimize_for", "gluon", "gluon-static"]
 MODEL = EXAMPLES / "toy-symbol.json"
 
 
@@ -49,7 +49,9 @@ def test_a_sound_extension_passes_by_the_two_routes_that_apply_it(toy, release):
 
 
 def test_a_route_that_would_ignore_the_extension_is_refused(toy):
-    with pytest.raises(PartcheckError, match=r"does not apply toy by bind\. It offers: optimize_for, gluon\."):
+    with pytest.raises(
+        PartcheckError, match=r"does not apply toy by bind\. It offers: optimize_for, gluon, gluon-static\."
+    ):
         toy(route="bind")
 
 

@@ -12,6 +12,7 @@ from partcheck.ir.builder import Builder
 from partcheck.options import SearchOptions, parse_options
 from partcheck.search.reduce import reduce
 
+ROUTES = ["optimize_for", "gluon", "gluon-static"]
 WRONG = {"pass_fault": "True"}
 
 
@@ -34,17 +35,14 @@ def outcomes(report):
 @pytest.mark.parametrize("chain", [["toyNegate"], ["toyRescale"], ["toyRescale", "toyNegate", "toy"]])
 def test_a_sound_pass_may_add_inputs_and_rewrite_weights(check, library, chain):
     report = check(net(), chain[0], then=chain[1:], library=library, scenario="all", grad="toy" not in chain)
-    assert outcomes(report) == [("optimize_for", "equivalent"), ("gluon", "equivalent")], report.findings
+    assert outcomes(report) == [(route, "equivalent") for route in ROUTES], report.findings
     assert {run.regions for run in report.runs} == {int("toy" in chain)}
 
 
 @pytest.mark.parametrize("chain", [["toyNegate"], ["toyRescale"], ["toy", "toyNegate"]])
 def test_a_wrong_pass_fails_by_its_values(check, library, chain):
     report = check(net(), chain[0], then=chain[1:], library=library, backend_option=WRONG)
-    assert {(finding.kind, finding.route) for finding in report.findings} == {
-        ("values", "optimize_for"),
-        ("values", "gluon"),
-    }
+    assert {(finding.kind, finding.route) for finding in report.findings} == {("values", route) for route in ROUTES}
 
 
 def test_a_pass_that_finds_nothing_to_do_proves_nothing(check, library):

@@ -54,7 +54,7 @@ def test_no_command_passes_with_a_library_that_it_never_used(session, check, con
     ):
         assert report.exit_code == 3
         [doubt] = report.doubts
-        assert "libtoy.so was loaded and never used" in doubt and "--backend: toy." in doubt
+        assert "libtoy.so was loaded and never used" in doubt and "--backend: toy, " in doubt
 
 
 def test_a_library_of_operators_is_used_by_a_model_that_has_one(check, library):

@@ -10,7 +10,7 @@ from partcheck.errors import PartcheckError
 from partcheck.ir.builder import Builder
 from partcheck.results.causes import INPUT_ORDER
 
-ALL = ["bind", "bind-arrays", "symbol", "optimize_for", "gluon"]
+ALL = ["bind", "bind-arrays", "symbol", "optimize_for", "gluon", "gluon-static"]
 
 
 def summary(report):

@@ -80,6 +80,15 @@ def test_a_dropped_node_is_named_and_the_layers_after_it_are_not(contrast, save)
     assert [finding.nodes for finding in contrast(net(True), net(False)).findings] == [("dropped",)]
 
 
+def test_a_fault_that_is_known_by_gluon_is_known_by_gluon_static_but_not_the_other_way_round():
+    def is_known(stored, found):
+        return KnownFault(cause="a crash", routes=[stored]).matches(
+            Finding(kind="crash", route=found, message="", cause="a crash")
+        )
+
+    assert is_known("gluon", "gluon-static") and not is_known("gluon-static", "gluon")
+
+
 def test_a_crash_that_was_stored_without_a_node_is_still_known_with_one():
     crash = Finding(kind="crash", route="bind", nodes=("sum",), message="", cause="a crash")
     assert KnownFault(cause="a crash", routes=["bind"]).matches(crash)

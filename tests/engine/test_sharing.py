@@ -85,4 +85,5 @@ def test_a_second_wrong_output_is_judged_without_rerunning_the_model():
 
         assert judged(np.exp(waves), waves * 1.01) == ([1], True)
         assert judged(np.exp(waves) * 1.01, waves) == ([0], False)
-        assert judged(np.exp(waves), waves * (1 + 1.5e-5)) == ([], False)
+        assert judged(np.exp(waves), waves * (1 + 1.5e-5)) == ([], True)  # A small error needs finer nudges.
+        assert judged(np.exp(waves), waves * (1 - 1.5e-5)) == ([], False)

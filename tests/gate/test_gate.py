@@ -87,7 +87,7 @@ def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(c
 
 def test_a_known_fault_in_values_says_that_the_gradients_went_unchecked(gate):
     text = '[[check]]\nmodel = "suite:inner-output"\nbackend = "MKLDNN"\nroute = "bind"\ngrad = true\n'
-    assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the gradients unchecked by bind."]
+    assert gate(text, update=True).entries[0].notes[0] == "Its known fault leaves the gradients unchecked by bind."
 
 
 def test_a_known_fault_that_stops_a_compare_says_that_the_values_went_unchecked(gate):
@@ -280,7 +280,7 @@ def test_a_known_fault_that_grows_fails_until_the_baseline_has_its_new_size(gate
     assert gate(strict=True).exit_code == 0
     scale_by("b.json", 1.6)
     (grown,) = gate().findings
-    assert "was 0.0002 in the baseline and is now 0.6," in grown.message
+    assert "was 0.0002 in the baseline and is now 0.6." in grown.message
     assert gate(update=True).exit_code == 0
 
 
@@ -293,11 +293,11 @@ def test_a_shard_whose_part_of_a_suite_is_unchanged_takes_the_whole_suite(gate):
         gate(shard="14/14")
 
 
-def test_a_job_summary_survives_an_error_and_any_other_file_is_replaced(cli, tmp_path):
+def test_a_job_summary_survives_an_error_and_any_other_report_is_replaced(cli, tmp_path):
     for name in ("summary", "other"):
-        (tmp_path / name).write_text("Earlier.")
+        (tmp_path / name).write_text("## partcheck: equivalent")
         assert cli("gate", "--markdown", name, GITHUB_STEP_SUMMARY=str(tmp_path / "summary")).returncode == 2
-    assert (tmp_path / "summary").read_text().startswith("Earlier.\n\n## partcheck: error")
+    assert (tmp_path / "summary").read_text().startswith("## partcheck: equivalent\n\n## partcheck: error")
     assert (tmp_path / "other").read_text().startswith("## partcheck: error")
 
 

@@ -20,7 +20,7 @@ from partcheck.runtime.builds import BuildSpec, find_python
 from partcheck.search.case import Case, check_case
 from partcheck.search.repro import write_case
 
-ROUTES = ["bind", "bind-arrays", "symbol", "optimize_for", "gluon"]
+ROUTES = ["bind", "bind-arrays", "symbol", "optimize_for", "gluon", "gluon-static"]
 
 
 class Written(NamedTuple):
