@@ -127,6 +127,13 @@ def weigh_failures(graph: Graph, failure: Failure, control: Failure | None) -> S
     return _doubted(result, failure)
 
 
+def known_failure(candidate: Candidate) -> Failure | None:
+    """What MXNet gets wrong in only some runs, and in another way each time, so that no control could show it."""
+    if candidate.setup.route == "gluon-static" and "_foreach" in candidate.model.graph.op_types():
+        return Failure("error", "a pass", "with static_alloc and static_shape, a foreach often gives garbage")
+    return None
+
+
 def is_same_error(one: Judgement, other: Judgement) -> bool:
     return one.status is other.status and math.isclose(one.error, other.error, rel_tol=_SAME_ERROR)
 

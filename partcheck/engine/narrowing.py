@@ -6,7 +6,7 @@ partition, so a fault that no cut shows stands as it was found.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
@@ -17,10 +17,11 @@ from partcheck.engine.gradients import Training
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL
 from partcheck.engine.trial import Trial
+from partcheck.errors import listing
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import surgery
 from partcheck.ir.blob import Blob
-from partcheck.ir.graph import Tensor
+from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -34,7 +35,11 @@ _SMALL_REGION = 8
 
 def narrow_findings(trial: Trial) -> None:
     for result in trial.results.values():
-        result.findings = [_narrowed(trial, _with_backtrace(trial, finding)) for finding in result.findings]
+        result.findings = [investigated(trial, finding) for finding in result.findings]
+
+
+def investigated(trial: Trial, finding: Finding) -> Finding:
+    return _narrowed(trial, _with_backtrace(trial, finding))
 
 
 def _narrowed(trial: Trial, finding: Finding) -> Finding:
@@ -48,11 +53,22 @@ def _narrowed(trial: Trial, finding: Finding) -> Finding:
     if culprit is None:
         return finding
     place, alone = culprit
-    name = trial.reference.graph.nodes[place].name
+    graph = trial.reference.graph
     message = (
-        f"{finding.message.removesuffix('.')}. The first node to go wrong is {name}: cut before it, the graph is right."
+        f"{finding.message.removesuffix('.')}. "
+        f"The first node to go wrong is {_told_apart(graph, place)}: cut before it, the graph is right."
     )
-    return msgspec.structs.replace(finding, message=message, nodes=(name,), places=(place,), saved=alone.saved)
+    names = graph.names([place])
+    return msgspec.structs.replace(finding, message=message, nodes=names, places=(place,), saved=alone.saved)
+
+
+def _told_apart(graph: Graph, place: int) -> str:
+    node = graph.nodes[place]
+    namesakes = [each for each, other in graph.operators() if other.name == node.name]
+    if len(namesakes) == 1:
+        return node.name
+    reads = f", which reads {listing(map(graph.label, node.inputs), 3)}" * bool(node.inputs)
+    return f"{node.name} (number {namesakes.index(place) + 1} of {len(namesakes)} of that name{reads})"
 
 
 def _with_backtrace(trial: Trial, finding: Finding) -> Finding:
@@ -94,8 +110,27 @@ def _first_to_fail(trial: Trial, finding: Finding, suspects: list[int]) -> tuple
         if found is None:
             return None
         passing, failing, shown = (passing, middle, found) if found else (middle, failing, shown)
+    if not passing and finding.kind in ("error", "crash") and _fails_on_any_graph(trial, finding):
+        return None
     shown = shown or _faults_up_to(trial, finding, suspects)
     return (suspects[failing - 1], shown[0]) if shown else None
+
+
+def _fails_on_any_graph(trial: Trial, finding: Finding) -> bool:
+    """As on a bad option. Then the first node is no more to blame than any other."""
+
+    def bare_copy(feeds: Feeds) -> Feeds:
+        graph = feeds.model.graph
+        data = graph.nodes[graph.input_places(next(iter(feeds.model.data)))[0]]
+        return _feeds_of(
+            feeds, Graph.build([data, Node("_copy", "copy", (Tensor(0),))], [Tensor(1)], graph.saved_by), {}
+        )
+
+    ours, theirs = trial.reference.feeds, trial.candidate.feeds
+    if not ours.model.data or not theirs.model.data:
+        return False
+    own = bare_copy(theirs) if trial.candidate.has_own_graph else None
+    return bool(_faults_in(trial, finding, bare_copy(ours), own))
 
 
 def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Finding] | None:
@@ -107,12 +142,16 @@ def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Fin
     if not heads or (candidate.has_own_graph and not twins.keys() >= set(heads)):
         return None
     # Data that had to be looked for becomes the cut's own.
-    is_revived = finding.scenario == REVIVAL
-    data = failing_pass(finding, trial.revival.scenario.passes).step.feeds if is_revived else {}
-    feeds = _cut(reference.feeds, heads, data)
+    data = failing_pass(finding, trial.revival.scenario.passes).step.feeds if finding.scenario == REVIVAL else {}
+    own = _cut(candidate.feeds, [twins[head] for head in heads], data) if candidate.has_own_graph else None
+    return _faults_in(trial, finding, _cut(reference.feeds, heads, data), own)
+
+
+def _faults_in(trial: Trial, finding: Finding, feeds: Feeds, own: Feeds | None) -> list[Finding]:
+    """Those like `finding` in another graph. `own` is the candidate's, if it has one."""
+    reference, candidate = trial.reference, trial.candidate
     part = Candidate(feeds, candidate.setup, "a part of the graph")
-    if candidate.has_own_graph:
-        own = _cut(candidate.feeds, [twins[head] for head in heads], data)
+    if own:
         part = Candidate.standing_in_for(feeds, own, candidate.kinship, candidate.setup, part.label)
     cut = Trial(
         Reference(feeds, reference.tolerance),
@@ -121,11 +160,11 @@ def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Fin
             trial.scope,
             output_grad=None,
             grad_requests=_requests(trial, feeds),
-            suspect=reference.graph.nodes[places[-1]].name,
+            suspect=feeds.model.graph.heads[-1].node,
         ),
     )
     cut.check_statically()
-    scenario = cut.passes_of(DEFAULT if is_revived else finding.scenario) if cut.can_run else None
+    scenario = cut.passes_of(DEFAULT if finding.scenario == REVIVAL else finding.scenario) if cut.can_run else None
     if scenario and finding.scenario == GRADIENTS:
         cut.check_gradients()
     elif scenario:
@@ -141,10 +180,13 @@ def _requests(trial: Trial, feeds: Feeds) -> dict[str, str]:
     }
 
 
-def _cut(feeds: Feeds, heads: Sequence[Tensor], given: Mapping[str, Blob]) -> Feeds:
+def _cut(feeds: Feeds, heads: list[Tensor], given: Mapping[str, Blob]) -> Feeds:
+    return _feeds_of(feeds, surgery.with_heads(feeds.model.graph, heads), given)
+
+
+def _feeds_of(feeds: Feeds, graph: Graph, given: Mapping[str, Blob]) -> Feeds:
     """With the same weights and, unless other data is given, the same first data."""
-    model, graph = feeds.model, surgery.with_heads(feeds.model.graph, heads)
-    names = set(graph.input_names())
+    model, names = feeds.model, set(graph.input_names())
     weights, data = (
         {n: blob for n, blob in values.items() if n in names} for values in (feeds.weights, feeds.passes[0])
     )

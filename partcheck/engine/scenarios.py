@@ -45,8 +45,8 @@ class Scope:
     grad_requests: Mapping[str, str] = field(default_factory=dict)
     #: Findings of wrong values get their tensors.
     saves: bool = False
-    #: The name of the one node whose tensors they get, where a graph was cut after it.
-    suspect: str = ""
+    #: The place of the one node whose tensors they get, where a graph was cut after it.
+    suspect: int | None = None
     #: The fewest free runs.
     repeat: int = 1
     #: More runs are made than a search can afford: to catch a race, to explain it, and to find a guilty node.

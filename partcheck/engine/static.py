@@ -6,6 +6,7 @@ from partcheck.checks.interface import check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.control import known_failure
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Scope
@@ -14,6 +15,8 @@ from partcheck.protocol.facts import Bound
 
 
 def examine(reference: Reference, candidate: Candidate, scope: Scope) -> tuple[Partition | None, ScenarioResult]:
+    if failure := known_failure(candidate):
+        return None, ScenarioResult(control_failure=failure)
     model, setup, in_series = candidate.model, candidate.setup, reference.serves_many_lists
     may_rewrite = not scope.static and not set(setup.chain).isdisjoint(model.framework.build.extensions)
     outcome = candidate.bind(in_series=in_series, with_weights=may_rewrite)

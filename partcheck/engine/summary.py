@@ -40,7 +40,8 @@ def summarise(tried: TrialSet, report: Report, saved_outputs: Sequence[Blob] = (
     report.doubts += shared.doubts
     report.remarks += shared.remarks
     partitions = [t.partition for t in trials if t.candidate.setup.backend and not t.result.control_failure]
-    if partitions and all(partition and not partition.changed for partition in partitions):
+    has_stopped = any(finding.stage == "partition" for finding in report.findings)
+    if partitions and not has_stopped and all(partition and not partition.changed for partition in partitions):
         report.doubts.append(f"Backend {report.backend} left the graph as it was, so nothing was put to the test.")
     elif unchanged := [run.name for run in report.runs if run.outcome == "unchanged"]:
         report.remarks.append(f"The backend left the graph as it was in these runs: {'; '.join(unchanged)}.")

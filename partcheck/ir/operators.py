@@ -105,8 +105,8 @@ def hides(node: Node) -> bool:
 
 
 def selects(node: Node) -> bool:
-    """Whether its first input says which of the others it passes on."""
-    return _without_numpy_prefix(node.op).startswith("where")
+    """Whether its first input says which of the others it passes on, or which branch runs."""
+    return _without_numpy_prefix(node.op).startswith("where") or node.op in ("_cond", "_npx_cond")
 
 
 def saturates(node: Node) -> bool:

@@ -57,6 +57,11 @@ for by in (2, 3):
             last = S.var("last_weight", shape=(2, 4))
             model = S.FullyConnected(body(x), last, num_hidden=2, no_bias=True, flatten=False, name="last")
             model.save(f"{name}{by}.json")
+    with mx.name.NameManager():
+        x = S.var("data")
+        for _ in range(20):
+            x = -x
+        S.contrib.cond(S.sum(x * x) > -1, lambda: S.tanh(x), lambda: S.sin(x) * by).save(f"untaken{by}.json")
 """
 OBJECTS = """
 import tempfile, mxnet as mx, numpy as np, pytest, partcheck
@@ -125,6 +130,18 @@ def test_a_changed_body_is_located(contrast, folder, monkeypatch, name):
     (finding,) = contrast(f"{name}2.json", f"{name}3.json", shape=SHAPE, import_="scale").findings
     assert finding.nodes == ("it" if name == "custom" else f"_{name}0",)
     assert "--import scale" in finding.command
+
+
+@pytest.mark.parametrize(("other", "verdict"), [("untaken2", "equivalent"), ("untaken3", "inconclusive")])
+def test_a_branch_of_a_cond_that_never_runs_is_no_proof(contrast, folder, other, verdict):
+    models = (str(folder / f"{name}.json") for name in ("untaken2", other))
+    assert contrast(*models, shape=SHAPE, edges=False).verdict == verdict
+
+
+def test_the_garbage_of_a_static_foreach_is_not_the_backends(session, folder):
+    options = Options(backend="MKLDNN", route=("gluon", "gluon-static"), shape=SHAPE, edges=False, timeout=30)
+    report = verify(session, str(folder / "foreach2.json"), options)
+    assert (report.verdict, [run.outcome for run in report.runs]) == ("equivalent", ["equivalent", "skipped"])
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,48 @@ def test_a_fault_that_only_reviving_data_shows_is_traced_to_its_node(check, libr
     ]
 
 
+def chain(activation, names):
+    b = Builder()
+    x = b.op("sin", "untaken", b.data("data", (4, 8)))
+    for layer, name in enumerate(names):
+        x = activation(b, name, b.op("FullyConnected", f"dense{layer}", x, num_hidden=8), layer)
+    return b.graph(x)
+
+
+def leaky(b, name, x, layer):
+    return b.op("LeakyReLU", name, x, slope=0.1 if layer == 3 else 0.25)
+
+
+TOY = {"backend": "toy", "route": "optimize_for", "edges": False}
+
+
+def test_a_node_is_told_from_its_namesakes(check, library, tmp_path):
+    options = {"library": library, "backend_option": {"fault": "attribute"}, "save": tmp_path / "saved"}
+    (finding,) = check(chain(leaky, ["act"] * 5), **TOY, **options).findings
+    assert "act (number 4 of 5 of that name, which reads dense3)" in finding.message
+    assert list(np.load(f"{finding.saved}/inputs.npz")) == ["0 dense3"]
+
+
+@pytest.mark.parametrize(("fault", "nodes"), [("refused", ()), ("error", ("a",))])
+def test_an_error_that_any_graph_brings_names_no_node(check, library, fault, nodes):
+    b = Builder()
+    graph = b.graph(b.op("sin", "after", leaky(b, "a", b.data("data", (4, 8)), 0)))
+    report = check(graph, **TOY, library=library, backend_option={"fault": fault})
+    assert ([finding.nodes for finding in report.findings], report.doubts) == ([nodes], [])
+
+
+def test_a_fault_that_only_a_later_file_shows_is_traced_too(check, library, tmp_path):
+    b = Builder()
+    x = b.op("Activation", "capped", b.data("data", (4, 8)), act_type="relu")
+    for layer in range(9):
+        x = b.op("FullyConnected", f"dense{layer}", x, num_hidden=8)
+    for number, scale in enumerate([1, 1, 50]):
+        np.save(tmp_path / f"{number}.npy", np.random.RandomState(number).randn(4, 8).astype("float32") * scale)
+    options = {"library": library, "backend_option": {"fault": "capped"}, "input": {"data": f"{tmp_path}/*.npy"}}
+    (finding,) = check(b.graph(x), **TOY, **options).findings
+    assert (finding.nodes, finding.files) == (("capped",), (("data", f"{tmp_path}/2.npy"),))
+
+
 def test_a_wrong_gradient_names_its_node(contrast, save):
     def net(factor):
         b = Builder()

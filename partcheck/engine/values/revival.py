@@ -24,13 +24,13 @@ class Revival(NamedTuple):
 
 
 def untried_conditions(reference: Reference, candidate: Candidate) -> dict[Tensor, int]:
-    """The conditions that never changed, each with a `where` that another model wires otherwise or lacks."""
+    """The conditions that never changed, each with a `where` or `cond` that another model has otherwise or lacks."""
     if not candidate.outputs_decide:
         return {}
     ours, theirs, liveness = reference.graph, candidate.model.graph, reference.liveness()
 
-    def wiring(graph: Graph, node: Node) -> list[tuple[str, int]]:
-        return [(graph.nodes[source.node].name, source.output) for source in node.inputs]
+    def wiring(graph: Graph, node: Node) -> object:
+        return [(graph.nodes[source.node].name, source.output) for source in node.inputs], _bodies(node)
 
     alike = [wiring(theirs, node) for _, node in theirs.operators() if operators.selects(node)]
     return {
@@ -39,6 +39,14 @@ def untried_conditions(reference: Reference, candidate: Candidate) -> dict[Tenso
         if operators.selects(node) and node.inputs[0].node in liveness.downstream - liveness.live
         if wiring(ours, node) not in alike
     }
+
+
+def _bodies(node: Node) -> object:
+    """What its subgraphs compute, whatever their nodes are called."""
+    return [
+        (body.heads, [(each.op, each.op_attrs, each.inputs, _bodies(each)) for each in body.nodes])
+        for body in node.subgraphs
+    ]
 
 
 def revive(reference: Reference, conditions: Collection[Tensor], with_edges: bool) -> Revival:

@@ -14,6 +14,7 @@ import msgspec
 from partcheck.checks.failures import failure_finding
 from partcheck.engine.departures import shipped_departures, weigh_departures
 from partcheck.engine.edges.judging import failing_pass
+from partcheck.engine.narrowing import investigated
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario
@@ -134,7 +135,17 @@ def _try_batch(trials: Sequence[Trial], batch: list[_Sample], data_set: DataSet,
     shared = ScenarioResult()
     if fuses:
         shared = weigh_departures(twins, scenario, shipped_departures(reference, trials[0].scope)(scenario))
+    references = [Reference(each.feeds, reference.tolerance) for each in batch if any(t.result.findings for t in twins)]
+
+    def traced(twin: Trial, finding: Finding) -> Finding:
+        """With its file as the model's own data, which is what the cuts get."""
+        alone = references[passes.index(failing_pass(finding, passes))]
+        candidate = twin.candidate if twin.candidate.has_own_graph else replace(twin.candidate, feeds=alone.feeds)
+        return investigated(Trial(alone, candidate, twin.scope, twin.partition), finding)
+
     for trial, twin in zip(trials, twins):
+        if twin.scope.investigates:
+            twin.results[DEFAULT].findings = [traced(twin, each) for each in twin.results[DEFAULT].findings]
         result = placed(twin.result)
         if failure := result.control_failure:
             route = trial.candidate.setup.route

@@ -12,12 +12,14 @@ from partcheck.protocol.facts import Observed
 from partcheck.results.finding import Finding
 
 
-def with_tensors(reference: Reference, each: Pass, observed: Observed, finding: Finding, suspect: str) -> Finding:
+def with_tensors(
+    reference: Reference, each: Pass, observed: Observed, finding: Finding, suspect: int | None
+) -> Finding:
     """They go to a scratch folder, since it is not yet known which findings will be reported."""
     graph, folder = reference.graph, reference.session.new_path()
     seen = {tensor: taps[0] for tensor, taps in observed.taps.items()} | dict(zip(graph.heads, observed.outputs))
     theirs = {tensor: each_seen.blob for tensor, each_seen in seen.items() if each_seen.blob}
-    places = [place for place in finding.places if suspect in ("", graph.nodes[place].name)]
+    places = [place for place in finding.places if suspect in (None, place)]
     sources = surgery.sources_of(graph, places)
     results = [tensor for tensor in theirs if tensor.node in places]
     if not results:
