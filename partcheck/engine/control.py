@@ -20,13 +20,14 @@ from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.judgement import AGREED, Judgement, Status
-from partcheck.protocol.facts import Comparison, Observed, Quantity, Trained, TrainingJudged
+from partcheck.protocol.facts import Comparison, Observed, Quantity, Replayed, Trained, TrainingJudged
 from partcheck.protocol.jobs import Setup
 from partcheck.runtime.failure import Failure
 from partcheck.runtime.process import Outcome
 
 Result = TypeVar("Result")
 CompareOutputs = Callable[[Pass, Sequence[Blob], Sequence[Blob]], list[Comparison]]
+Replay = Callable[[Pass, Observed], Replayed]
 # Two runs with one defect err alike, but for their rounding.
 _SAME_ERROR = 1e-2
 
@@ -79,6 +80,26 @@ class Control:
         own = passes[scenario.passes.index(each)] if passes else None
         return [
             comparison for comparison in wrong if own and _digests(observed, comparison) == _digests(own, comparison)
+        ]
+
+    def shared_state(
+        self, candidate: Candidate, scenario: Scenario, each: Pass, comparisons: list[Comparison], replay: Replay
+    ) -> list[Comparison]:
+        """The wrong tensors of CustomOps that are as wrong in the control, since they remember earlier passes."""
+        wrong = [
+            comparison
+            for comparison in having(Status.WRONG, comparisons)
+            if [self._graph.nodes[place].op for place in comparison.nodes] == ["Custom"]
+        ]
+        if not wrong or candidate.kinship is Kinship.AGAINST_SAVED:
+            return []
+        with self._feeds.model.framework.session.spool() as spool:
+            passes = self.outcome(candidate, lambda it: it.run(scenario, spool, tapped=True)).value
+            own = replay(each, passes[scenario.passes.index(each)]).comparisons if passes else []
+        return [
+            comparison
+            for comparison in wrong
+            if any(it.tensor == comparison.tensor and is_same_error(it.judgement, comparison.judgement) for it in own)
         ]
 
     def shares_outputs(

@@ -20,6 +20,8 @@ _PREFIXES = re.compile(
 )
 # MXNet's own log lines, and Python's warnings.
 _ROUTINE = re.compile(r"\[\d\d:\d\d:\d\d\] (\.\./|/work/\S*?/)?src/\S+:\d+: |\S+\.py:\d+: \w*Warning|\s*$")
+# MXNet prints the exception of a CustomOp, and raises only the text of its own failed check.
+_CUSTOM_OP = re.compile(r"^Error in (\S+): Traceback .*\n(?: .*\n)+(.+)", re.MULTILINE)
 _MOST_LINES, _LONGEST_LINE = 24, 240
 CRAMPED = "a crash close to the limit on address space"
 _PACKAGES = {
@@ -53,13 +55,15 @@ class Failure:
         return f"{self.kind} in {self.stage}: {self.line}"
 
 
-def raised(stage: str, text: str) -> Failure:
+def raised(stage: str, text: str, log: str) -> Failure:
+    custom = _CUSTOM_OP.findall(log.partition(TRACEBACK)[0]) if "CustomOp" in text else None
+    line = "{} raised {}".format(*custom[-1])[:400] if custom else telling_line(text)
     node = re.search(r"while running node .*", text)
     inferred = re.search(r"while inferring node (.*)", text)
     return Failure(
         "error",
         stage,
-        telling_line(text) + (f" ({node[0]})" if node else ""),
+        line + (f" ({node[0]})" if node else ""),
         node=inferred[1] if inferred else "",
         output=text,
     )

@@ -86,7 +86,7 @@ class JobProcess:
                 case messages.Done(value):
                     return Outcome(value)
                 case messages.Raised(text):
-                    return Outcome(kept, failure.raised(stage, text))
+                    return Outcome(kept, failure.raised(stage, text, log_tail(Path(request.log))))
                 case messages.Exited(status, was_cramped):
                     return Outcome(kept, failure.exited(stage, status, log_tail(Path(request.log)), was_cramped))
 

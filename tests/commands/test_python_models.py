@@ -3,12 +3,14 @@
 import subprocess
 import sys
 
+import nets
 import pytest
 
 from partcheck.commands.setups import open_framework
 from partcheck.commands.verify import verify
 from partcheck.errors import PartcheckError
 from partcheck.gate.file import read_gate
+from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
 
@@ -19,7 +21,11 @@ import mxnet as mx
 
 class Scale(mx.operator.CustomOp):
     def forward(self, is_train, req, in_data, out_data, aux):
+        if self.by == 0:
+            raise ValueError("nothing to scale by")
         self.assign(out_data[0], req[0], in_data[0] * self.by)
+        if self.by < 0:
+            self.by *= 2
 
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
         self.assign(in_grad[0], req[0], out_grad[0] * self.by)
@@ -152,6 +158,24 @@ def test_a_failing_import_is_an_error(contrast, folder, tmp_path, code, said):
     (tmp_path / "bad.py").write_text(code)
     with pytest.raises(PartcheckError, match=f"bad.py fails: .*{said}"):
         contrast(str(folder / "cond2.json"), str(folder / "cond3.json"), import_=tmp_path / "bad.py")
+
+
+def scaled(by):
+    """Fusion rounds what the operator reads in another way."""
+    b = Builder()
+    x = b.op("BatchNorm", "norm", nets.conv(b, "conv", b.data("data", (2, 3, 4, 4))), fix_gamma=False)
+    return b.graph(b.op("Custom", "it", x, op_type="scale", by=by))
+
+
+def test_the_exception_of_a_custom_operator_is_told(check, folder):
+    with pytest.raises(PartcheckError, match=r"CustomOp\.forward raised ValueError: nothing to scale by"):
+        check(scaled(0), import_=folder / "scale.py", route="bind")
+
+
+def test_a_custom_operator_may_remember_earlier_passes(check, contrast, save, folder):
+    options = {"import_": folder / "scale.py", "edges": False}
+    assert check(scaled(-1), "MKLDNN", route="bind", **options).verdict == "equivalent"
+    assert contrast(save(scaled(-1)), save(scaled(-3)), **options).verdict == "different"
 
 
 def test_a_forgotten_import_is_named(contrast, folder):

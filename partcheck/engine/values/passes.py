@@ -140,9 +140,10 @@ class _Passes:
         self, each: Pass, observed: Observed, comparisons: list[Comparison], judged: ScenarioResult
     ) -> list[Comparison]:
         """Leaves out the differences that the control shows too."""
-        shared = self._reference.control.shared_differences(
-            self._candidate, self._scenario, each, observed, comparisons
-        )
+        control = self._reference.control
+        shared = control.shared_differences(self._candidate, self._scenario, each, observed, comparisons)
+        others = [comparison for comparison in comparisons if comparison not in shared]
+        shared += control.shared_state(self._candidate, self._scenario, each, others, self._reference.replay)
         if shared:
             names = listing(self._graph.names(comparison.tensor.node for comparison in shared))
             judged.remarks.append(
