@@ -32,7 +32,7 @@ using Names = std::vector<std::string>;
 
 const Names kOps = {"FullyConnected", "Activation", "LeakyReLU", "elemwise_add", "elemwise_sub", "elemwise_mul"};
 const Names kFaults = {"none", "by-position", "stale", "stale-weights", "attribute", "overwrite", "half", "segfault",
-                       "hang", "error",
+                       "hang", "error", "greedy",
                        // Faults of a kernel that show only at an edge of value or of size.
                        "overflow", "capped", "flush", "zero", "tail", "first-row"};
 
@@ -114,6 +114,7 @@ class Region : public CustomStatefulOp {
       const Node* node = graph_->getNode(i);
       if (node->op != "null") {
         if (node->op == "LeakyReLU" && fault_ == "segfault") *static_cast<volatile int*>(nullptr) = 0;
+        if (node->op == "LeakyReLU" && fault_ == "greedy") values_[node].values.resize(size_t{1} << 50);
         if (node->op == "LeakyReLU" && fault_ == "error") {
           std::cout << "toy: running " << node->name << std::endl;
           MX_ERROR_MSG << "toy has no kernel for this slope";

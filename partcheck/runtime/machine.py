@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import re
+import resource
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from partcheck.errors import MachineError, PartcheckError
@@ -12,6 +14,7 @@ from partcheck.runtime.cache import cache_home
 from partcheck.runtime.failure import CRAMPED
 
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
+_REFUSED = "std: ?:bad_alloc|Failed to allocate CPU Memory|AlignedMallocPitch failed"
 _FEWER_JOBS = "or lower --jobs"
 # How the system, Python, MXNet and its libraries say it; what that means; and the fix.
 _SHORTAGES = (
@@ -22,8 +25,8 @@ _SHORTAGES = (
     ),
     (r"Too many open files", "The machine ran out of file handles", f"Raise `ulimit -n`, {_FEWER_JOBS}"),
     (
-        r"^\w*MemoryError(?=:)|std: ?:bad_alloc|Cannot allocate memory|Failed to allocate CPU Memory|[Oo]ut of memory"
-        r"|AlignedMallocPitch failed|Memory allocation (still )?failed|cannot allocate memory for thread"
+        rf"^\w*MemoryError(?=:)|{_REFUSED}|Cannot allocate memory|[Oo]ut of memory"
+        r"|Memory allocation (still )?failed|cannot allocate memory for thread"
         rf"|killed by SIGKILL|^(ImportError|OSError): .*failed to map segment|{CRAMPED}",
         "The machine ran out of memory",
         f"Free some, raise `ulimit -v` or the container's limit, use a smaller --shape, {_FEWER_JOBS}",
@@ -38,8 +41,12 @@ _SHORTAGES = (
 _PROBE_BYTES = 1 << 16
 
 
-def shortage(output: str, scratch: Path) -> MachineError | None:
-    """The error to raise if the failure that printed `output` was the machine's. On a full disk, any is."""
+def shortage(output: str, scratch: Path, is_greedy: bool = False) -> MachineError | None:
+    """The error to raise if the failure that printed `output` was the machine's. On a full disk, any is.
+
+    `is_greedy` says that memory which was refused is the job's own fault.
+    """
+    output = re.sub(_REFUSED, "", output) if is_greedy else output
     for signs, problem, fix in _SHORTAGES:
         if sign := re.search(signs, output, re.MULTILINE):
             return MachineError(f"{problem.format(folder=scratch.parent)} ({sign[0]}). {fix}.")
@@ -61,6 +68,14 @@ def host_shortage(error: BaseException | None, scratch: Path) -> MachineError | 
     if not isinstance(error, OSError | MemoryError | RuntimeError | ImportError):
         return None
     return shortage(f"{type(error).__name__}: {error}", scratch)
+
+
+def refuses_only_the_absurd(pid: int) -> bool:
+    """With no limit set, Linux grants this process any request that is not larger than all its memory."""
+    with suppress(OSError):
+        limits = {resource.prlimit(pid, kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
+        return limits == {resource.RLIM_INFINITY} and Path("/proc/sys/vm/overcommit_memory").read_text() != "2\n"
+    return False
 
 
 def new_scratch() -> Path:

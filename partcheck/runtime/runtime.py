@@ -11,10 +11,10 @@ from typing import TypeVar
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.protocol.channel import Import
-from partcheck.protocol.jobs import Job, RunScript
+from partcheck.protocol.jobs import Job, RunScript, Setup
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure
-from partcheck.runtime.machine import shortage
+from partcheck.runtime.machine import refuses_only_the_absurd, shortage
 from partcheck.runtime.process import Outcome
 from partcheck.runtime.session import Session, environment, usable_cores
 
@@ -82,7 +82,9 @@ class Runtime:
             outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series, self.imports)
             for line in outcome.log.splitlines():
                 self.session.log(f"{activity or type(job).__name__} | {line}")
-            if outcome.failure and (error := shortage(outcome.failure.output, self.session.scratch)):
+            if outcome.failure and (
+                error := shortage(outcome.failure.output, self.session.scratch, self._is_greedy(job))
+            ):
                 raise error
         if outcome.failure and outcome.failure.stage in (each.stage for each in self.imports):
             raise PartcheckError(
@@ -90,6 +92,10 @@ class Runtime:
                 f"It must import under {self._supervisor.python}."
             )
         return outcome
+
+    def _is_greedy(self, job: Job[Result]) -> bool:
+        """A backend that has corrupted a size asks for absurd amounts. If the model does, so will the control."""
+        return bool(getattr(job, "setup", Setup()).backend) and refuses_only_the_absurd(self._supervisor.pid)
 
     def require(self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False) -> Result:
         """Runs a job without which nothing can be said, as the reference's are."""

@@ -51,6 +51,10 @@ class Supervisor:
             except OSError as error:
                 raise PartcheckError(f"{python}: {error.strerror}. Give the path of a Python interpreter.") from None
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def run(
         self,
         job: Job[Result],

@@ -48,6 +48,11 @@ def test_a_sound_extension_passes_by_the_two_routes_that_apply_it(toy, release):
     ]
 
 
+def test_an_absurd_request_for_memory_is_the_backends_fault(toy):
+    (finding,) = toy("greedy", route="optimize_for").findings
+    assert "bad_alloc" in finding.message and finding.nodes == ("leaky",)
+
+
 def test_a_route_that_would_ignore_the_extension_is_refused(toy):
     with pytest.raises(
         PartcheckError, match=r"does not apply toy by bind\. It offers: optimize_for, gluon, gluon-static\."
