@@ -25,6 +25,14 @@ from partcheck.runtime.builds import STEADY_GPU, BuildSpec, one_thread
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 _PARSERS: dict[str, Callable[[str], object]] = {"shape": parse_shape, "range": parse_range}
+#: The options of MXNet's quantiser, with their choices if they have any.
+_QUANTISER: dict[str, tuple[str, ...]] = {
+    "calib_mode": ("naive", "entropy", "none"),
+    "quantized_dtype": ("auto", "int8", "uint8"),
+    "quantize_mode": ("smart", "full"),
+    "quantize_granularity": ("tensor-wise", "channel-wise"),
+    **dict.fromkeys(["excluded_sym_names", "excluded_op_names", "num_calib_examples", "num_calib_batches"], ()),
+}
 AnyOptions = TypeVar("AnyOptions", bound="Options")
 
 
@@ -61,6 +69,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     samples: Positive | None = None
     then: tuple[str, ...] = ()
     import_: tuple[str, ...] = ()
+    quantize: dict[str, str] = {}
 
     @property
     def build(self) -> BuildSpec:
@@ -203,6 +212,11 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         raise PartcheckError(
             "--static runs no pass, so it cannot check a --scenario, --edges or --grad. Drop one of the two."
         )
+    _require_among("--quantize option", tuple(options.quantize), tuple(_QUANTISER))
+    for key, value in options.quantize.items():
+        _require_among(key, (value,), _QUANTISER[key] or (value,))
+        if key.startswith("num_") and not (value.isdecimal() and int(value)):
+            raise PartcheckError(f"--quantize {key}={value}: give a whole number above 0.")
     _require_among("grad_req", tuple(options.scope.grad_requests.values()), ("write", "add", "null"))
     if (options.output_grad or options.grad_req) and not options.grad:
         raise PartcheckError(f"--{'grad-req' if options.grad_req else 'output-grad'} is for gradients. Add --grad.")

@@ -41,6 +41,9 @@ backend = group(
     repeatable("--library", "F.so", "An extension library to load."),
     repeatable("--backend-option", "K=V", "An option for optimize_for."),
     repeatable("--then", "NAME", "A further backend or graph pass, applied to the result. Repeatable, in order."),
+    repeatable(
+        "--quantize", "K=V", "How a …_QUANTIZE backend quantises, in MXNet's words.  [default: calib_mode=naive]"
+    ),
 )
 op_list = group(
     repeatable("--ops", "A,B", "The ops that the backend may take."),

@@ -7,6 +7,7 @@ departs from that too, the two departures are weighed against each other.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from partcheck.checks.failures import failure_finding
 from partcheck.commands import pairing
@@ -22,10 +23,13 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.schedule import TrialSet, run_trials
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
+from partcheck.ir.quantised import is_quantised
 from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.models.zoo import open_model
+from partcheck.numerics.quanta import Calibration
 from partcheck.options import CompareOptions
+from partcheck.protocol.jobs import Setup
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import JobError
@@ -72,8 +76,11 @@ def _compare(
         other = open_model(session, candidate or reference, options.candidate_params if candidate else theirs.params)
     else:
         other = Model(model.label, model.graph)
-    feeds = pairing.reference_feeds(frameworks[0], model, other, first.inputs)
-    kinship = Kinship.OTHER_MODEL if candidate or other.params_file else Kinship.SAME_MODEL
+    kinship, inputs = Kinship.OTHER_MODEL if candidate or other.params_file else Kinship.SAME_MODEL, first.inputs
+    # A stated tolerance is for the outputs, against float.
+    if is_quantised(other.graph) and not is_quantised(model.graph) and not options.tolerance.explicit:
+        kinship, inputs = Kinship.QUANTISED, pairing.for_quantised(model, other, inputs)
+    feeds = pairing.reference_feeds(frameworks[0], model, other, inputs)
     tried = compare_sides(feeds, frameworks[1], other, kinship, first, data_set)
     words = ("compare", model.label, *([other.label] if candidate else []))
     return comparison_report(tried, frameworks[1], other, options, words)
@@ -102,6 +109,13 @@ def compare_sides(
     setups, remarks = shipped_setups(other.model, options)
     candidates = [Candidate.standing_in_for(feeds, other, kinship, setup, label) for label, setup in setups]
     fuses = options.backend is None and feeds.model.framework.build.fuses_by_default
+    if kinship is Kinship.QUANTISED:  # Each node of its file is judged, so nothing may fuse them further.
+        calibration = Calibration.CLIPPED if options.input else Calibration.UNRELATED
+        candidates, fuses = (
+            [replace(candidates[0], setup=Setup(other.model.plain_route), calibration=calibration)],
+            False,
+        )
+        remarks = [f"{options.backend} was not applied: the model is quantised already."] * bool(setups[0][1].backend)
     departures = shipped_departures(reference, options.scope) if fuses else None
     tried = run_trials(reference, candidates, options.scope, departures, data_set)
     tried.shared.doubts += unused_libraries(framework, options.backend, feeds.model.graph, other.model.graph)

@@ -10,10 +10,12 @@ import msgspec
 from partcheck.checks.interface import changed_inputs, changed_output_count, is_allowed
 from partcheck.checks.shapes import check_output_forms
 from partcheck.engine.scenarios import Scope
+from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
 from partcheck.ir.counterparts import counterparts, translated
 from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.quantised import coded_weights, input_ranges
 from partcheck.ir.roles import Role, variable_uses
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
@@ -104,3 +106,15 @@ def _unshared_states(model: Model, other: Model) -> set[str]:
     theirs = set(other.graph.input_names())
     uses = variable_uses(model.graph)
     return {name for name, use in uses.items() if name not in theirs and use.role in (Role.DATA, Role.STATE)}
+
+
+def for_quantised(model: Model, quantised: Model, inputs: Inputs) -> Inputs:
+    """Synthetic data keeps to the ranges that were calibrated. Raises unless both sides have the same weights."""
+    if coded_weights(quantised.graph) and not (model.params_file and quantised.params_file):
+        side, lacking = ("candidate", quantised) if model.params_file else ("reference", model)
+        raise PartcheckError(
+            f"{lacking.label} has no weights, and those of a quantised layer cannot be shared. Give --{side}-params."
+        )
+    names = set(model.graph.input_names()) - model.weights.keys() - inputs.files.keys()
+    ranges = {name: ends for name, ends in input_ranges(quantised.graph).items() if name in names}
+    return replace(inputs, ranges={**ranges, **inputs.ranges})

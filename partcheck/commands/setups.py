@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from partcheck.errors import PartcheckError, listing
+from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats.text import read_op_list
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph
@@ -19,6 +19,7 @@ from partcheck.runtime.session import Session
 
 OpLists = dict[str, tuple[str, ...] | None]
 LabelledSetups = list[tuple[str, Setup]]
+_QUANTISERS = ("MKLDNN_QUANTIZE", "ONEDNN_QUANTIZE")
 
 
 def open_framework(session: Session, options: Options) -> Framework:
@@ -70,11 +71,28 @@ def routes(framework: Framework, options: Options) -> tuple[str, ...]:
 
 def backend_setups(framework: Framework, lists: OpLists, options: Options) -> LabelledSetups:
     """Each op list by each route, with the list's label."""
-    return [
+    setups = [
         (label, Setup(route, options.backend, ops, options.backend_option, then=options.then))
         for label, ops in lists.items()
         for route in routes(framework, options)
     ]
+    if options.backend not in _QUANTISERS or options.static:
+        if options.quantize and not options.static:
+            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(_QUANTISERS)}.")
+        return setups
+    how = {"calib_mode": "naive", "quantized_dtype": "auto"} | options.quantize
+    quantising = [("", Setup(route, options.backend, quantise=how)) for route in options.route or ["symbol"]]
+    # What a quantised model cannot be asked is asked of the float graph, as the backend fuses it.
+    asks_more = options.grad or options.scope.scenarios or options.then or options.backend_option or any(lists.values())
+    return quantising + [(label or "float", setup) for label, setup in setups if asks_more]
+
+
+def require_excluded_nodes(graph: Graph, options: Options) -> None:
+    """MXNet passes over a name that it does not find. Its own names for fused nodes start with sg_."""
+    names = [node.name for _, node in graph.operators()]
+    for name in filter(None, options.quantize.get("excluded_sym_names", "").split(",")):
+        if name not in names and not name.startswith("sg_"):
+            raise PartcheckError(f"--quantize excluded_sym_names: there is no node {name!r}. {suggest(name, names)}")
 
 
 def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetups, list[str]]:
@@ -85,6 +103,8 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
     if options.backend in (None, "NONE"):
         if options.then:
             raise PartcheckError("--then says what follows a backend. Add --backend NAME.")
+        if options.quantize:
+            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(_QUANTISERS)}.")
         if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
         return [("", Setup(model.plain_route, fusion=options.backend is None))], []

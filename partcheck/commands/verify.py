@@ -6,7 +6,15 @@ from dataclasses import replace
 
 from partcheck.commands.compare import compare
 from partcheck.commands.reporting import report_of
-from partcheck.commands.setups import OpLists, backend_setups, listed_ops, op_lists, open_framework, unused_libraries
+from partcheck.commands.setups import (
+    OpLists,
+    backend_setups,
+    listed_ops,
+    op_lists,
+    open_framework,
+    require_excluded_nodes,
+    unused_libraries,
+)
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.schedule import run_trials
@@ -31,6 +39,7 @@ def verify(session: Session, model: Model | str, options: Options) -> Report:
     inputs = options.on_files(data_set.samples[0]).inputs
     framework, listed = open_framework(session, options), listed_ops(options)
     prepared = PreparedModel(framework, open_model(session, model, options.params), inputs, remember=True)
+    require_excluded_nodes(prepared.graph, options)
     lists, remarks = op_lists(prepared, options.backend, listed)
     report = verify_lists(
         Reference(Feeds(prepared), options.tolerance), lists, options, investigates=True, data_set=data_set

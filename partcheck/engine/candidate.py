@@ -11,8 +11,10 @@ from partcheck.ir.blob import Blob
 from partcheck.ir.counterparts import counterparts
 from partcheck.ir.graph import Tensor
 from partcheck.ir.operators import read_tensors
+from partcheck.ir.quantised import Quantisation, read_quantisation
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
+from partcheck.numerics.quanta import Calibration
 from partcheck.protocol.facts import Bound, Observed
 from partcheck.protocol.jobs import Bind, Forward, Setup, Step, Target
 from partcheck.runtime.process import Outcome
@@ -29,6 +31,8 @@ class Kinship(Enum):
     SAME_MODEL = auto()
     #: A model whose tensors may differ from their namesakes on purpose.
     OTHER_MODEL = auto()
+    #: The reference with integer kernels, each of which is held to the operators that it stands for.
+    QUANTISED = auto()
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class Candidate:
     counterparts: Mapping[Tensor, Tensor] = field(default_factory=dict)
     #: Its own graph with the data shapes of a scenario that does not start at the model's.
     resized: Target | None = None
+    quantisation: Quantisation | None = None
+    #: How its ranges relate to the model's own data.
+    calibration: Calibration = Calibration.UNRELATED
+    #: The candidate whose backend made this model.
+    source: Candidate | None = None
 
     @classmethod
     def standing_in_for(
@@ -53,7 +62,10 @@ class Candidate:
         pairs = counterparts(ours.graph, ours.signature.tensors, theirs.graph, theirs.signature.tensors, read)
         # Shared weights are left to the steps, which may change them.
         weights = {name: blob for name, blob in feeds.weights.items() if blob != reference.weights.get(name)}
-        return cls(feeds, setup, label, kinship, weights, pairs)
+        if kinship is not Kinship.QUANTISED:
+            return cls(feeds, setup, label, kinship, weights, pairs)
+        plan = read_quantisation(theirs.graph, ours.graph, ours.signature.tensors)
+        return cls(feeds, setup, label, kinship, weights, plan.floats, quantisation=plan)
 
     @property
     def model(self) -> PreparedModel:
@@ -69,7 +81,7 @@ class Candidate:
 
     @property
     def has_own_graph(self) -> bool:
-        return self.kinship in (Kinship.SAME_MODEL, Kinship.OTHER_MODEL)
+        return self.kinship in (Kinship.SAME_MODEL, Kinship.OTHER_MODEL, Kinship.QUANTISED)
 
     @property
     def outputs_decide(self) -> bool:
@@ -80,7 +92,7 @@ class Candidate:
         # What one route leaves behind in MXNet can hide a fault of another, so only the op list may differ in a series.
         series = (self.model, repr(replace(self.setup, ops=None)), allocate) if in_series else None
         job = Bind(
-            self.model.target, self.setup, allocate, {**self.feeds.weights, **self.weights} if with_weights else {}
+            self.model.target, self.applied, allocate, {**self.feeds.weights, **self.weights} if with_weights else {}
         )
         return self.model.framework.runtime.attempt(job, self.name, series=series)
 
@@ -93,17 +105,29 @@ class Candidate:
         env: Mapping[str, str] | None = None,
     ) -> Outcome[list[Observed]]:
         """`env` is added to the build's environment, for this run."""
-        setup = replace(self.setup, reload=scenario.name == "reload")
+        setup = replace(self.applied, reload=scenario.name == "reload")
         steps = [self.own_step(each.step) for each in scenario.passes]
         known = list(expected) if expected and not self.has_own_graph else None
         target = self.target if self.has_own_graph else scenario.passes[0].target
-        job = Forward(target, setup, steps, self.model.inputs.seed, spool, tapped, known)
+        # A monitor does not show the ranges. So the inner tensors of a quantised graph become outputs.
+        plan = self.quantisation if tapped else None
+        target = replace(target, graph=plan.with_all_outputs()) if plan else target
+        job = Forward(target, setup, steps, self.model.inputs.seed, spool, tapped and not plan, known)
         runtime = self.model.framework.runtime
         activity = self.name + ", with inner tensors read" * tapped
         outcome = self.model.attempt_passes(job, activity, runtime.with_env(env) if env else None)
         for observed in outcome.value or [] if self.has_own_graph else []:
+            if plan:
+                observed.taps = {head: [seen] for head, seen in zip(target.graph.heads, observed.outputs)}
+                observed.own_tensors = {head: seen.blob for head, (seen,) in observed.taps.items() if seen.blob}
+                del observed.outputs[len(plan.graph.heads) :]
             observed.taps = {self.counterparts[t]: s for t, s in observed.taps.items() if t in self.counterparts}
         return outcome
+
+    @property
+    def applied(self) -> Setup:
+        """What is left to do to its graph."""
+        return Setup(self.setup.route, traces_crashes=self.setup.traces_crashes) if self.source else self.setup
 
     def own_step(self, step: Step) -> Step:
         own_data = self.feeds.passes[0] if self.has_own_graph else {}

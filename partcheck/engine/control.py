@@ -70,6 +70,7 @@ class Control:
     ) -> list[Comparison]:
         """The wrong tensors that the control gives too, bit for bit."""
         wrong = having(Status.WRONG, comparisons)
+        wrong = [comparison for comparison in wrong if _digests(observed, comparison)]
         if not wrong or candidate.kinship is Kinship.AGAINST_SAVED:
             return []
 

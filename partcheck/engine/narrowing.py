@@ -135,7 +135,7 @@ def _fails_on_any_graph(trial: Trial, finding: Finding) -> bool:
 
 def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Finding] | None:
     """Those like `finding` in the graph that ends at these nodes. None if it cannot be cut so."""
-    reference, candidate, members = trial.reference, trial.candidate, set(places)
+    reference, candidate, members = trial.reference, trial.candidate.source or trial.candidate, set(places)
     readers = surgery.outside_readers(reference.graph)
     heads = sorted({tensor for place in places for reader, tensor in readers[place] if reader not in members})
     twins = {ours: theirs for theirs, ours in candidate.counterparts.items()}

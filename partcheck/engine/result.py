@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from partcheck.ir.blob import Blob
-from partcheck.protocol.facts import Comparison
+from partcheck.ir.graph import Tensor
+from partcheck.protocol.facts import Comparison, Loss
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
@@ -21,6 +22,9 @@ class ScenarioResult:
     outputs: list[list[Blob]] = field(default_factory=list)
     #: How the control fails, if the candidate failed and the control does too.
     control_failure: Failure | None = None
+    #: Of a quantised candidate: the precision of each layer, and the processor's shortcuts that its kernels took.
+    losses: list[Loss] = field(default_factory=list)
+    shortcuts: dict[Tensor, str] = field(default_factory=dict)
 
     def add(self, other: ScenarioResult) -> None:
         """A fault that both show stays one finding."""
@@ -29,4 +33,5 @@ class ScenarioResult:
         self.remarks += other.remarks
         self.comparisons += other.comparisons
         self.outputs += other.outputs
+        self.losses, self.shortcuts = self.losses or other.losses, self.shortcuts | other.shortcuts
         self.control_failure = self.control_failure or other.control_failure

@@ -83,7 +83,9 @@ class Scenario:
 def make_scenario(feeds: Feeds, name: str) -> Scenario | None:
     """None if the model gives the scenario nothing to vary."""
     target = feeds.model.target
-    first, second = (Pass(f"pass {n + 1}", target, Step(feeds.weights | feeds.passes[n])) for n in range(2))
+    first, second = (
+        Pass(f"pass {n + 1}", target, Step(feeds.weights | feeds.passes[n], is_own=not n)) for n in range(2)
+    )
     if name == "train":
         return Scenario(name, [Pass("a training pass", target, first.step._replace(training=True))])
     if name == "reshape":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from partcheck.engine.candidate import Candidate
@@ -37,8 +37,10 @@ def run_trials(
     departures: Departures | None = None,
     data_set: DataSet | None = None,
 ) -> TrialSet:
-    tried = TrialSet(reference, [Trial(reference, candidate, scope) for candidate in candidates])
+    tried = TrialSet(reference, [Trial(reference, candidate, scope, data_set=data_set) for candidate in candidates])
     tasks = [trial.check_statically for trial in tried.trials]
+    if any(trial.candidate.setup.quantise is not None for trial in tried.trials):
+        reference.default_scenario  # noqa: B018  Quantisers need the weights and the data, and must not race to make them.
     reference.session.map(lambda task: task(), tasks if scope.static else [*tasks, reference.draw_data])
     sound = [trial for trial in tried.trials if trial.can_run]
     for name in scope.scenario_names() if sound else ():
@@ -146,6 +148,8 @@ def _chosen(reference: Reference, scenario: str, sound: list[Trial]) -> list[Tri
 
 def _can_do(trial: Trial, scenario: str) -> bool:
     route = trial.candidate.setup.route
+    if trial.candidate.quantisation and scenario in (GRADIENTS, "train", "new-weights"):
+        return False
     if scenario == GRADIENTS:  # They would only repeat a wrong forward pass, unless that came of fusion.
         return not trial.has_wrong_passes or trial.candidate.setup.fusion
     if scenario == "new-weights":
@@ -163,8 +167,11 @@ def _covering(trials: list[Trial], model: PreparedModel, every_route: bool) -> l
     every_route = every_route or not model.is_costly
     chosen: list[Trial] = []
 
+    def kind(trial: Trial) -> Hashable:
+        return trial.outline, trial.candidate.kinship
+
     def novelty(trial: Trial) -> tuple[int, bool, bool, int]:
-        new_partition = all(trial.outline != other.outline for other in chosen)
+        new_partition = all(kind(trial) != kind(other) for other in chosen)
         new_route = all(trial.candidate.setup.route != other.candidate.setup.route for other in chosen)
         return new_partition + (every_route and new_route), new_route, bool(trial.moved_inputs), len(trial.outline)
 

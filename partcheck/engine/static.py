@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from partcheck.checks.interface import check_interface
+from partcheck.checks.interface import changed_output_count, check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.engine.candidate import Candidate
@@ -17,6 +17,8 @@ from partcheck.protocol.facts import Bound
 def examine(reference: Reference, candidate: Candidate, scope: Scope) -> tuple[Partition | None, ScenarioResult]:
     if failure := known_failure(candidate):
         return None, ScenarioResult(control_failure=failure)
+    if candidate.quantisation:
+        return candidate.quantisation.partition, _examine_quantised(reference, candidate)
     model, setup, in_series = candidate.model, candidate.setup, reference.serves_many_lists
     may_rewrite = not scope.static and not set(setup.chain).isdisjoint(model.framework.build.extensions)
     outcome = candidate.bind(in_series=in_series, with_weights=may_rewrite)
@@ -38,3 +40,9 @@ def examine(reference: Reference, candidate: Candidate, scope: Scope) -> tuple[P
         return bound.partition, ScenarioResult([flaw])
     result = reference.control.account_for(candidate, outcome.failure, Candidate.bind, "bind")
     return bound.partition if result.findings else None, result
+
+
+def _examine_quantised(reference: Reference, candidate: Candidate) -> ScenarioResult:
+    """Its inputs differ on purpose, and its first pass shows the form of its outputs."""
+    count = len(candidate.model.graph.heads)
+    return ScenarioResult([changed_output_count(reference.graph, count)] * (count != len(reference.graph.heads)))

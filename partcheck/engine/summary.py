@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
+from partcheck.checks import quantised
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
@@ -36,6 +37,7 @@ def summarise(tried: TrialSet, report: Report, saved_outputs: Sequence[Blob] = (
         report.findings += [msgspec.structs.replace(f, route=setup.route, ops=setup.ops) for f in trial.result.findings]
         report.doubts += trial.result.doubts
         report.remarks += [*trial.result.remarks, *_remarks(trial, harmless)]
+        report.remarks += quantised.precision_remark(precision) if (precision := report.runs[-1].precision) else []
     report.findings += [msgspec.structs.replace(finding, route="bind") for finding in shared.findings]
     report.doubts += shared.doubts
     report.remarks += shared.remarks
@@ -73,6 +75,7 @@ def _row(trial: Trial, shared: ScenarioResult) -> Run:
         largest_error=max([*errors, *(finding.error or 0 for finding in findings)], default=0),
         edge_probes=trial.probes,
         coverage=trial.coverage,
+        precision=quantised.precision_record(trial.reference.graph, own.losses) if own.losses else None,
     )
 
 
@@ -81,6 +84,7 @@ def _remarks(trial: Trial, harmless: bool) -> Iterator[str]:
         yield f"Route {trial.candidate.setup.route} cannot run this model even without the backend: {failure}"
     if trial.partition and trial.partition.is_opaque:
         yield "The backend shows neither its regions nor the tensors between them, so only the outputs were compared."
+    yield from quantised.shortcut_remarks(trial.reference.graph, trial.result.shortcuts)
     if rewritten := trial.rewritten:
         yield (
             f"The backend rewrites {listing(rewritten, 3)}. Their gradients and the inner tensors after them may "

@@ -11,6 +11,7 @@ from partcheck.checks.interface import moved_inputs
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.edges.check import Exhibit, check_edges
 from partcheck.engine.gradients import judge_gradients
+from partcheck.engine.int8.quantiser import quantised
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
@@ -18,6 +19,7 @@ from partcheck.engine.static import examine
 from partcheck.engine.values.passes import judge_values
 from partcheck.engine.values.revival import Revival, revive, untried_conditions
 from partcheck.ir.partition import Partition
+from partcheck.models.dataset import DataSet
 from partcheck.numerics.judgement import AGREED, Status
 
 _STATIC = ""
@@ -29,6 +31,8 @@ class Trial:
     candidate: Candidate
     scope: Scope
     partition: Partition | None = None
+    #: What a quantiser calibrates on, if that is more than the model's own data.
+    data_set: DataSet | None = None
     #: What the static checks found, and each scenario that it was put through.
     results: dict[str, ScenarioResult] = field(default_factory=dict)
     coverage: float | None = None
@@ -99,6 +103,12 @@ class Trial:
         return self.reference.once((REVIVAL, wanted), lambda: revive(self.reference, *wanted))
 
     def check_statically(self) -> None:
+        if self.candidate.setup.quantise is not None and not self.candidate.source:
+            made = quantised(self.reference, self.candidate, self.data_set)
+            if isinstance(made, ScenarioResult):
+                self.results[_STATIC] = made
+                return
+            self.candidate = made
         self.partition, self.results[_STATIC] = examine(self.reference, self.candidate, self.scope)
 
     def check_values(self, scenario: Scenario, free_runs: int = 1) -> None:

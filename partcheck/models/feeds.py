@@ -31,7 +31,7 @@ class Feeds:
     def __init__(self, model: PreparedModel, zeroed: Collection[str] = ()) -> None:
         """Any of `zeroed` that is synthetic data holds zeros."""
         self.model, self._zeroed = model, zeroed
-        self._file, self._keeping = TensorFile(self._new_path()), threading.Lock()
+        self._file, self._keeping = TensorFile(self.new_path()), threading.Lock()
 
     @cached_property
     def weights(self) -> dict[str, Blob]:
@@ -42,7 +42,7 @@ class Feeds:
             return given
         if model.cache and (kept := model.cache.weights()) and kept.keys() == specs.keys() - {*given, *model.data}:
             return given | kept
-        job = Synthesise(model.target, given | self.passes[0], model.inputs.seed, self._new_path())
+        job = Synthesise(model.target, given | self.passes[0], model.inputs.seed, self.new_path())
         made = model.require(job, "synthesising weights")
         if model.cache:
             model.cache.keep_weights(made)
@@ -95,7 +95,8 @@ class Feeds:
         sources |= dict.fromkeys(self.zeros, "zeros")
         return [DataRecord(name, *signature.inputs[name], sources.get(name, "worked out")) for name in model.data]
 
-    def _new_path(self) -> str:
+    def new_path(self) -> str:
+        """Of a scratch file that lasts as long as these feeds."""
         path = self.model.framework.session.new_path()
         weakref.finalize(self, path.unlink, missing_ok=True)
         return str(path)

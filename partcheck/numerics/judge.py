@@ -99,8 +99,8 @@ class _Case:
 
 
 def _by_stated_tolerance(candidate: Array, reference: Array, gap: Gap, rtol: float, atol: float) -> Judgement:
-    off = np.atleast_1d(~np.isclose(candidate, reference, rtol, atol, equal_nan=True))
-    budget = rtol + atol / gap.scale
+    budget, is_near = rtol + atol / gap.scale, gap.differences.max(initial=0) <= atol
+    off = np.atleast_1d(not is_near and ~np.isclose(candidate, reference, rtol, atol, equal_nan=True))
     if not off.any():
         return Judgement(Status.ROUNDING, gap.error, budget)
     worst = worst_element(candidate, reference, off)

@@ -11,6 +11,8 @@ from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Judgement
 
 ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon", "gluon-static")
+#: The shortcuts of integer kernels on a processor without VNNI.
+SATURATED, HALVED = "saturated", "halved"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class Observed:
     taps: dict[Tensor, list[Seen]] = field(default_factory=dict)
     #: The inputs that no longer hold what they were given.
     overwritten: dict[str, Seen] = field(default_factory=dict)
+    #: Of a quantised candidate: its tensors by their place in its own graph.
+    own_tensors: dict[Tensor, Blob] = field(default_factory=dict)
 
 
 class Comparison(NamedTuple):
@@ -104,6 +108,24 @@ class Comparison(NamedTuple):
     is_rescaled: bool = False
 
 
+class Loss(NamedTuple):
+    """The precision of a quantised layer's result, as the energies of the signal and of the error."""
+
+    tensor: Tensor
+    nodes: tuple[int, ...]
+    #: Against the float layer on the same inputs, and against the float model.
+    own: tuple[float, float]
+    total: tuple[float, float]
+    #: It becomes a float again.
+    is_exit: bool
+
+
+class Quantised(NamedTuple):
+    graph: Graph
+    #: Those that the quantiser made.
+    weights: dict[str, Blob]
+
+
 @dataclass
 class Replayed:
     comparisons: list[Comparison] = field(default_factory=list)
@@ -113,6 +135,10 @@ class Replayed:
     kept: dict[Tensor, Blob] = field(default_factory=dict)
     #: The reference's own digests, up to where a value of the candidate's differed and was carried on.
     digests: dict[Tensor, str] = field(default_factory=dict)
+    #: For a quantised candidate: whether each range holds the float tensor, and which shortcut each kernel took.
+    ranges: list[Comparison] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+    shortcuts: dict[Tensor, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -9,13 +9,16 @@ from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, Sequence,
 
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.quantised import Quantisation
 from partcheck.numerics.precision import Tolerance
+from partcheck.numerics.quanta import Calibration
 from partcheck.protocol.channel import dumps
 from partcheck.protocol.facts import (
     Bound,
     Build,
     Loaded,
     Observed,
+    Quantised,
     Quantity,
     Replayed,
     Signature,
@@ -26,6 +29,8 @@ from partcheck.protocol.facts import (
 Result = TypeVar("Result")
 #: Backends that only regroup the listed ops, and so compute the very same bits.
 REGROUPING = ("default", "default_v2")
+#: The stage at which a failure is the user's, and not the quantiser's.
+QUANTISER_OPTIONS = "the quantiser's options"
 
 
 class Job(Generic[Result]):
@@ -48,6 +53,8 @@ class Setup:
     traces_crashes: bool = False
     #: Further backends or graph passes, each applied to the result of the one before.
     then: tuple[str, ...] = ()
+    #: The backend quantises, with these options.
+    quantise: Mapping[str, str] | None = None
 
     @property
     def chain(self) -> tuple[str, ...]:
@@ -89,6 +96,8 @@ class Step(NamedTuple):
     training: bool = False
     #: The data is extreme on purpose.
     is_edge: bool = False
+    #: The data is the model's own, and no variation of it. A quantiser calibrates on that.
+    is_own: bool = False
 
 
 @dataclass(frozen=True)
@@ -178,6 +187,32 @@ class Replay(Job[Replayed]):
     stand_ins: Sequence[Blob] = ()
     #: The tensors whose values, as the reference computes them, are wanted back.
     keep: frozenset[Tensor] = frozenset()
+    #: Tensors that have been judged already. The walk starts from them.
+    granted: Mapping[Tensor, Blob] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Quantise(Job[Quantised]):
+    computes = True
+    target: Target
+    backend: str
+    options: Mapping[str, str]
+    weights: Mapping[str, Blob]
+    #: The data to calibrate on.
+    batches: Sequence[Mapping[str, Blob]]
+    spool: str
+
+
+@dataclass(frozen=True)
+class ReplayQuantised(Job[Replayed]):
+    computes = True
+    #: For the float nodes.
+    replay: Replay
+    quantisation: Quantisation
+    #: The candidate's inputs and inner tensors, by their place in its own graph.
+    tensors: Mapping[Tensor, Blob]
+    calibration: Calibration
+    measures_loss: bool
 
 
 @dataclass(frozen=True)

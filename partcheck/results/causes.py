@@ -22,6 +22,7 @@ CYCLE, REGION_WITHOUT_INPUTS = "a cycle between regions", "a region without inpu
 
 WRONG_VALUES = "wrong values"
 RACE = "wrong values only when the engine runs freely"
+RANGE = "a quantised tensor cannot hold its values"
 OVERWRITTEN_INPUT = "an input is overwritten"
 CHANGED_MEANING = "an operator changed its meaning"
 EXPECTED_DIFFERENCE_GONE = "an expected difference is gone"
@@ -83,7 +84,9 @@ def is_wrong_kernel(finding: Finding) -> bool:
 
 def is_located(finding: Finding) -> bool:
     """Wrong values from known nodes, which leave the others worth checking."""
-    return bool(finding.places) and (finding.cause == WRONG_VALUES or finding.cause.startswith(wrong_values_from("")))
+    return bool(finding.places) and (
+        finding.cause in (WRONG_VALUES, RANGE) or finding.cause.startswith(wrong_values_from(""))
+    )
 
 
 def is_race(finding: Finding) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-Kind = Literal["interface", "structure", "shape", "dtype", "values", "gradients", "error", "crash", "hang"]
+Kind = Literal["interface", "structure", "shape", "dtype", "values", "range", "gradients", "error", "crash", "hang"]
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -26,6 +26,22 @@ class DataRecord(msgspec.Struct, frozen=True):
     source: str
 
 
+class LayerPrecision(msgspec.Struct, frozen=True):
+    nodes: tuple[str, ...]
+    places: tuple[int, ...]
+    #: Its result against the float layer on the same inputs, and against the float model. None if that is infinite.
+    own_db: float | None
+    db: float | None
+
+
+class PrecisionRecord(msgspec.Struct, frozen=True):
+    """What a quantised model keeps of the float one, as ratios of signal to error in dB."""
+
+    #: Of all the tensors that become floats again.
+    db: float | None
+    layers: list[LayerPrecision]
+
+
 class Run(msgspec.Struct, kw_only=True):
     """What was checked on one route with one op list."""
 
@@ -45,6 +61,7 @@ class Run(msgspec.Struct, kw_only=True):
     largest_error: float | None = 0.0
     #: Of the operators taken that lie downstream of the data, the share whose output changes with it.
     coverage: float | None = None
+    precision: PrecisionRecord | None = None
 
     @property
     def name(self) -> str:

@@ -10,6 +10,8 @@ from typing import Any, Callable
 from partcheck.protocol import jobs
 from partcheck.protocol.channel import Channel, Request
 from partcheck.worker import imports, progress
+from partcheck.worker.int8 import quantiser
+from partcheck.worker.int8.replay import replay_quantised
 from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, words, zoo
 from partcheck.worker.reference import gradient_judge, replay, synthesis
 
@@ -28,6 +30,8 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Bind: binding.bind,
     jobs.Forward: forward.forward,
     jobs.Replay: replay.replay,
+    jobs.Quantise: quantiser.quantise,
+    jobs.ReplayQuantised: replay_quantised,
     jobs.Backward: backward.backward,
     jobs.JudgeTraining: gradient_judge.judge_training,
     jobs.RunScript: _run_script,

@@ -81,7 +81,7 @@ class Bench:
     def _run(self, probes: Sequence[Probe], reference: Reference, candidate: Candidate) -> Shown | None:
         graph, feeds = reference.graph, reference.feeds
         partition, result = None, ScenarioResult()
-        if candidate.setup.backend or candidate.setup.fusion:
+        if candidate.setup.backend or candidate.setup.fusion or candidate.quantisation:
             partition, result = examine(reference, candidate, self._scope)
         # How rows of equal value are ordered is up to the kernel.
         has_ranks = len(probes) == 1 and any(node.op in operators.RANKING for node in graph.nodes)
@@ -116,7 +116,8 @@ class Bench:
         weights = {name: blob for other in others for name, blob in other.weights.items()}
         model = Model(model.label, surgery.side_by_side([other.graph for other in others]), weights)
         own = Feeds(PreparedModel(theirs.model.framework, model, Inputs(seed=ours.inputs.seed), feeds.passes[0]))
-        return reference, Candidate.standing_in_for(feeds, own, Kinship.SAME_MODEL, theirs.setup, "edges")
+        kinship, setup = Kinship.QUANTISED if theirs.quantisation else Kinship.SAME_MODEL, theirs.applied
+        return reference, Candidate.standing_in_for(feeds, own, kinship, setup, "edges")
 
 
 def _concerns_size(finding: Finding) -> bool:

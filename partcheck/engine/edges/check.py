@@ -13,6 +13,7 @@ from partcheck.engine.edges import sizes
 from partcheck.engine.edges.bench import Bench
 from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.edges.probes import Probe, kernel_probes, pair_probes
+from partcheck.engine.edges.quantised import quantised_probes
 from partcheck.engine.edges.whole import judge_whole
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
@@ -51,6 +52,9 @@ def check_edges(
     if not all(map(causes.is_located, so_far.findings)) or (wrong and candidate.outputs_decide):
         return None
     bench = Bench(reference, candidate, scope)
+    if candidate.quantisation:
+        bench.screen([probe for probe in quantised_probes(reference, candidate) if wrong.isdisjoint(probe.places)])
+        return _told(reference, bench, {})
     if candidate.outputs_decide:
         agreed = {comparison.tensor for comparison in so_far.comparisons if comparison.judgement.status in AGREED}
         bench.screen(pair_probes(reference, candidate, agreed))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 
 from partcheck.ir import surgery
 from partcheck.ir.blob import Spec
-from partcheck.ir.graph import Graph, Node, attribute_numbers
+from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Role, variable_uses
 
 Shape = tuple[int, ...]
@@ -56,6 +56,35 @@ def outline(graph: Graph) -> Hashable:
 
 def kind_of(node: Node) -> Hashable:
     return node.op, tuple(sorted(node.op_attrs.items()))
+
+
+def kind_without_width(node: Node) -> Hashable:
+    is_depthwise = node.attrs.get("num_group", "1") == node.attrs.get("num_filter") != "1"
+    sized = (*_WIDTHS, *["num_group"] * is_depthwise)
+    return kind_of(replace(node, attrs={**node.attrs, **dict.fromkeys(sized, "")}))
+
+
+def odd_operands(nodes: Sequence[Node], operands: Sequence[Tensor], specs: Mapping[Tensor, Spec]) -> dict[Tensor, Spec]:
+    """A small odd size for the operands of a kernel that keeps its weights, and so its channels."""
+    first, shapes = nodes[0], {operand: specs[operand].shape for operand in operands}
+    sides = () if first.op == "FullyConnected" else tuple(side + _window(first) for side in _SIDES)
+    shapes = {
+        operand: (_BATCH, *shape[1:2], *(*sides, *shape[2 + len(sides) :])[: len(shape[2:])])
+        for operand, shape in shapes.items()
+    }
+    if first.op == "Convolution" and first.inputs[0] in shapes:  # An addend has the shape of the result.
+        result = _convolved(first, shapes[first.inputs[0]])
+        shapes = {operand: shape if operand == first.inputs[0] else result for operand, shape in shapes.items()}
+    return {operand: specs[operand]._replace(shape=shape) for operand, shape in shapes.items()}
+
+
+def _convolved(node: Node, shape: Shape) -> Shape:
+    kernel, stride, dilation, pad = (
+        attribute_numbers(node.attrs.get(key, "")) or (default,) * len(shape[2:])
+        for key, default in (("kernel", 1), ("stride", 1), ("dilate", 1), ("pad", 0))
+    )
+    sides = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, d, p in zip(shape[2:], kernel, stride, dilation, pad))
+    return shape[0], int(node.attrs["num_filter"]), *sides
 
 
 def is_small(graph: Graph) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 from partcheck.checks import values
 from partcheck.checks.shapes import check_output_forms, positional_mixups
 from partcheck.engine.candidate import Candidate
+from partcheck.engine.int8.passes import beyond_kernels, replay_quantised
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scenario, Scope
@@ -19,7 +20,7 @@ from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_d
 from partcheck.errors import listing
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
-from partcheck.protocol.facts import Comparison, Observed
+from partcheck.protocol.facts import Comparison, Observed, Replayed
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import own_words
 from partcheck.runtime.runtime import JobError
@@ -48,6 +49,8 @@ def judge_values(
             free = free if others else candidate.run(scenario, free_spool, tapped=False)
             if free.failure:
                 return reference.control.account_for(candidate, free.failure, lambda it: it.run(scenario, None, False))
+            if candidate.quantisation:
+                return ScenarioResult(doubts=[f"The integer tensors cannot be read ({tapped.failure})."])
             result.remarks.append(
                 f"By route {candidate.setup.route}, inner tensors cannot be read ({tapped.failure}), "
                 "so only the outputs were compared."
@@ -109,8 +112,10 @@ class _Passes:
 
     def _check_tensors(self, each: Pass, observed: Observed, judged: ScenarioResult) -> None:
         try:
-            replayed = self._reference.replay(each, observed, exact=self._candidate.setup.only_regroups)
+            replayed = self._replay(each, observed)
         except JobError:
+            if self._candidate.quantisation:  # Its outputs alone would differ from float, fault or none.
+                raise
             # A wrong tensor, such as an index out of range, can stop the reference. On its own, it must run.
             observed = replace(observed, taps={})
             replayed = self._reference.replay(each, observed)
@@ -129,6 +134,12 @@ class _Passes:
             judged.findings = [*findings, *values.check_inputs_kept(self._graph, replayed.inputs, self._allowed)]
         judged.doubts += values.doubts(self._graph, judged.comparisons)
         judged.remarks += values.remarks(self._graph, judged.comparisons)
+        judged.add(beyond_kernels(self._reference, replayed))
+
+    def _replay(self, each: Pass, observed: Observed) -> Replayed:
+        if self._candidate.quantisation:
+            return replay_quantised(self._reference, self._candidate, each, observed)
+        return self._reference.replay(each, observed, exact=self._candidate.setup.only_regroups)
 
     def _trusted(self, observed: Observed) -> Observed:
         """A backend that absorbs inputs may fold a node into the one before, which keeps its name but not its value."""

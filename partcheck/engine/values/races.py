@@ -10,9 +10,9 @@ from partcheck.checks import values
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import Scenario
+from partcheck.engine.scenarios import Pass, Scenario
 from partcheck.errors import counted
-from partcheck.protocol.facts import Observed
+from partcheck.protocol.facts import Comparison, Observed
 from partcheck.runtime.process import Outcome
 
 _NAIVE_ENGINE = {"MXNET_ENGINE_TYPE": "NaiveEngine"}
@@ -63,12 +63,19 @@ class FreeRuns:
             )
         for each, tapped, free in zip(scenario.passes, self._tapped, outcome.value or ()):
             if [seen.digest for seen in free.outputs] != [seen.digest for seen in tapped.outputs]:
-                comparisons = reference.replay(each, Observed(free.outputs)).comparisons
+                comparisons = self._compare(each, free, tapped)
                 found = values.check_untapped(reference.graph, comparisons)
                 result.findings += [msgspec.structs.replace(finding, stage=each.label) for finding in found]
                 result.doubts += values.doubts(reference.graph, comparisons)
                 result.remarks += values.remarks(reference.graph, comparisons)
         return result
+
+    def _compare(self, each: Pass, free: Observed, tapped: Observed) -> list[Comparison]:
+        if not self._candidate.quantisation:
+            return self._reference.replay(each, Observed(free.outputs)).comparisons
+        # The float graph's outputs are no measure for these, but those of the run that was judged are.
+        ours, theirs = ([seen.blob for seen in run.outputs if seen.blob] for run in (free, tapped))
+        return self._reference.compare_outputs(each, ours, theirs)
 
     def _under_naive_engine(self) -> str:
         if (

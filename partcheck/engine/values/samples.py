@@ -102,7 +102,7 @@ def _try_batch(trials: Sequence[Trial], batch: list[_Sample], data_set: DataSet,
     first, feeds = batch[0]
     reference, target = Reference(feeds, trials[0].reference.tolerance), feeds.model.target
     passes = [
-        Pass(f"sample {number + 1}", target, Step(feeds.weights | each.draw_data(target.signature, 0)))
+        Pass(f"sample {number + 1}", target, Step(feeds.weights | each.draw_data(target.signature, 0), is_own=True))
         for number, each in batch
     ]
     scenario, own = Scenario(DEFAULT, passes), feeds

@@ -136,7 +136,7 @@ def _may_be_rounding(comparison: Comparison) -> bool:
 
 def _rounds_otherwise(reference: Reference, candidate: Candidate) -> bool:
     """With other operators, that is. Less precision is a fault unless --precision declares it."""
-    if not candidate.has_own_graph or reference.tolerance.explicit:
+    if not candidate.has_own_graph or candidate.quantisation or reference.tolerance.explicit:
         return False
     models = (reference.model, candidate.model)
     ours, theirs = (coarsest(spec.dtype for spec in model.signature.tensors.values()) for model in models)

@@ -53,6 +53,17 @@ class Interpreter:
             del inputs, outputs
         return {tensor: values[tensor] if tensor in values else fetch(tensor) for tensor in keep}
 
+    def each(self, places: Sequence[int], fetch: Fetch, visit: Callable[[Tensor, NDArray], None]) -> None:
+        """Runs the places, and shows each result to `visit`."""
+
+        def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
+            outputs = self.run(place, inputs)
+            for number, output in enumerate(outputs):
+                visit(Tensor(place, number), output)
+            return outputs
+
+        self.walk(places, fetch, compute)
+
     def run(self, place: int, inputs: list[NDArray], filler: float | None = None) -> list[NDArray]:
         """One node. With `filler`, its outputs hold that value beforehand, which shows what it leaves unwritten."""
         node = self.graph.nodes[place]

@@ -44,13 +44,13 @@ class _Replayer:
         for position, head in enumerate(self._graph.heads[: len(job.observed.outputs)]):
             self._outputs[head].append(position)
         #: The candidate's tensors that the walk carried on from, where their values were kept.
-        self._carried: dict[Tensor, Blob] = {}
+        self._carried: dict[Tensor, Blob] = dict(job.granted)
         #: Those, and the ones that were settled by digest.
-        self._agreed: set[Tensor] = set()
+        self._agreed: set[Tensor] = set(job.granted)
         self._blamed: set[int] = set()
         self._result = Replayed()
         #: Whether every value so far is the reference's own.
-        self._is_pure = True
+        self._is_pure = not job.granted
         #: With nothing to carry on from, reruns do not depend on the candidate, and one serves every output.
         self._whole = self._reruns(sorted(set(self._graph.heads)), job.memo) if job.memo else None
 
@@ -60,10 +60,12 @@ class _Replayer:
                 self._result.digests[head] = digest(reference)
                 self._compare_outputs(head, reference, {})
             return self._result
+        granted = self._job.granted
         for head in self._outputs:
-            if self._graph.nodes[head.node].is_variable:
+            if self._graph.nodes[head.node].is_variable or head in granted:
                 self._visit(head, self._fetch(head))
-        self._interpreter.walk([place for place, _ in self._graph.operators()], self._fetch, self._compute)
+        wanted = {*self._graph.heads, *self._job.observed.taps} - granted.keys()
+        self._interpreter.walk(self._graph.producers(wanted, granted), self._fetch, self._compute)
         return self._result
 
     def _fetch(self, tensor: Tensor) -> NDArray:
