@@ -96,17 +96,21 @@ class _Reader:
     def __init__(self, original: Graph, graph: Graph, specs: Mapping[Tensor, Spec]) -> None:
         self._original, self._graph = original, graph
         weights = set(coded_weights(graph))
+        self._integers = {tensor for tensor, spec in specs.items() if not spec.dtype.startswith("float")}
         self._coded = frozenset(
             Tensor(place)
             for place, node in enumerate(graph.nodes)
             if is_kernel(node) or node.op in _CONVERSIONS or (node.is_variable and node.name in weights)
-            if Tensor(place) in specs and not specs[Tensor(place)].dtype.startswith("float")
+            if Tensor(place) in self._integers
         )
         view = self._as_a_partition()
         self._partition = replace(read_partition(original, view), input_order=())
         self._origins = tensor_origins(original, view)
         places = [place for place, node in view.operators() if is_region(node)]
         self._members = {place: region.nodes for place, region in zip(places, self._partition.regions)}
+        for place, members in self._members.items():
+            if members and is_kernel(graph.nodes[place]):  # It answers for any node that the backend put at its end.
+                self._origins.setdefault(Tensor(place), Tensor(members[-1]))
         #: The first form of each of the original's tensors.
         self._forms: dict[Tensor, Tensor] = {}
 
@@ -119,7 +123,7 @@ class _Reader:
             if not is_kernel(graph.nodes[tensor.node]):
                 floats[tensor] = self._origins[tensor]
         for place, node in graph.operators():
-            if is_kernel(node) and self._members[place] and Tensor(place) in self._origins:
+            if is_kernel(node) and self._members[place]:
                 claims += self._kernel_claims(place, floats)
         for place, node in graph.operators():
             if node.op in _CONVERSIONS and self._source(Tensor(place)) in self._origins:
@@ -179,10 +183,16 @@ class _Reader:
         addends = [
             s for p in members[1:] if len(nodes[p].inputs) == 2 for s in nodes[p].inputs if s.node not in members
         ]
-        inputs = self._graph.nodes[place].inputs
+        inputs = [self._codes_behind(source) for source in self._graph.nodes[place].inputs]
         later = [source for source in inputs[len(first) :] if source in self._coded]
         pairs = [*zip(addends, later), *zip(first, inputs)]
         return {origin: operand for origin, operand in pairs if operand in self._coded}
+
+    def _codes_behind(self, tensor: Tensor) -> Tensor:
+        """A kernel answers for what the backend does to codes on their way to it, such as a cast."""
+        inputs = self._graph.nodes[tensor.node].inputs
+        is_foreign = tensor in self._integers and tensor not in self._coded and tensor not in self._origins
+        return self._codes_behind(inputs[0]) if is_foreign and inputs else tensor
 
     def _forms_of(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
         return {tensor: self._forms[tensor] for tensor in tensors if tensor in self._forms}
