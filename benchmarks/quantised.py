@@ -71,7 +71,8 @@ class Bench:
         model, codes, planted = self._sound, self._sound_codes, {}
         for name, kind in self._chosen():
             seed = self._random.random()
-            together, alone = (self._plant(kind, name, *each, seed) for each in ((model, codes), (self._sound, None)))
+            together = self._plant(kind, name, model, codes, seed)
+            alone = self._plant(kind, name, self._sound, self._sound_codes, seed)
             if not (together and alone):
                 continue
             changed = self._codes(together)
@@ -103,16 +104,14 @@ class Bench:
         chosen: dict[str, str] = {}
         while free:
             for kind in self._random.sample(list(KINDS), len(KINDS)):
-                if name := next((name for name in free if self._plant(kind, name, self._sound, None, 0)), None):
+                fitting = (name for name in free if self._plant(kind, name, self._sound, self._sound_codes, 0))
+                if name := next(fitting, None):
                     chosen[name], near = kind, neighbours(graph, place_of(graph, name))
                     free = [other for other in free if other not in near]
         return sorted(chosen.items(), key=lambda pair: place_of(graph, pair[0]))
 
-    def _plant(
-        self, kind: str, name: str, model: Model, codes: Mapping[str, Array] | None, seed: float
-    ) -> Model | None:
-        graph, codes = model.graph, codes or self._sound_codes
-        place = place_of(graph, name)
+    def _plant(self, kind: str, name: str, model: Model, codes: Mapping[str, Array], seed: float) -> Model | None:
+        graph, place = model.graph, place_of(model.graph, name)
         dtypes = codes[graph.label(graph.nodes[place].inputs[0])].dtype.name, codes[name].dtype.name
         return KINDS[kind](Site(model, place, dtypes, self._float.weights, Random(seed)))
 
