@@ -24,6 +24,7 @@ from partcheck.runtime.builds import STEADY_GPU, BuildSpec, one_thread
 
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+QUANTISERS = ("MKLDNN_QUANTIZE", "ONEDNN_QUANTIZE")
 _PARSERS: dict[str, Callable[[str], object]] = {"shape": parse_shape, "range": parse_range}
 #: The options of MXNet's quantiser, with their choices if they have any.
 _QUANTISER: dict[str, tuple[str, ...]] = {
@@ -82,6 +83,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
 
     @property
+    def quantises(self) -> bool:
+        return self.backend in QUANTISERS and not self.static
+
+    @property
     def inputs(self) -> Inputs:
         return Inputs(self.shape, self.dtype, self.input, self.seed, self.range)
 
@@ -107,7 +112,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             self,
             route=(finding.route,) if self.backend not in (None, "NONE") else self.route,
             ops=self.ops if self.ops_file else finding.ops or (),
-            static=not finding.scenario and not getattr(self, "expected", None),
+            static=not (finding.scenario or self.quantises or getattr(self, "expected", None)),
             scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
             edges=(True if EDGES in self.scenario else self.edges) if finding.scenario else None,
             grad=has_gradients,
@@ -237,6 +242,8 @@ def _coerced(key: str, value: Any, default: Any) -> Any:
         return parse_op_list("\n".join(map(str, texts)), "--ops") if key == "ops" and texts else texts
     if isinstance(default, dict):
         pairs = value.items() if isinstance(value, Mapping) else [_pair(key, text) for text in _coerced("", value, ())]
+        if key == "quantize":
+            pairs = [(name, _text(tuple(each) if isinstance(each, list) else each)) for name, each in pairs]
         return {name: _PARSERS.get(key, str)(str(entry)) for name, entry in pairs}
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

@@ -6,10 +6,11 @@ from collections import Counter
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, op_lists, open_framework, routes
+from partcheck.commands.setups import backend_setups, listed_ops, op_lists, open_framework, require_excluded_nodes
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.trial import Trial
+from partcheck.errors import listing
 from partcheck.ir.blob import Spec
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -58,11 +59,12 @@ def inspect(session: Session, name: str, options: Options) -> Inspection:
     model = PreparedModel(framework, open_model(session, name, options.params), options.inputs)
     reference, graph, signature = Reference(Feeds(model), options.tolerance), model.graph, model.signature
     lists, remarks = op_lists(model, options.backend, listed) if options.backend else ({}, [])
-    route = routes(framework, options)[0] if options.backend else ""
-    setups = {
-        label: Setup(route, options.backend, ops, options.backend_option, then=options.then)
-        for label, ops in lists.items()
-    }
+    require_excluded_nodes(graph, options)
+    setups: dict[str, Setup] = {}
+    for label, setup in backend_setups(framework, lists, options):
+        setups.setdefault(label, setup)
+    for how in filter(None, (setup.quantise for setup in setups.values())):
+        remarks.append(f"Each region is an integer kernel, quantised with {listing(map('='.join, how.items()), 8)}.")
     weights = [spec for key, spec in signature.inputs.items() if key not in model.data]
     outputs = [(head, signature.tensors.get(head, Spec((), "unknown"))) for head in graph.heads]
     return Inspection(
@@ -87,7 +89,7 @@ def inspect(session: Session, name: str, options: Options) -> Inspection:
 
 def _partition(trial: Trial) -> PartitionRecord:
     trial.check_statically()
-    nodes = trial.candidate.model.graph.nodes
+    nodes = trial.reference.graph.nodes
     regions = trial.partition.regions if trial.partition else ()
     return PartitionRecord(
         trial.candidate.label,
@@ -96,5 +98,6 @@ def _partition(trial: Trial) -> PartitionRecord:
         dict(Counter(nodes[place].op for place in trial.taken)),
         trial.moved_inputs,
         [finding.message for finding in trial.result.findings]
+        + trial.result.doubts * (trial.candidate.setup.quantise is not None)
         + ([str(trial.result.control_failure)] if trial.result.control_failure else []),
     )

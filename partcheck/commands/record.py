@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from partcheck.commands.setups import open_framework, shipped_setups
@@ -16,13 +17,19 @@ from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.runtime.session import Session
 
+_INSTEAD = "record a model that is quantised already"
+
 
 def record(session: Session, name: str, output: Path, options: Options) -> tuple[Recording, list[str]]:
     """Returns what was written, and remarks."""
+    if options.quantize:
+        raise PartcheckError(f"record does not quantise. Drop --quantize, or {_INSTEAD}.")
     framework, model = open_framework(session, options), open_model(session, name, options.params)
     feeds = Feeds(PreparedModel(framework, model, options.inputs))
     labelled, remarks = shipped_setups(feeds.model, options)
-    candidate = Candidate(feeds, labelled[0][1])
+    candidate = Candidate(feeds, replace(labelled[0][1], quantise=None))
+    if options.quantises:
+        remarks.append(f"This is the float graph as {options.backend} fuses it. For integer results, {_INSTEAD}.")
     scenario = Scenario(DEFAULT, Reference(feeds, options.tolerance).default_scenario.passes[:1])
     runs = session.map(lambda tapped: candidate.run(scenario, str(session.new_path()), tapped), [False, True])
     if failure := runs[0].failure or runs[1].failure:

@@ -10,7 +10,7 @@ from partcheck.formats.text import read_op_list
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph
 from partcheck.models.prepared import PreparedModel
-from partcheck.options import Options
+from partcheck.options import QUANTISERS, Options
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import REGROUPING, Setup
 from partcheck.runtime.framework import Framework
@@ -19,7 +19,6 @@ from partcheck.runtime.session import Session
 
 OpLists = dict[str, tuple[str, ...] | None]
 LabelledSetups = list[tuple[str, Setup]]
-_QUANTISERS = ("MKLDNN_QUANTIZE", "ONEDNN_QUANTIZE")
 
 
 def open_framework(session: Session, options: Options) -> Framework:
@@ -76,9 +75,9 @@ def backend_setups(framework: Framework, lists: OpLists, options: Options) -> La
         for label, ops in lists.items()
         for route in routes(framework, options)
     ]
-    if options.backend not in _QUANTISERS or options.static:
+    if not options.quantises:
         if options.quantize and not options.static:
-            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(_QUANTISERS)}.")
+            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(QUANTISERS)}.")
         return setups
     how = {"calib_mode": "naive", "quantized_dtype": "auto"} | options.quantize
     quantising = [("", Setup(route, options.backend, quantise=how)) for route in options.route or ["symbol"]]
@@ -104,7 +103,7 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
         if options.then:
             raise PartcheckError("--then says what follows a backend. Add --backend NAME.")
         if options.quantize:
-            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(_QUANTISERS)}.")
+            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(QUANTISERS)}.")
         if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
         return [("", Setup(model.plain_route, fusion=options.backend is None))], []

@@ -13,10 +13,10 @@ from typing import Any, TypeGuard
 
 import msgspec
 
-from partcheck.errors import PartcheckError, suggest
+from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats import files
 from partcheck.models.suite import SAMPLES, SUITES, sample
-from partcheck.options import CompareOptions, Options, parse_options
+from partcheck.options import QUANTISERS, CompareOptions, Options, parse_options
 from partcheck.protocol.jobs import REGROUPING
 
 FORMAT = 1
@@ -25,7 +25,7 @@ _TOP_KEYS = ("format", "baseline", "strict", "defaults", "check")
 _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
 _AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet")
-_BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option", "then")
+_BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option", "then", "quantize")
 _COMPARE_KEYS = {"candidate", *CompareOptions.__struct_fields__} - set(Options.__struct_fields__)
 
 
@@ -113,7 +113,12 @@ def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
 def _with_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """A compare runs each side as it ships, unless it names a backend itself."""
     unwanted = _BACKEND_KEYS if _COMPARE_KEYS & table.keys() and "backend" not in table else ()
-    return {key: value for key, value in defaults.items() if key not in unwanted} | table
+    merged = {key: value for key, value in defaults.items() if key not in unwanted} | table
+    if not any(backend in QUANTISERS for backend in _values("backend", merged.get("backend"))):
+        if "quantize" in table:
+            raise PartcheckError(f"quantize needs a backend that quantises: {listing(QUANTISERS)}.")
+        merged.pop("quantize", None)
+    return merged
 
 
 def _multiplied(table: dict[str, Any]) -> Iterator[Check]:
@@ -124,7 +129,9 @@ def _multiplied(table: dict[str, Any]) -> Iterator[Check]:
         raise PartcheckError(f"{key} is an empty list, which would check nothing. Remove it, or fill it.")
     for values in product(*axes.values()):
         chosen = table | dict(zip(axes, values))
-        for shape, is_in_name in _shapes(table.get("shape", {})):
+        settings = list(_settings(table.get("quantize", {}))) if chosen.get("backend") in QUANTISERS else [{}]
+        for (shape, is_in_name), setting in product(_shapes(table.get("shape", {})), settings):
+            chosen["quantize"] = setting
             for model in SUITES.get(chosen["model"], [chosen["model"]]):
                 check = _check(chosen | {"shape": shape}, model, is_in_name)
                 yield replace(check, former_name=_check(chosen | {"shape": shape}, model, False).name)
@@ -148,6 +155,21 @@ def _shapes(value: object) -> Iterator[tuple[object, bool]]:
         yield value, False
 
 
+def _settings(value: object) -> Iterator[object]:
+    """Each setting of the quantiser. What it excludes is a list anyway, so there it takes a list of lists."""
+    if isinstance(value, dict):
+        lists = {
+            key: each
+            for key, each in value.items()
+            if _is_list_of(each, list if key.startswith("excluded_") else object)
+        }
+        yield from (value | dict(zip(lists, chosen)) for chosen in product(*lists.values()))
+    elif _is_list_of(value, dict):
+        yield from (setting for each in value for setting in _settings(each))
+    else:
+        yield value
+
+
 def _is_list_of(value: object, kind: Any) -> TypeGuard[list[Any]]:
     return isinstance(value, list) and bool(value) and all(isinstance(each, kind) for each in value)
 
@@ -164,6 +186,9 @@ def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
         raise PartcheckError('it needs a backend, as in backend = "default".')
     said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}
     said["then"] = ",".join(options.then)
+    said["quantize"] = ";".join(
+        f"{key}:{','.join(sorted(text.split(',')))}" for key, text in sorted(options.quantize.items()) if text
+    )
     if names_shape:
         said["shape"] = ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in sorted(options.shape.items()))
     words = [f"{key.replace('_', '-')}={value}" for key, value in said.items() if value]

@@ -8,6 +8,7 @@ from typing import Mapping, NamedTuple
 from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.partition import Partition
+from partcheck.ir.quantised import Claim
 from partcheck.numerics.judgement import Judgement
 
 ROUTES = ("bind", "bind-arrays", "symbol", "optimize_for", "gluon", "gluon-static")
@@ -120,6 +121,15 @@ class Loss(NamedTuple):
     is_exit: bool
 
 
+class Miss(NamedTuple):
+    """A wrong tensor of a quantised graph, and the real numbers that it should hold."""
+
+    #: "values" or "range".
+    kind: str
+    claim: Claim
+    expected: Blob
+
+
 class Quantised(NamedTuple):
     graph: Graph
     #: Those that the quantiser made.
@@ -139,6 +149,8 @@ class Replayed:
     ranges: list[Comparison] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     shortcuts: dict[Tensor, str] = field(default_factory=dict)
+    #: Only for the tensors that were to be kept.
+    misses: list[Miss] = field(default_factory=list)
 
 
 @dataclass

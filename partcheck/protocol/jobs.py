@@ -203,6 +203,14 @@ class Quantise(Job[Quantised]):
     spool: str
 
 
+def typed_options(options: Mapping[str, str]) -> dict[str, object]:
+    """A quantiser's options, as MXNet's functions take them."""
+    return {
+        key: text.split(",") if key.startswith("excluded_") else int(text) if key.startswith("num_") else text
+        for key, text in options.items()
+    }
+
+
 @dataclass(frozen=True)
 class ReplayQuantised(Job[Replayed]):
     computes = True

@@ -8,7 +8,7 @@ from typing import Any
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.partition import Region
 from partcheck.render.layout import Edge, place_on_grid
-from partcheck.render.plotted import Fault, cautions, plotted
+from partcheck.render.plotted import Fault, cautions, layers, plotted
 from partcheck.render.text import printable
 from partcheck.results.detail import ReportDetail
 from partcheck.results.finding import Finding
@@ -28,17 +28,18 @@ def drawing(report: Report, detail: ReportDetail, groups: Sequence[Sequence[Find
     partitions = list(dict.fromkeys(run.regions for run in detail.runs)) or [()]
     depths = _depths(graph)
     showing = [_runs_showing(report, group) for group in groups]
-    runs = []
+    runs: list[Json] = []
     for at, run in enumerate(detail.runs):
         here = [Fault(n + 1, by_run[at], faults[n]) for n, by_run in enumerate(showing) if at in by_run]
         errors = plotted(graph, depths, run.judgements, here)
         runs.append({"partition": partitions.index(run.regions), "errors": errors, "cautions": list(cautions(here))})
+        runs[-1]["layers"] = layers(depths, report.runs[at].precision)
     return {
         "nodes": [_node(detail, place) for place in range(len(graph.nodes))],
         "heads": [head.node for head in graph.heads],
         "depth": max(depths, default=0),
         "partitions": [_partition(graph, regions, hidden, weights) for regions in partitions],
-        "runs": runs or [{"partition": 0, "errors": [], "cautions": []}],
+        "runs": runs or [{"partition": 0, "errors": [], "cautions": [], "layers": []}],
         "faults": [{"nodes": places, "runs": list(by_run)} for places, by_run in zip(faults, showing)],
     }
 

@@ -32,7 +32,10 @@ def junit_text(report: Report) -> str:
     suite = ElementTree.SubElement(root, "testsuite", name=printable(title(report)))
     properties = ElementTree.SubElement(suite, "properties")
     builds = [(f"build {build.side}", f"{build.version} {build.library}") for build in report.builds]
-    for name, value in (*builds, ("seed", str(report.seed)), ("command", report.command)):
+    kept = [
+        (f"dB, {run.name}", str(db)) for run in report.runs if run.precision and (db := run.precision.db) is not None
+    ]
+    for name, value in (*builds, *kept, ("seed", str(report.seed)), ("command", report.command)):
         ElementTree.SubElement(properties, "property", name=name, value=printable(value))
     names: set[str] = set()
     for case in _cases(report):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from partcheck.engine.scenarios import EDGES, GRADIENTS
@@ -13,6 +14,7 @@ from partcheck.numerics.judgement import Judgement, Status
 from partcheck.render.text import printable
 from partcheck.results.causes import is_race
 from partcheck.results.finding import Finding
+from partcheck.results.report import PrecisionRecord
 
 
 class Fault(NamedTuple):
@@ -54,6 +56,21 @@ def plotted(
     return points + [point([tensor], judgement, label) for tensor, judgement in sorted(passes.items())]
 
 
+def layers(depths: Sequence[int], precision: PrecisionRecord | None) -> list[dict[str, Any]]:
+    """The dB of each quantised layer, by depth."""
+    points = [
+        {
+            "name": printable(listing(layer.nodes, 3)),
+            "nodes": layer.places,
+            "depth": max(depths[place] for place in layer.places),
+            "own": layer.own_db,
+            "total": layer.db,
+        }
+        for layer in (precision.layers if precision else ())
+    ]
+    return sorted(points, key=itemgetter("depth"))
+
+
 def cautions(faults: Sequence[Fault]) -> Iterator[str]:
     """Why the forward passes may look right although there is a fault."""
     for number, finding, _ in faults:
@@ -61,6 +78,8 @@ def cautions(faults: Sequence[Fault]) -> Iterator[str]:
             yield f"Fault {number} shows only when the model is run as a user runs it. Reading inner tensors hides it."
         elif finding.scenario == EDGES:
             yield f"Fault {number} shows on other values or sizes than those of the ordinary forward passes."
+        elif finding.kind == "range":
+            yield f"Fault {number} is measured against the float model. The kernel may be right on its own integers."
         elif finding.scenario == GRADIENTS:
             yield f"Fault {number} shows in a training step, and the forward passes say nothing about it."
 

@@ -27,7 +27,6 @@ def search_lines(report: Report) -> Iterator[str]:
         yield from finding_lines([cause.finding], report)
         if cause.folder:
             yield f"  Reproduce it without partcheck: python {printable(shell_word(cause.folder + '/repro.py'))}"
-        else:
-            ops = ", ".join(cause.finding.ops or ())
+        elif ops := ", ".join(cause.finding.ops or ()):
             yield from paragraph(f"The smallest op list that shows it: {ops}")
     yield from closing_lines(report)

@@ -100,6 +100,8 @@ def conclusion(report: Report) -> str:
     checked = [run for run in report.runs if run.outcome == "equivalent"]
     ran = sum(bool(run.scenarios) for run in checked)
     runs = counted(len(checked), "run")
+    if any(run.precision for run in checked):
+        return f"No kernel or range is at fault in {runs}. The precision that quantising loses is not judged."
     if ran and ran == len(checked):
         return f"Names, shapes, dtypes and values agree in {runs}."
     return f"Names, shapes and dtypes agree in {runs}. Values were compared in {ran or 'none'} of them."
@@ -127,4 +129,5 @@ def _checked(run: Run) -> str:
     extras = [_SCENARIO_WORDS.get(name, name) for name in run.scenarios if name not in ("data", "revival", "edges")]
     if "edges" in run.scenarios:
         extras.append("edge cases")
+    compared += f"; {run.precision.db} dB" if run.precision and run.precision.db is not None else ""
     return f"names and shapes; {compared}" + f"; also {', '.join(extras)}" * bool(extras)

@@ -19,6 +19,7 @@ from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
+from partcheck.results.causes import same_defect_among
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
@@ -71,6 +72,11 @@ class Checked(NamedTuple):
     reference: Reference
     report: Report
     trials: list[Trial]
+
+    def trial_of(self, finding: Finding) -> Trial:
+        """By one route, a quantiser may have two: the quantised model's, and the float graph's."""
+        on_route = [trial for trial in self.trials if trial.candidate.setup.route == finding.route] or self.trials
+        return next((each for each in on_route if same_defect_among(each.result.findings, finding)), on_route[0])
 
 
 def exhibit_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, Finding] | None:

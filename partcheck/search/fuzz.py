@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, routes, unused_libraries
+from partcheck.commands.setups import backend_setups, listed_ops, unused_libraries
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats import files
@@ -132,7 +132,8 @@ class _Campaign:
         ops = self._plan.ops or None
         if ops is None and self._options.backend in REGROUPING:
             ops = tuple(op for op in graph.op_types() if random.random() < 0.7) or tuple(graph.op_types())
-        drawn = () if self._options.static else random.choice(_SCENARIO_MIX)
+        # A quantised model has no training and no new weights, and a scenario would bring in the float graph.
+        drawn = () if self._options.static or self._options.quantises else random.choice(_SCENARIO_MIX)
         return Sample(Case(graph, ops), random.choice(self._plan.routes), self._options.scenario or drawn)
 
     def _next_wave(self, pending: dict[str, tuple[Sample, Failing]]) -> dict[str, tuple[Sample, Failing]]:
@@ -176,7 +177,9 @@ def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
     framework, options = workplace.framework(session), workplace.options
     ops = framework.canonical_ops(options.ops)[0]
     doubts = unused_libraries(framework, options.backend)
-    return Plan(routes(framework, options), ops, framework.record(), framework.build.fingerprint, doubts)
+    setups = backend_setups(framework, {"": None}, options)
+    chosen = tuple(dict.fromkeys(setup.route for _, setup in setups))
+    return Plan(chosen, ops, framework.record(), framework.build.fingerprint, doubts)
 
 
 def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
@@ -230,4 +233,4 @@ def _options_for(sample: Sample, options: Options) -> Options:
 
 
 def _failing(checked: Checked, finding: Finding) -> Failing:
-    return Failing(finding, traits(checked.reference.graph, checked.trials[0].partition, finding))
+    return Failing(finding, traits(checked.reference.graph, checked.trial_of(finding).partition, finding))

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, op_lists, open_framework, unused_libraries
+from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes, unused_libraries
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import EDGES
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
 from partcheck.ir import surgery
@@ -36,6 +37,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     model = open_model(session, name, check.params)
     repro.require_own_folder(folder)
     feeds = Feeds(PreparedModel(framework, model, check.inputs))
+    require_excluded_nodes(feeds.model.graph, check)
     report, trials = _first_report(feeds, listed, check)
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
@@ -47,7 +49,8 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     reducer = Reducer(framework, check, finding, width=session.jobs)
     first = reducer.start(case)
     if first is None:
-        report.remarks.append("The fault did not show again, so nothing was written.")
+        anew = " once its edge case was quantised anew" * (check.quantises and report.findings[0].scenario == EDGES)
+        report.remarks.append(f"The fault did not show again{anew}, so nothing was written.")
         return report
     best = _shrink(session, reducer, first, folder, check, options.time)
     smallest = repro.located(reducer.fault_in(best) or finding, folder, check, best.case.data)
@@ -61,7 +64,8 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
 def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> tuple[Report, list[Trial]]:
     reference, lists = Reference(feeds, options.tolerance), op_lists(feeds.model, options.backend, listed)[0]
     # A static fault needs no forward pass, either to find or to reduce.
-    looks = [msgspec.structs.replace(options, static=True), *[options] * (0 if options.static else _FIRST_LOOKS)]
+    static = [] if options.quantises else [msgspec.structs.replace(options, static=True)]
+    looks = [*static, *[options] * (0 if options.static else _FIRST_LOOKS)]
     for look in looks:
         report, trials = verify_lists(reference, lists, look)
         if report.findings:

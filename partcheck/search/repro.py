@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from partcheck.engine.scenarios import DEFAULT
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint
@@ -19,6 +20,7 @@ from partcheck.results.finding import Finding
 from partcheck.runtime.framework import Framework
 from partcheck.search.case import MODEL_FILE, Checked
 from partcheck.search.repro_script import script_text
+from partcheck.search.witness import witness_of
 
 SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
 CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE)
@@ -36,9 +38,13 @@ def require_own_folder(folder: Path) -> None:
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
     feeds, ops = checked.reference.feeds, checked.case.ops
-    scenario = checked.trials[0].passes_of(finding.scenario)
+    trial = checked.trial_of(finding)
+    is_quantised = trial.candidate.setup.quantise is not None
+    # A quantiser needs weights and data, even where it fails before any pass.
+    scenario = trial.passes_of(finding.scenario or DEFAULT * is_quantised)
     passes = scenario.passes if scenario else []
-    files.write_text(folder / SCRIPT, script_text(checked, finding, options, tries, len(passes)))
+    witness = witness_of(trial, scenario, finding) if scenario else None
+    files.write_text(folder / SCRIPT, script_text(checked, finding, options, tries, len(passes), witness))
     saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights if passes else {}, feeds.model.aux)
     written = [SCRIPT, *(path.name for path in saved)]
     if ops:
@@ -50,6 +56,10 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
         for number, each in enumerate(passes):
             changes |= {f"{number}:{name}": b.load() for name, b in each.step.feeds.items() if b != previous.get(name)}
             previous = each.step.feeds
+        if is_quantised:
+            changes |= {f"calibration:{name}": blob.load() for name, blob in feeds.passes[0].items()}
+        if witness:
+            changes |= {"seen": witness.seen, "sound": witness.sound}
         with files.replacing(folder / PASSES_FILE) as draft, draft.open("wb") as file:
             np.savez(file, **changes)
         written.append(PASSES_FILE)

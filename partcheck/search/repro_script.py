@@ -12,9 +12,11 @@ from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, coarsest
 from partcheck.options import Options
 from partcheck.protocol.channel import Import
+from partcheck.protocol.jobs import typed_options
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
+from partcheck.search.witness import Witness
 
 FORMAT = 1
 _HANG_LIMIT_S = 60
@@ -30,12 +32,15 @@ _INTERFACE_SYMPTOMS = {
 }
 
 
-def script_text(checked: Checked, finding: Finding, options: Options, tries: int, passes: int) -> str:
+def script_text(
+    checked: Checked, finding: Finding, options: Options, tries: int, passes: int, witness: Witness | None
+) -> str:
     model = checked.reference.model
     signature, training = model.signature, finding.scenario in ("train", GRADIENTS)
-    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text())
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
-    template = environment.from_string(resources.files(__package__).joinpath("repro.py.jinja").read_text())
+    template = environment.get_template("repro.py.jinja")
     random = any(operators.is_random(node, training) for node in model.graph.nodes)
     stated = None if random else options.tolerance.explicit
     specs = (*signature.inputs.values(), *signature.tensors.values())
@@ -45,7 +50,11 @@ def script_text(checked: Checked, finding: Finding, options: Options, tries: int
     rounding, error = max(finding.budget or 0, precision.plain), min(finding.error or 1, 1)
     limit = (rounding * (error if error > rounding else max(rounding, precision.channel))) ** 0.5
     is_numeric = finding.kind in ("values", "gradients")
-    partition = next((t.partition for t in checked.trials if t.candidate.setup.route == finding.route), None)
+    trial = checked.trial_of(finding)
+    partition, quantise = trial.partition, trial.candidate.setup.quantise
+    symptoms = _symptoms(finding, tries)
+    if quantise is not None and finding.kind in ("values", "range") and "inputs" not in symptoms:
+        symptoms = ["tensor"] if witness else ["outputs"] if stated else []
 
     return template.render(
         format=FORMAT,
@@ -64,7 +73,9 @@ def script_text(checked: Checked, finding: Finding, options: Options, tries: int
         training=training,
         gradients=finding.scenario == GRADIENTS,
         random=random,
-        symptoms=_symptoms(finding, tries),
+        symptoms=symptoms,
+        quantise=quantise and typed_options(quantise),
+        witness=witness,
         errors=_error_texts(finding),
         compares_output_forms=causes.is_wrong_output_form(finding),
         infers=not passes and finding.kind in ("shape", "dtype"),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.setups import listed_ops, routes, unused_libraries
+from partcheck.commands.setups import backend_setups, listed_ops, require_excluded_nodes, unused_libraries
 from partcheck.commands.verify import verify_lists
 from partcheck.errors import counted
 from partcheck.models.cache import inputs_identity
@@ -119,8 +119,11 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
     number, count = item
     model, options = workplace.reference(session, number).model, workplace.options
     framework = model.framework
-    routes(framework, options)
+    backend_setups(framework, {"": None}, options)
+    require_excluded_nodes(model.graph, options)
     allowed, remarks = framework.canonical_ops(options.ops)
+    if options.quantises:
+        remarks.append("The op lists are for the float graph, as the backend fuses it. The quantiser takes none.")
     lists = sweep_lists(model.graph, allowed, count, options.seed)
     doubts = unused_libraries(framework, options.backend, model.graph)
     return Plan(lists, [*model.source.remarks, *remarks], framework.record(), framework.build.fingerprint, doubts)

@@ -8,7 +8,7 @@ from partcheck.engine.scenarios import SCENARIOS
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node
 from partcheck.ir.partition import Partition
-from partcheck.results.causes import WRONG_VALUES, is_wrong_kernel
+from partcheck.results.causes import RANGE, WRONG_VALUES, is_wrong_kernel
 from partcheck.results.finding import Finding
 from partcheck.search.shrinking import ESSENTIAL
 
@@ -21,6 +21,7 @@ def traits(graph: Graph, partition: Partition | None, finding: Finding) -> froze
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
     if not partition or not is_wrong_kernel(finding):
         return frozenset({finding.cause, *scenario})
+    cause = RANGE if finding.cause == RANGE else WRONG_VALUES
     blamed, lost = set(finding.places), set(partition.lost)
     members = {place for region in partition.regions if blamed & set(region.nodes) for place in region.nodes}
     members |= blamed & lost
@@ -34,10 +35,10 @@ def traits(graph: Graph, partition: Partition | None, finding: Finding) -> froze
         if place in lost or region_of[place] is region_of[source.node]
     ]
     if shared:  # What was fused onto a tensor that is needed elsewhere, and which reader suffers, makes no difference.
-        return frozenset({WRONG_VALUES, *scenario, *(f"{_kind(graph.nodes[place])} used twice" for place in shared)})
+        return frozenset({cause, *scenario, *(f"{_kind(graph.nodes[place])} used twice" for place in shared)})
     nodes = [graph.nodes[place] for place in members or blamed]
     unusual = (f"{node.op} {key}" for node in nodes for key in node.op_attrs if key not in _INCIDENTAL)
-    return frozenset({WRONG_VALUES, *scenario, *map(_kind, nodes), *unusual})
+    return frozenset({cause, *scenario, *map(_kind, nodes), *unusual})
 
 
 def title(finding: Finding, seen: frozenset[str]) -> str:

@@ -99,7 +99,7 @@ class _Passes:
                     self._is_decided |= bool(judged.findings)
             if self._scope.saves:
                 judged.findings = [
-                    with_tensors(self._reference, each, observed, found, self._scope.suspect)
+                    with_tensors(self._reference, self._candidate, each, observed, found, self._scope.suspect)
                     for found in judged.findings
                 ]
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]

@@ -23,10 +23,15 @@ function showRun(number) {
   }
   graph.show(drawing.partitions[run.partition], faultsHere().map(([at, fault]) => [at, fault.nodes]));
   byId("cautions").replaceChildren(...run.cautions.map((text) => html("p", { class: "caution" }, text)));
-  drawPlot(run.errors, drawing.depth, pickError);
+  drawPlots();
   listLargest(run.errors, pickError);
   const hint = "Coloured boxes are regions: click one to see its nodes, and a node for its details. Drag to move. Weights are hidden unless a fault names them.";
   showDetail(null, html("p", { class: "hint" }, hint));
+}
+
+function drawPlots() {
+  drawPlot(drawing.runs[currentRun].errors, drawing.depth, pickError);
+  drawPrecision(drawing.runs[currentRun].layers, drawing.depth, pickError);
 }
 
 function showDetail(faultNumber, ...parts) {
@@ -64,9 +69,11 @@ function pickError(each) {
 function pickNode(place, scroll) {
   const node = nodes[place];
   const results = drawing.runs[currentRun].errors.filter((each) => each.nodes.includes(place));
+  const layers = drawing.runs[currentRun].layers.filter((each) => each.nodes.includes(place));
   const rows = [
     ["op", node.op], ["gives", node.spec], ["region", graph.regionOf(place)?.name ?? ""], ["attributes", node.attrs],
-    ["values", results.map((each) => html("p", {}, describeError(each)))], ["reads", links(node.inputs)], ["read by", links(readers[place])],
+    ["values", results.map((each) => html("p", {}, describeError(each)))],
+    ["precision", layers.map((each) => html("p", {}, describeLayer(each)))], ["reads", links(node.inputs)], ["read by", links(readers[place])],
   ].filter(([, value]) => value.length);
   const list = html("dl", {}, rows.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
   const [number] = faultsHere().find(([, fault]) => fault.nodes.includes(place)) ?? [null];
@@ -119,7 +126,7 @@ byId("close-all").onclick = () => graph.openAll(false);
 byId("fit").onclick = () => graph.fit();
 byId("zoom-in").onclick = () => graph.zoom(1.25);
 byId("zoom-out").onclick = () => graph.zoom(0.8);
-window.onresize = () => (graph.follow(), drawPlot(drawing.runs[currentRun].errors, drawing.depth, pickError));
+window.onresize = () => (graph.follow(), drawPlots());
 
 // On a costly model only some runs get forward passes, and those have the most to show.
 const firstRun = faults[0]?.runs[0] ?? Math.max(0, drawing.runs.findIndex((run) => run.errors.length));

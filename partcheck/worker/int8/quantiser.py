@@ -9,7 +9,7 @@ import mxnet as mx
 
 from partcheck.ir.blob import TensorFile
 from partcheck.protocol.facts import Quantised
-from partcheck.protocol.jobs import QUANTISER_OPTIONS, Quantise
+from partcheck.protocol.jobs import QUANTISER_OPTIONS, Quantise, typed_options
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 
@@ -43,13 +43,10 @@ def quantise(job: Quantise) -> Quantised:
 
 
 def _typed(options: Mapping[str, str], accepted: Mapping[str, Any]) -> dict[str, Any]:
-    typed: dict[str, Any] = {}
-    for key, text in options.items():
+    for key in options:
         if key not in accepted:
             raise ValueError(f"MXNet {mx.__version__} has no option {key}")
-        is_list, is_count = key.startswith("excluded_"), key.startswith("num_")
-        typed[key] = text.split(",") if is_list else int(text) if is_count else text
-    return typed
+    return typed_options(options)
 
 
 def _arrays(job: Quantise, number: int) -> list[compat.NDArray]:

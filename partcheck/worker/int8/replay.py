@@ -11,7 +11,7 @@ from partcheck.ir.quantised import DEQUANTISE, QUANTISE, REQUANTISE, Claim, cali
 from partcheck.numerics import quanta
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.quanta import Calibration, Scale
-from partcheck.protocol.facts import Comparison, Loss, Replayed
+from partcheck.protocol.facts import Comparison, Loss, Miss, Replayed
 from partcheck.protocol.jobs import ReplayQuantised
 from partcheck.worker import progress
 from partcheck.worker.int8.kernels import STUDIED, Kernel, Operand, Reading
@@ -29,7 +29,7 @@ def replay_quantised(job: ReplayQuantised) -> Replayed:
     ranges, losses = claims.against_float() if job.replay.step.is_own else ([], [])
     replayed = replay(replace(job.replay, granted=claims.granted()))
     replayed.comparisons = [*comparisons, *replayed.comparisons]
-    return replace(replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts)
+    return replace(replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts, misses=claims.misses)
 
 
 class _Claims:
@@ -37,6 +37,7 @@ class _Claims:
         self._job, self._plan, self._original = job, job.quantisation, job.replay.target.graph
         self._interpreter = Interpreter(job.replay.target)
         self.shortcuts: dict[Tensor, str] = {}
+        self.misses: list[Miss] = []
 
     def judged(self, claim: Claim) -> Comparison:
         result, node = self._form(claim.result), self._node(claim)
@@ -49,8 +50,14 @@ class _Claims:
             if judgement.status is not Status.WRONG:
                 self.shortcuts.update({claim.origin: reading.shortcut} if reading.shortcut else {})
                 return Comparison(claim.origin, None, judgement)
-            misses.append(judgement)
-        return Comparison(claim.origin, None, min(misses, key=lambda miss: miss.error), claim.blamed)
+            misses.append((judgement, reading.values))
+        judgement, nearest = min(misses, key=lambda miss: miss[0].error)
+        self._keep("values", claim, result.scale.clipped(nearest) if result.scale else nearest)
+        return Comparison(claim.origin, None, judgement, claim.blamed)
+
+    def _keep(self, kind: str, claim: Claim, expected: Array) -> None:
+        if claim.origin in self._job.replay.keep:
+            self.misses.append(Miss(kind, claim, Blob.of(expected)))
 
     def granted(self) -> dict[Tensor, Blob]:
         """The real values of the kernels' results, wherever a float node or an output is to carry on from one."""
@@ -94,7 +101,10 @@ class _Claims:
         node, scale = self._node(claim), self._scale(claim.result)
         if scale and scale.dtype != "int32" and (calibrated_range(node) or node.op in (QUANTISE, REQUANTISE)):
             calibration = self._job.calibration if calibrated_range(node) else Calibration.CLIPPED
-            yield Comparison(claim.origin, None, quanta.judge_range(exact, scale, calibration), claim.blamed)
+            judgement = quanta.judge_range(exact, scale, calibration)
+            if judgement.status is Status.WRONG:
+                self._keep("range", claim, exact)
+            yield Comparison(claim.origin, None, judgement, claim.blamed)
 
     def _loss(self, claims: list[Claim], exact: Array, is_exit: bool) -> Loss:
         """`claims` are a kernel's, and those of the changes of type after it."""

@@ -1,0 +1,44 @@
+// Plots what each layer of a quantised model keeps of the float one, and lists those that lose most.
+
+const MOST_LAYERS = 5;
+// The report has null for an infinite ratio: a tensor that is exact, or whose float counterpart is all zeros.
+const inDecibels = (level) => (level === null ? "no finite ratio" : `${level.toFixed(1)} dB`);
+
+function describeLayer({ name, own, total }) {
+  return `${name}: ${inDecibels(own)} on the same inputs, ${inDecibels(total)} against the float model`;
+}
+
+function drawPrecision(layers, deepest, onPick) {
+  const section = byId("precision"), reading = byId("layer-reading");
+  section.hidden = !layers.length;
+  if (!layers.length) return;
+
+  const width = reading.clientWidth, right = width - 8;
+  const levels = layers.flatMap((each) => [each.own, each.total]).filter((level) => level !== null);
+  const low = 10 * Math.floor(levels.reduce((a, b) => Math.min(a, b), 0) / 10);
+  const high = 10 * Math.ceil(levels.reduce((a, b) => Math.max(a, b), 50) / 10);
+  const x = (each) => depthAt(each.depth, deepest, right);
+  const y = (level) => (level === null ? PLOT.infinite : PLOT.zero - ((level - low) / (high - low)) * (PLOT.zero - PLOT.top));
+
+  const band = svg("rect", { class: "band", x: PLOT.left, y: PLOT.infinite - 10, width: right - PLOT.left, height: 20 });
+  const parts = [band, axisLabel("infinite", PLOT.infinite), ...depthAxis(deepest, right)];
+  for (let level = low; level <= high; level += 10 * Math.ceil((high - low) / 90)) {
+    parts.push(svg("path", { class: "rule", d: `M${PLOT.left} ${y(level)}H${right}` }), axisLabel(`${level} dB`, y(level)));
+  }
+  parts.push(
+    marks("gap", layers, (each) => `M${x(each)} ${y(each.own)}V${y(each.total)}`),
+    marks("marks alone", layers, (each) => `M${x(each)} ${y(each.own)}h0`),
+    marks("marks total", layers, (each) => `M${x(each)} ${y(each.total)}h0`),
+  );
+  const costliest = layers.filter((each) => each.own !== null).sort((a, b) => a.own - b.own).slice(0, MOST_LAYERS);
+  const points = layers.map((each) => ({ each, x: x(each), ys: [y(each.own), y(each.total)], isFirst: each === costliest[0] }));
+  const describe = (each) => (each ? describeLayer(each) : "Point at a layer, or step through them with the arrow keys.");
+  showPlot(byId("decibels"), width, parts, points, (each) => (reading.textContent = describe(each)), onPick);
+
+  const labels = [...section.querySelectorAll("th")].map((cell) => cell.textContent);
+  const row = (each) => {
+    const cells = [html("button", { class: "link", onclick: () => onPick(each) }, each.name), inDecibels(each.own), inDecibels(each.total)];
+    return html("tr", {}, cells.map((cell, at) => html("td", { "data-label": labels[at] }, cell)));
+  };
+  section.querySelector("tbody").replaceChildren(...costliest.map(row));
+}
