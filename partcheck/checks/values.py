@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -11,6 +11,7 @@ from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Region
 from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.precision import Tolerance, coarsest
 from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
 from partcheck.results.finding import Finding
@@ -73,6 +74,20 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[
 def hidden(finding: Finding) -> Finding:
     message = f"{finding.message} That counts even if a later step, such as argmax or NMS, hides it."
     return msgspec.structs.replace(finding, message=message)
+
+
+def with_precision_hint(
+    findings: list[Finding], ours: Collection[str], theirs: Collection[str], tolerance: Tolerance
+) -> list[Finding]:
+    """`ours` and `theirs` are the dtypes in the reference and in the candidate."""
+    dtype = next((dtype for dtype in ("bfloat16", "float16") if dtype in theirs), "")
+    if tolerance.explicit or not dtype or coarsest([dtype]) <= coarsest([*ours, tolerance.precision or ""]):
+        return findings
+    hint = f"The candidate computes in {dtype}. If that is on purpose, use --precision {dtype}."
+    return [
+        msgspec.structs.replace(each, message=f"{each.message} {hint}") if each.kind in ("values", "dtype") else each
+        for each in findings
+    ]
 
 
 def check_inputs_kept(graph: Graph, comparisons: Iterable[Comparison], allowed: Sequence[str]) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from partcheck.checks import values
 from partcheck.checks.failures import failure_finding
 from partcheck.commands import pairing
 from partcheck.commands.converter import convert, require_other_files
@@ -104,6 +105,7 @@ def compare_sides(
         assert error.failure
         return TrialSet(reference, shared=ScenarioResult([failure_finding(reference.graph, error.failure)]))
     if findings := list(pairing.check_pair(feeds.model, other.model, options.scope, options.tolerance)):
+        findings = values.with_precision_hint(findings, feeds.model.dtypes, other.model.dtypes, options.tolerance)
         return TrialSet(reference, shared=ScenarioResult(findings))
 
     setups, remarks = shipped_setups(other.model, options)

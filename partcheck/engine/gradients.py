@@ -210,7 +210,7 @@ def _differentiable(model: PreparedModel) -> list[str]:
         if name not in model.aux
         and name not in indices
         and model.target.sparse.get(name) != CSR  # MXNet has no gradient for it.
-        and specs[name].dtype.startswith("float")
+        and specs[name].held.dtype.startswith("float")
         and use.role not in (Role.LABEL, Role.INDEX, Role.LENGTH)
     ]
 
@@ -237,11 +237,11 @@ def _output_gradients(feeds: Feeds, path: str | None) -> list[Blob]:
     specs = [tensors[head] for head in graph.heads]
     if not path:
         random = draws.generator(model.inputs.seed, "output gradients")
-        return [feeds.keep(random.standard_normal(spec.shape).astype(spec.dtype)) for spec in specs]
+        return [feeds.keep(random.standard_normal(spec.shape).astype(spec.held.dtype)) for spec in specs]
     given = in_output_order(graph, model.output_names, read_arrays(Path(path)))
     if [blob.spec.shape for blob in given] != [spec.shape for spec in specs]:
         raise PartcheckError(
             f"{path} holds the shapes {[blob.spec.shape for blob in given]}. "
             f"Save one array for each output, with the shapes {[spec.shape for spec in specs]}."
         )
-    return [Blob.of(blob.load().astype(spec.dtype)) for blob, spec in zip(given, specs)]
+    return [Blob.of(blob.load().astype(spec.held.dtype)) for blob, spec in zip(given, specs)]

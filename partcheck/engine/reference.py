@@ -112,7 +112,7 @@ class Reference:
 
     @property
     def edge_kinds(self) -> tuple[str, ...]:
-        return kinds_for({spec.dtype for spec in self.model.signature.tensors.values()}, self.tolerance)
+        return kinds_for(self.model.dtypes, self.tolerance)
 
     def sketches(self, each: Pass, tensors: Collection[Tensor]) -> dict[Tensor, bytes]:
         """Empty if the reference cannot run this pass."""

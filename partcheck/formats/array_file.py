@@ -19,6 +19,7 @@ from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.files import require_room
 from partcheck.ir import sparsity
+from partcheck.ir.bfloat16 import BFLOAT16, BITS, narrowed
 from partcheck.ir.blob import CSR, DENSE, DTYPES, EVERY_ROW, SOME_ROWS, Array, Blob, Spec
 
 _LIST_MAGIC = struct.pack("<Q", 0x112)
@@ -27,7 +28,6 @@ _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
 _INDEX_ARRAYS = {_DENSE: 0, _ROW_SPARSE: 1, _CSR: 2}
 _MAX_RANK = 32
-_BFLOAT16 = 12
 
 
 def is_array_file(path: Path) -> bool:
@@ -70,6 +70,7 @@ def _write_array(file: IO[bytes], blob: Blob) -> None:
         return struct.pack(f"<I{len(shape)}q", len(shape), *shape)
 
     values, indices = (blob.load(), []) if blob.storage == DENSE else sparsity.parts(blob.load(), blob.storage)
+    values = narrowed(values) if blob.spec.dtype == BFLOAT16 else values
     storage = {DENSE: _DENSE, CSR: _CSR}.get(blob.storage, _ROW_SPARSE)
     file.write(struct.pack("<Ii", _V2, storage) + (packed(values.shape) if indices else b""))
     file.write(packed(blob.spec.shape or (1,)) + struct.pack("<iii", 1, 0, DTYPES.index(blob.spec.dtype)))
@@ -110,9 +111,8 @@ class _ListReader:
         return _densified(shape, values, indices, self._path)
 
     def _values(self, shape: tuple[int, ...], code: int) -> Blob:
-        if code == _BFLOAT16:
-            halves = self._values(shape, DTYPES.index("uint16")).load()
-            return Blob.of((halves.astype("uint32") << 16).view("float32"))
+        if code == DTYPES.index(BFLOAT16):
+            return Blob.of(self._values(shape, DTYPES.index("uint16")).load().view(BITS))
         if not 0 <= code < len(DTYPES):
             raise ValueError(f"an array has the unknown dtype code {code}")
         blob = Blob(Spec(shape, DTYPES[code]), path=str(self._path.resolve()), offset=self._file.tell())
@@ -165,7 +165,7 @@ def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, column_major, dtype = read_header(file)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biuf" and dtype != BITS:
         raise ValueError(f"it holds {dtype} values, not numbers")
     claimed = Spec(shape, dtype.str).nbytes
     _require_bytes(claimed, size - file.tell())

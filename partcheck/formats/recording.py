@@ -15,6 +15,7 @@ import numpy as np
 from partcheck.errors import PartcheckError
 from partcheck.formats.array_file import read_arrays, write_arrays
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
+from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import DENSE, Blob, digest
 from partcheck.ir.graph import Graph, Tensor
 
@@ -41,7 +42,7 @@ def write_recording(path: Path, recording: Recording) -> None:
     entries: dict[str, Blob] = {}
 
     def entry(blob: Blob) -> str:
-        key = digest(blob.load())
+        key = digest(blob.load()) + f" {BFLOAT16}" * (blob.spec.dtype == BFLOAT16)  # Its float32 cast has that digest.
         entries[key] = replace(blob, storage=DENSE)
         return key
 
@@ -71,7 +72,7 @@ def read_expected(path: Path) -> Recording | dict[str, Blob]:
         blob = entries[key]
         if blob not in digests:
             digests[blob] = digest(blob.load())
-        if digests[blob] != key:
+        if digests[blob] != key.partition(" ")[0]:
             raise ValueError("a tensor does not match its digest")
         return blob
 

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from partcheck.ir.bfloat16 import BFLOAT16, BITS, widened
+
 Array = Any  # numpy.typing is newer than the numpy of some builds.
-#: numpy's names, in the order of MXNet's type codes.
+#: In the order of MXNet's type codes.
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64"),
-    *("bool", "int16", "uint16", "uint32", "uint64"),
+    *("bool", "int16", "uint16", "uint32", "uint64", BFLOAT16),
 )
 #: Kinds of storage. Row-sparse storage may list only the rows that are not zero, but some operators need every row.
 DENSE, CSR, SOME_ROWS, EVERY_ROW = "dense", "csr", "some rows", "every row"
@@ -24,9 +26,9 @@ _MAPPED_BYTES = 1 << 20
 
 
 @lru_cache(maxsize=None)
-def _dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     """numpy works it out in Python each time."""
-    return str(np.dtype(dtype).name)
+    return BFLOAT16 if np.dtype(dtype) == BITS else str(np.dtype(dtype).name)
 
 
 class Spec(NamedTuple):
@@ -37,7 +39,12 @@ class Spec(NamedTuple):
 
     @classmethod
     def of(cls, array: Array) -> Spec:
-        return cls(tuple(map(int, array.shape)), _dtype_name(array.dtype))
+        return cls(tuple(map(int, array.shape)), dtype_name(array.dtype))
+
+    @property
+    def held(self) -> Spec:
+        """Of the numpy array that holds such a tensor."""
+        return Spec(self.shape, "float32") if self.dtype == BFLOAT16 else self
 
     @property
     def size(self) -> int:
@@ -48,7 +55,7 @@ class Spec(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * np.dtype(self.held.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -65,11 +72,11 @@ class Blob:
     @classmethod
     def of(cls, array: Array, storage: str = DENSE) -> Blob:
         spec = Spec.of(array)
-        return cls(spec, np.asarray(array, dtype=spec.dtype).tobytes(), storage=storage)
+        return cls(spec, np.asarray(widened(array), dtype=spec.held.dtype).tobytes(), storage=storage)
 
     def load(self) -> Array:
         """The values, which the caller must not write to."""
-        shape, dtype = self.spec
+        shape, dtype = self.spec.held
         if not self.path:
             return np.frombuffer(self.data, dtype).reshape(shape)
         if self.spec.nbytes >= _MAPPED_BYTES:
@@ -80,7 +87,7 @@ class Blob:
 
     def inline(self) -> Blob:
         """The same values, held here, for a process that cannot see the file."""
-        return Blob.of(self.load(), self.storage) if self.path else self
+        return Blob(self.spec, self.load().tobytes(), storage=self.storage) if self.path else self
 
     def read_into(self, buffer: memoryview) -> None:
         if not self.path:
@@ -103,7 +110,7 @@ class TensorFile:
             return Blob.of(array)
         with open(self._path, "ab") as file:
             blob = Blob(Spec.of(array), path=self._path, offset=file.tell())
-            file.write(np.ascontiguousarray(array).data)
+            file.write(np.ascontiguousarray(widened(array)).data)
         return blob
 
 

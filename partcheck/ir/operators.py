@@ -94,7 +94,7 @@ def is_exact(node: Node) -> bool:
     if node.op in ("Pooling", "Pooling_v1"):
         return node.attrs.get("pool_type", "max") == "max"
     if node.op == "Cast":
-        return not node.attrs.get("dtype", "").startswith("float")
+        return "float" not in node.attrs.get("dtype", "")
     return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
 
 
@@ -112,6 +112,11 @@ def selects(node: Node) -> bool:
 def saturates(node: Node) -> bool:
     kind = node.attrs["act_type"] if node.op == "Activation" else _without_numpy_prefix(node.op)
     return kind in ("sigmoid", "tanh", "softsign", "erf", "exp", "softmax", "log_softmax", "SoftmaxActivation")
+
+
+def normalises(node: Node) -> bool:
+    """Whether its result stays the same under some shift or scale of its input."""
+    return bool(re.search(r"softmax|(layer|instance|group|l2)_?norm", node.op.lower()))
 
 
 def is_arithmetic(node: Node) -> bool:

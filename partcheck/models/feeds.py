@@ -76,7 +76,7 @@ class Feeds:
         number = 2 + number * len(edge_values.KINDS) + edge_values.KINDS.index(kind)
         return {
             name: self.keep(
-                np.zeros(*signature.inputs[name])
+                np.zeros(*signature.inputs[name].held)
                 if name in self.zeros
                 else self._synthetic(name, signature, number, kind)
             )
@@ -107,10 +107,10 @@ class Feeds:
             raise JobError(
                 f"{self.model.source.label}: {line}. Check the weights.", Failure("error", "inference", line)
             )
-        return blob if blob.spec == spec else self.keep(blob.load().astype(spec.dtype).reshape(spec.shape))
+        return blob if blob.spec == spec else self.keep(blob.load().astype(spec.held.dtype).reshape(spec.shape))
 
     def _data(self, name: str, signature: Signature, number: int) -> Array:
-        spec, content = signature.inputs[name], self.model.uses[name].content
+        spec, content = signature.inputs[name].held, self.model.uses[name].content
         if name in self.model.given_data:
             if number and content and not content.kind.is_uniform:  # Shifted, a box's corner becomes a batch index.
                 return self._synthetic(name, signature, number)
@@ -141,11 +141,11 @@ class Feeds:
         if use.content or use.role.is_parameter:
             return self._within_range(name, self._meaningful(name, signature, number))
         bounds = self.model.inputs.ranges.get(name, edge_values.UNBOUNDED)
-        usual = draws.draw_data(signature.inputs[name], random)
+        usual = draws.draw_data(signature.inputs[name].held, random)
         return edge_values.edge_values(kind, usual, bounds, random, self._thresholds.get(name, ()))
 
     def _meaningful(self, name: str, signature: Signature, number: int) -> Array:
-        spec, use, random = signature.inputs[name], self.model.uses[name], self._random(name, number)
+        spec, use, random = signature.inputs[name].held, self.model.uses[name], self._random(name, number)
         if use.content:
             side = contents.picture_side(self.model.data, self.model.uses, signature.inputs)
             return contents.Site(self.model.graph, signature.tensors, use.content, side).draw(spec, random, number)

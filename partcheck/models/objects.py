@@ -17,7 +17,7 @@ from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
 from partcheck.formats.array_file import write_arrays
 from partcheck.formats.checkpoint import checkpoint_paths
-from partcheck.ir.blob import CSR, DENSE, DTYPES, EVERY_ROW, SOME_ROWS, Blob
+from partcheck.ir.blob import CSR, DENSE, DTYPES, EVERY_ROW, SOME_ROWS, Blob, dtype_name
 
 
 class SavedObjects:
@@ -132,12 +132,10 @@ def _blob(value: Any, label: str) -> Blob:
             raise PartcheckError(f"{label} has no values yet. Initialise its block, and run it once on data.")
         value = value._reduce() if value._stype == "default" else value._data[0]
     try:
-        if hasattr(value, "asnumpy") and np.dtype(value.dtype).names:  # bfloat16, which numpy lacks.
-            value = value.astype("float32")
         array = value.asnumpy() if hasattr(value, "asnumpy") else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise PartcheckError(f"{label} cannot be read: {_first_line(error)}. Give an array of numbers.") from error
-    if array.dtype.name not in DTYPES:
+    if dtype_name(array.dtype) not in DTYPES:
         raise PartcheckError(f"{label} holds {array.dtype.name} values. Give a numpy array or an NDArray of numbers.")
     stype = getattr(value, "stype", "default")
     if stype == "row_sparse":

@@ -89,6 +89,10 @@ class PreparedModel:
         return "bind" if is_static else "bind-arrays"
 
     @property
+    def dtypes(self) -> set[str]:
+        return {spec.dtype for spec in self.signature.tensors.values()}
+
+    @property
     def is_cheap(self) -> bool:
         """A pass takes a fraction of a second."""
         return self.multiplications < _CHEAP

@@ -107,6 +107,14 @@ class Survey(Job[Build]):
 
 
 @dataclass(frozen=True)
+class TryBfloat16(Job[None]):
+    """Fails where the build or the processor has no kernels for it."""
+
+    device: str
+    computes = True
+
+
+@dataclass(frozen=True)
 class Load(Job[Loaded]):
     graph: Graph
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from partcheck.errors import MachineError, PartcheckError
 from partcheck.runtime.cache import cache_home
-from partcheck.runtime.failure import CRAMPED
+from partcheck.runtime.failure import CRAMPED, Failure
 
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
 _REFUSED = "std: ?:bad_alloc|Failed to allocate CPU Memory|AlignedMallocPitch failed"
@@ -76,6 +76,14 @@ def refuses_only_the_absurd(pid: int) -> bool:
         limits = {resource.prlimit(pid, kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
         return limits == {resource.RLIM_INFINITY} and Path("/proc/sys/vm/overcommit_memory").read_text() != "2\n"
     return False
+
+
+def no_bfloat16(failure: Failure) -> MachineError:
+    """`failure` is that of the simplest layer in bfloat16."""
+    return MachineError(
+        f"The model computes in bfloat16, which this build cannot run on this processor ({failure.line}). "
+        "Use a build with oneDNN (MKLDNN), on a CPU with AVX-512 (avx512bw) that DNNL_MAX_CPU_ISA does not cap."
+    )
 
 
 def new_scratch() -> Path:

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
+from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.protocol.channel import Import
-from partcheck.protocol.jobs import Job, RunScript, Setup
+from partcheck.protocol.jobs import Job, RunScript, Setup, TryBfloat16
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.failure import Failure
-from partcheck.runtime.machine import refuses_only_the_absurd, shortage
+from partcheck.runtime.machine import no_bfloat16, refuses_only_the_absurd, shortage
 from partcheck.runtime.process import Outcome
 from partcheck.runtime.session import Session, environment, usable_cores
 
@@ -86,6 +88,8 @@ class Runtime:
                 error := shortage(outcome.failure.output, self.session.scratch, self._is_greedy(job))
             ):
                 raise error
+        if (job.computes or outcome.failure) and _holds_bfloat16(job) and self._bfloat16_failure:
+            raise no_bfloat16(self._bfloat16_failure)
         if outcome.failure and outcome.failure.stage in (each.stage for each in self.imports):
             raise PartcheckError(
                 f"{outcome.failure.stage} fails: {outcome.failure.line.rstrip('.')}. "
@@ -111,7 +115,16 @@ class Runtime:
         assert outcome.value is not None
         return outcome.value
 
+    @cached_property
+    def _bfloat16_failure(self) -> Failure | None:
+        return self.attempt(TryBfloat16(self.device)).failure
+
     def with_env(self, env: Mapping[str, str]) -> Runtime:
         spec = replace(self.spec, env=tuple(sorted({**dict(self.spec.env), **env}.items())))
         libraries = [Path(library) for library in self.libraries]
         return Runtime(self.session, spec, libraries, self.device, self.timeout, self.imports)
+
+
+def _holds_bfloat16(job: Job[Result]) -> bool:
+    target = getattr(job, "target", None)
+    return target is not None and any(spec.dtype == BFLOAT16 for spec in target.signature.tensors.values())

@@ -23,6 +23,7 @@ def _run_script(job: jobs.RunScript) -> int:
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Survey: survey.survey,
+    jobs.TryBfloat16: survey.try_bfloat16,
     jobs.Load: inference.load,
     jobs.Infer: inference.infer,
     jobs.Choose: choosing.choose,

@@ -121,8 +121,7 @@ def _can_stand_alone(node: Node) -> bool:
 def _limits(graph: Graph, places: Sequence[int], source: Tensor, bounds: Bounds) -> Bounds:
     """What a cast to whole numbers does with a value that they cannot hold is not defined."""
     for node in (graph.nodes[place] for place in places):
-        dtype = np.dtype(node.attrs.get("dtype", "float32")) if node.op == "Cast" and source in node.inputs else None
-        if dtype is not None and dtype.kind in "iu":
+        if node.op == "Cast" and source in node.inputs and "int" in (dtype := node.attrs.get("dtype", "")):
             bounds = (max(bounds[0], np.iinfo(dtype).min // 2), min(bounds[1], np.iinfo(dtype).max // 2))
     return bounds
 

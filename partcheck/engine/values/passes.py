@@ -102,6 +102,8 @@ class _Passes:
                     with_tensors(self._reference, self._candidate, each, observed, found, self._scope.suspect)
                     for found in judged.findings
                 ]
+        dtypes = self._reference.model.dtypes, self._candidate.model.dtypes
+        judged.findings = values.with_precision_hint(judged.findings, *dtypes, self._reference.tolerance)
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
         return judged
 

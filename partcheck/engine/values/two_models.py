@@ -12,6 +12,7 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario
 from partcheck.errors import listing
 from partcheck.ir import operators
+from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.numerics.judgement import AGREED, Judgement, Status
 from partcheck.numerics.precision import coarsest
@@ -40,6 +41,11 @@ def let_outputs_decide(
     if values.having(Status.WRONG, outputs):
         judged.findings = judged.findings or list(values.check_values(graph, (), outputs))
         return
+    is_coarse = (
+        BFLOAT16 in (reference.tolerance.precision, *reference.model.dtypes) and not reference.tolerance.explicit
+    )
+    if is_coarse and not (_may_cancel(graph, differing) and all(each.judgement.status in AGREED for each in outputs)):
+        return  # Over a whole model, bfloat16 rounds by enough to hide a wrong layer.
     judged.findings, judged.comparisons = [], outputs
     judged.doubts = list(values.doubts(graph, outputs))
     if hidden:
@@ -49,7 +55,24 @@ def let_outputs_decide(
         )
     elif differing:
         names = listing(graph.names(comparison.tensor.node for comparison in differing))
-        judged.remarks.append(f"The two models compute different tensors under these names: {names}.")
+        told = f"The two models compute different tensors under these names: {names}."
+        if is_coarse:
+            judged.doubts.append(
+                f"{told} Outputs in bfloat16 cannot show that this is harmless. Compare in float32 first."
+            )
+        else:
+            judged.remarks.append(told)
+
+
+def _may_cancel(graph: Graph, differing: list[Comparison]) -> bool:
+    """Whether one difference follows another, or a node that ignores a shift or a scale reads it."""
+    wrong = {comparison.tensor.node for comparison in differing}
+    readers = graph.readers()
+    return any(
+        wrong & graph.downstream([place], operators.value_inputs) - {place}
+        or any(operators.normalises(graph.nodes[reader]) for reader, _ in readers[place])
+        for place in wrong
+    )
 
 
 def narrowed_to_changes(reference: Reference, candidate: Candidate, comparisons: list[Comparison]) -> list[Comparison]:
@@ -139,6 +162,6 @@ def _rounds_otherwise(reference: Reference, candidate: Candidate) -> bool:
     if not candidate.has_own_graph or candidate.quantisation or reference.tolerance.explicit:
         return False
     models = (reference.model, candidate.model)
-    ours, theirs = (coarsest(spec.dtype for spec in model.signature.tensors.values()) for model in models)
+    ours, theirs = (coarsest(model.dtypes) for model in models)
     our_ops, their_ops = ([(node.op, node.inputs) for node in model.graph.nodes] for model in models)
     return theirs <= ours and our_ops != their_ops

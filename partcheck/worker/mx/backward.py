@@ -22,7 +22,7 @@ def backward(job: Backward) -> Trained:
     aux = set(runner.symbol.list_auxiliary_states()) - set(runner.supplied)
     trained = Trained(
         [spool.put(output) for output in outputs],
-        {name: spool.put(array.asnumpy()) for name, array in runner.inputs() if name in aux},
+        {name: spool.put(compat.to_numpy(array)) for name, array in runner.inputs() if name in aux},
         {"write": {name: spool.put(gradient) for name, gradient in written.items()}},
         runner.partition(job.target.graph).changed,
     )
@@ -58,6 +58,6 @@ def _step(job: Backward, runner: Runner, requests: Mapping[str, str]) -> tuple[l
     gradients: dict[str, Array] = {}
     for name, buffer in runner.gradients():
         if name in requests and name not in runner.supplied:  # A rewritten weight has another gradient.
-            gradients.setdefault(name, buffer.asnumpy())
+            gradients.setdefault(name, compat.to_numpy(buffer))
     mx.nd.waitall()
     return outputs, gradients

@@ -15,6 +15,7 @@ import numpy as np
 from mxnet.base import _LIB, check_call
 
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
+from partcheck.ir.bfloat16 import BFLOAT16, BITS, narrowed, widened
 from partcheck.ir.blob import CSR, DENSE, EVERY_ROW, SOME_ROWS, Array, Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
 
@@ -75,12 +76,28 @@ def context(device: str) -> Context:
     return mx.gpu() if device == "gpu" else mx.cpu()
 
 
-def to_ndarray(array: Array, where: Context) -> NDArray:
-    return mx.nd.array(array, where, array.dtype)
+def native(dtype: str) -> Any:
+    """The dtype as MXNet takes it."""
+    return BITS if dtype == BFLOAT16 else np.dtype(dtype)
 
 
-def load(blob: Blob, where: Context) -> NDArray:
-    array = mx.nd.empty(blob.spec.shape, where, blob.spec.dtype)
+def to_ndarray(array: Array, where: Context, dtype: str = "") -> NDArray:
+    return load(Blob.of(array), where, dtype) if dtype == BFLOAT16 else mx.nd.array(array, where, array.dtype)
+
+
+def to_numpy(array: NDArray) -> Array:
+    return widened(array.asnumpy())
+
+
+def zeros(spec: Spec, where: Context, stype: str = "default") -> NDArray:
+    if spec.dtype == BFLOAT16:
+        return to_ndarray(np.zeros(*spec.held), where, BFLOAT16)
+    return mx.nd.zeros(spec.shape, where, spec.dtype, stype=stype)
+
+
+def load(blob: Blob, where: Context, dtype: str = "") -> NDArray:
+    """In bfloat16 only if `dtype` asks for that."""
+    array = mx.nd.empty(blob.spec.shape, where, BITS if dtype == BFLOAT16 else blob.spec.held.dtype)
     fill(array, blob)
     return array
 
@@ -104,7 +121,13 @@ def stored(dense: NDArray, storage: str) -> NDArray:
 
 def fill(array: NDArray, blob: Blob) -> None:
     """For a dense array that no operator has read yet. Where it can, it reads straight into MXNet's memory."""
-    if array.context != mx.cpu() or Spec.of(array) != blob.spec:
+    if Spec.of(array).dtype == BFLOAT16:
+        bits = narrowed(blob.load())
+        check_call(
+            _LIB.MXNDArraySyncCopyFromCPU(array.handle, ctypes.c_void_p(bits.ctypes.data), ctypes.c_size_t(bits.size))
+        )
+        return
+    if array.context != mx.cpu() or Spec.of(array) != blob.spec.held:
         array[:] = blob.load()
         return
     array.wait_to_read()
@@ -122,8 +145,8 @@ class Reader:
     def read(self, array: NDArray) -> Array:
         """The values, which last until the next read."""
         spec = Spec.of(array)
-        if array.stype != "default":
-            return array.asnumpy()
+        if array.stype != "default" or spec.dtype == BFLOAT16:
+            return to_numpy(array)
         if self._buffer.size < spec.nbytes:
             self._buffer = np.empty(spec.nbytes, "uint8")
         values = self._buffer[: spec.nbytes].view(spec.dtype).reshape(spec.shape)

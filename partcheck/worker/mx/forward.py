@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import mxnet as mx
 import numpy as np
 
 from partcheck.ir import operators
-from partcheck.ir.blob import Array, Blob, TensorFile, digest
+from partcheck.ir.bfloat16 import BFLOAT16, narrowed, widened
+from partcheck.ir.blob import Array, Blob, Spec, TensorFile, digest
 from partcheck.ir.graph import Tensor
 from partcheck.protocol.facts import Observed, Seen
 from partcheck.protocol.jobs import Forward, Step
@@ -42,7 +45,7 @@ def forward(job: Forward) -> list[Observed]:
             mx.random.seed(job.seed)  # As the replay does, so that a sound candidate often draws the very same numbers.
         outputs = runner.forward(step.training)
         observed = Observed(taps=taps.collected() if taps else {})
-        observed.outputs = [keeper.keep(None, output.asnumpy()) for output in outputs]
+        observed.outputs = [keeper.keep_output(output) for output in outputs]
         passes.append(observed)
     if not job.tapped:  # Only now: reading an input makes the engine wait, and can change the input's layout.
         passes[-1].overwritten = _overwritten(runner, step.feeds, keeper)
@@ -83,12 +86,18 @@ class _Keeper:
             self._kept[fingerprint] = self._spool.put(array)
         return Seen(fingerprint, self._kept[fingerprint])
 
+    def keep_output(self, output: compat.NDArray) -> Seen:
+        """With its own dtype, which is checked."""
+        fingerprint, blob = self.keep(None, compat.to_numpy(output))
+        return Seen(fingerprint, blob and replace(blob, spec=Spec.of(output)))
+
 
 def _overwritten(runner: Runner, given: dict[str, Blob], keeper: _Keeper) -> dict[str, Seen]:
     found, reader = {}, compat.Reader()
     for name, array in runner.inputs():
         if name in given and name not in runner.supplied:
-            now = reader.read(array)
-            if not np.array_equal(now, given[name].load()) and now.tobytes() != given[name].load().tobytes():
+            now, before = reader.read(array), given[name].load()
+            before = widened(narrowed(before)) if Spec.of(array).dtype == BFLOAT16 else before
+            if not np.array_equal(now, before) and now.tobytes() != before.tobytes():
                 found[name] = keeper.keep(None, now)
     return found

@@ -6,11 +6,10 @@ import warnings
 from typing import Any, Mapping, Sequence
 
 import mxnet as mx
-import numpy as np
 
 from partcheck.errors import listing
 from partcheck.ir import operators
-from partcheck.ir.blob import Spec
+from partcheck.ir.blob import Spec, dtype_name
 from partcheck.protocol.facts import Loaded, Signature, Specs
 from partcheck.protocol.jobs import Infer, Load
 from partcheck.worker import progress
@@ -135,7 +134,7 @@ def _with_defaults(symbol: Symbol, stated: dict[str, str], job: Infer) -> dict[s
     """Adds the first guess under which every dtype follows: none, then one dtype for the data, then for all."""
     # Not `attr_dict`, which fails on a name that holds a $.
     declared = {node.name for _, node in job.graph.variables() if "__dtype__" in node.attrs}
-    usual = list(dict.fromkeys(["float32", *(dtype for dtype in stated.values() if dtype.startswith("float"))]))
+    usual = list(dict.fromkeys(["float32", *(dtype for dtype in stated.values() if "float" in dtype)]))
     guesses = [
         {**{name: dtype for name in names if name not in declared}, **stated}
         for names in (job.data, symbol.list_arguments())
@@ -174,10 +173,10 @@ def _types(symbol: Symbol, given: Mapping[str, str]) -> tuple[dict[str, str], li
     """Empty if some dtype stays unknown."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        arguments, outputs, aux = symbol.infer_type(**{name: np.dtype(dtype) for name, dtype in given.items()})
+        arguments, outputs, aux = symbol.infer_type(**{name: compat.native(dtype) for name, dtype in given.items()})
     if arguments is None:
         return {}, []
-    return _by_name(symbol, [np.dtype(t).name for t in arguments + aux]), [np.dtype(t).name for t in outputs]
+    return _by_name(symbol, [dtype_name(t) for t in arguments + aux]), [dtype_name(t) for t in outputs]
 
 
 def _by_name(symbol: Symbol, values: list[Any]) -> dict[str, Any]:

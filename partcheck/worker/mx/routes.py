@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any, Callable, Mapping
 
 import mxnet as mx
-import numpy as np
 
 from partcheck.ir import sparsity
 from partcheck.ir.blob import DENSE, Blob, Spec
@@ -149,7 +148,7 @@ class Route:
         given = self._feeds.get(name)
         if Spec.of(array) != (given.spec if given else self._target.signature.inputs[name]):
             return True
-        return given is not None and array.asnumpy().tobytes() != given.load().tobytes()
+        return given is not None and compat.to_numpy(array).tobytes() != given.load().tobytes()
 
     def _select_at_bind(self) -> None:
         backend, ops = self._setup.backend, self._setup.ops
@@ -192,7 +191,7 @@ class Route:
         progress.stage("bind")
         signature, present = self._target.signature, set(symbol.list_inputs())
         shapes = {name: shape for name, shape in signature.given_shapes.items() if name in present}
-        dtypes = {name: np.dtype(dtype) for name, dtype in signature.given_dtypes.items() if name in present}
+        dtypes = {name: compat.native(dtype) for name, dtype in signature.given_dtypes.items() if name in present}
         stypes = {name: compat.stype(self._target.sparse.get(name, DENSE)) for name in present}
         types = {"type_dict": dtypes, "stype_dict": stypes if self._target.sparse else None}
         return compat.simple_bind(symbol, self._context, grad_req=self._grad_req(symbol), **types, **shapes)
@@ -202,7 +201,7 @@ class Route:
         arguments = {name: arrays[name] for name in symbol.list_arguments()}
         aux = {name: arrays[name] for name in symbol.list_auxiliary_states()}
         buffers = {
-            name: mx.nd.zeros(array.shape, self._context, array.dtype, stype=self._gradient_stype(name))
+            name: compat.zeros(Spec.of(array), self._context, self._gradient_stype(name))
             for name, array in arguments.items()
             if name in self._requests
         }
@@ -230,9 +229,9 @@ class Route:
 
     def _arrays(self) -> dict[str, NDArray]:
         dense = {
-            name: compat.load(self._feeds[name], self._context)
+            name: compat.load(self._feeds[name], self._context, spec.dtype)
             if name in self._feeds
-            else mx.nd.zeros(spec.shape, self._context, spec.dtype)
+            else compat.zeros(spec, self._context)
             for name, spec in self._target.signature.inputs.items()
         }
         return {name: compat.stored(array, self._target.sparse.get(name, DENSE)) for name, array in dense.items()}

@@ -57,16 +57,16 @@ class Runner(ABC):
             if name in values and array.stype == "default":
                 compat.fill(array, values[name])
             elif name in values:
-                self._loaded(name, values[name], mx.cpu()).copyto(array)
+                self._loaded(name, values[name], array, mx.cpu()).copyto(array)
 
     def assign(self, values: Mapping[str, Blob]) -> None:
         for name, array in self.inputs():
             if name in values:
                 # As `Module.set_params` does it. A direct write fails once MKLDNN has changed the array's layout.
-                self._loaded(name, values[name], mx.cpu()).copyto(array)
+                self._loaded(name, values[name], array, mx.cpu()).copyto(array)
 
-    def _loaded(self, name: str, blob: Blob, where: Context) -> NDArray:
-        return compat.stored(compat.load(blob, where), self.sparse.get(name, DENSE))
+    def _loaded(self, name: str, blob: Blob, like: NDArray, where: Context) -> NDArray:
+        return compat.stored(compat.load(blob, where, Spec.of(like).dtype), self.sparse.get(name, DENSE))
 
     def partition(self, original: Graph) -> Partition:
         return read_partition(original, compat.to_graph(self.executed), self.supplied)
@@ -101,8 +101,8 @@ class ExecutorRunner(Runner):
 
     def train(self, output_gradients: list[Array]) -> list[Array]:
         outputs = self.forward(training=True)
-        values = [output.asnumpy() for output in outputs]
-        self.executor.backward([compat.to_ndarray(g, output.context) for g, output in zip(output_gradients, outputs)])
+        values = [compat.to_numpy(output) for output in outputs]
+        self.executor.backward(_like(outputs, output_gradients))
         return values
 
     def gradients(self) -> list[tuple[str, NDArray]]:
@@ -141,10 +141,8 @@ class GluonRunner(Runner):
     def train(self, output_gradients: list[Array]) -> list[Array]:
         with mx.autograd.record():
             outputs = self.forward(training=True)
-        values = [output.asnumpy() for output in outputs]
-        mx.autograd.backward(
-            outputs, [compat.to_ndarray(g, output.context) for g, output in zip(output_gradients, outputs)]
-        )
+        values = [compat.to_numpy(output) for output in outputs]
+        mx.autograd.backward(outputs, _like(outputs, output_gradients))
         return values
 
     def gradients(self) -> list[tuple[str, NDArray]]:
@@ -152,10 +150,14 @@ class GluonRunner(Runner):
 
     def reshape(self, data: Mapping[str, Blob]) -> None:
         for name, blob in data.items():
-            self.data[name] = self._loaded(name, blob, self.data[name].context)
+            self.data[name] = self._loaded(name, blob, self.data[name], self.data[name].context)
 
     def tap(self, callback: Tap) -> None:
         _hook(self.block._cached_op, callback)
+
+
+def _like(outputs: list[NDArray], gradients: list[Array]) -> list[NDArray]:
+    return [compat.to_ndarray(g, output.context, Spec.of(output).dtype) for g, output in zip(gradients, outputs)]
 
 
 def _hook(cached_op: Any, callback: Tap) -> None:

@@ -11,8 +11,10 @@ import mxnet as mx
 
 import partcheck
 from partcheck.formats import files
+from partcheck.ir.bfloat16 import BFLOAT16
+from partcheck.ir.blob import Spec
 from partcheck.protocol.facts import Build
-from partcheck.protocol.jobs import Survey
+from partcheck.protocol.jobs import Survey, TryBfloat16
 from partcheck.worker import imports
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import Symbol
@@ -22,6 +24,11 @@ _USUAL_BACKENDS = (
     *("default", "default_v2", "MKLDNN", "MKLDNN_QUANTIZE", "MKLDNN_POST_QUANTIZE"),
     *("ONEDNN", "ONEDNN_QUANTIZE", "static_shape", "TensorRT"),
 )
+
+
+def try_bfloat16(job: TryBfloat16) -> None:
+    data, weight = (compat.zeros(Spec((1, 1, 1, 1), BFLOAT16), compat.context(job.device)) for _ in range(2))
+    mx.nd.Convolution(data, weight, kernel=(1, 1), num_filter=1, no_bias=True).wait_to_read()
 
 
 def survey(job: Survey) -> Build:

@@ -9,7 +9,8 @@ from typing import Callable, Sequence
 import mxnet as mx
 
 from partcheck.ir import operators
-from partcheck.ir.blob import DENSE
+from partcheck.ir.bfloat16 import BFLOAT16
+from partcheck.ir.blob import DENSE, Spec
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor, attribute_numbers
 from partcheck.protocol.jobs import Target
 from partcheck.worker.mx import compat
@@ -30,6 +31,8 @@ class Interpreter:
             for place, node in self.graph.variables()
             if node.name in target.sparse
         }
+        #: Likewise, callers see these as float32.
+        self._bfloat16 = {tensor for tensor, spec in self.specs.items() if spec.dtype == BFLOAT16}
         compat.adopt_shape_rules(self.graph)
         mx.autograd.set_training(training)
 
@@ -73,6 +76,7 @@ class Interpreter:
             filler = None  # A dense output would select another kernel.
         try:
             inputs = [compat.stored(a, self._sparse.get(source, DENSE)) for source, a in zip(node.inputs, inputs)]
+            inputs = [self._narrowed(source, array) for source, array in zip(node.inputs, inputs)]
             if node.subgraphs or node.op == "Custom":
                 outputs = self._bound(place, inputs)
                 if node.op.endswith("_while_loop") and int(node.attrs["num_out_data"]):
@@ -87,7 +91,13 @@ class Interpreter:
             if output.stype != "default":
                 self._sparse[Tensor(place, number)] = compat.storage_of(output)
                 outputs[number] = output.tostype("default")
+            elif Spec.of(output).dtype == BFLOAT16:
+                self._bfloat16.add(Tensor(place, number))
+                outputs[number] = compat.to_ndarray(compat.to_numpy(output), self.context)
         return outputs
+
+    def _narrowed(self, tensor: Tensor, array: NDArray) -> NDArray:
+        return compat.to_ndarray(array.asnumpy(), self.context, BFLOAT16) if tensor in self._bfloat16 else array
 
     def _attrs(self, place: int) -> dict[str, str]:
         node = self.graph.nodes[place]
@@ -106,8 +116,10 @@ class Interpreter:
         return found
 
     def _filled(self, place: int, filler: float | None) -> list[NDArray]:
-        specs = [] if filler is None else [self.specs[tensor] for tensor in self._outputs(place)]
-        return [mx.nd.full(spec.shape, filler, self.context, spec.dtype) for spec in specs]
+        specs = {} if filler is None else {tensor: self.specs[tensor].held for tensor in self._outputs(place)}
+        return [
+            self._narrowed(t, mx.nd.full(spec.shape, filler, self.context, spec.dtype)) for t, spec in specs.items()
+        ]
 
     def _bound(self, place: int, inputs: list[NDArray]) -> list[NDArray]:
         """For operators that have no imperative form."""

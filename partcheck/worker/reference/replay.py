@@ -70,9 +70,9 @@ class _Replayer:
 
     def _fetch(self, tensor: Tensor) -> NDArray:
         blob = self._carried.get(tensor) or self._job.step.feeds[self._graph.nodes[tensor.node].name]
-        spec = self._interpreter.specs.get(tensor, blob.spec)
+        spec = self._interpreter.specs.get(tensor, blob.spec).held
         array = compat.load(blob, self._interpreter.context)
-        return array if blob.spec.dtype == spec.dtype else array.astype(spec.dtype)
+        return array if blob.spec.held.dtype == spec.dtype else array.astype(spec.dtype)
 
     def _compute(self, place: int, inputs: list[NDArray]) -> list[NDArray]:
         outputs = self._interpreter.run(place, inputs)
@@ -178,5 +178,5 @@ def _is_comparable(tap: Seen, array: NDArray) -> bool:
     """Between its regions a backend may use another layout or quantised values. Only outputs must keep their form."""
     if tap.blob is None:
         return True
-    shape, dtype = tap.blob.spec
+    shape, dtype = tap.blob.spec.held
     return shape == array.shape and np.dtype(dtype).kind == np.dtype(array.dtype).kind

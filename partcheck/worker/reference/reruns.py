@@ -13,6 +13,7 @@ import numpy as np
 
 from partcheck.formats import files
 from partcheck.ir import operators
+from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import rounding
@@ -91,7 +92,8 @@ class Reruns:
             moved = [nudge(source, a) if self._needs_nudge(source, a) else a for source, a in zip(node.inputs, inputs)]
             outputs = self._interpreter.run(place, moved)
             terms = operators.terms_summed(node, inputs[0].size, inputs[:2][-1].size, outputs[0].size) if inputs else 1
-            gain = max(1, LONG_SUM * terms**0.5)
+            sums_in_float32 = node.op in operators.LINEAR and self._is_bfloat16(place)
+            gain = 1 if sums_in_float32 else max(1, LONG_SUM * terms**0.5)
             outputs = [nudge(Tensor(place, number), output, gain) for number, output in enumerate(outputs)]
             if operators.cancels(self._graph.nodes[place]):
                 shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
@@ -144,6 +146,10 @@ class Reruns:
             }
 
         return self._remembered("reach", find)
+
+    def _is_bfloat16(self, place: int) -> bool:
+        spec = self._interpreter.specs.get(Tensor(place))
+        return BFLOAT16 in (self._tolerance.precision, spec and spec.dtype)
 
     def _counting(self) -> set[int]:
         """The nodes whose whole numbers may end up as indices, or be tested for equality."""

@@ -20,7 +20,8 @@ class Segment(Noise):
         self._graph = interpreter.graph
         self._nodes = nodes = [interpreter.graph.nodes[place] for place in places]
         specs = interpreter.specs
-        self.dtypes = [specs[source].dtype for node in nodes for source in node.inputs if source in specs]
+        passed = [tensor, *(source for node in nodes for source in node.inputs)]
+        self.dtypes = [specs[each].dtype for each in passed if each in specs]
         self.is_exact = not any(map(reruns.rounds, places))
         self.is_ranked = any(node.op in operators.RANKING for node in nodes)
         self.has_steps = any(map(operators.hides, nodes))

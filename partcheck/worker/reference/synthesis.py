@@ -55,7 +55,7 @@ class _Calibrator:
 
     def _draw(self, name: str) -> Array:
         (role, reader, content), signature = self._uses[name], self._job.target.signature
-        spec, random = signature.inputs[name], draws.generator(self._job.seed, name)
+        spec, random = signature.inputs[name].held, draws.generator(self._job.seed, name)
         if content:
             side = contents.picture_side(self._job.target.data, self._uses, signature.inputs)
             return contents.Site(self._graph, signature.tensors, content, side).draw(spec, random)

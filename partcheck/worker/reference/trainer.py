@@ -39,8 +39,10 @@ class Trainer:
         outputs = self._runner.train([blob.load() for blob in output_gradients or self._job.output_gradients])
         mx.nd.waitall()  # BatchNorm updates its statistics in the backward pass, without telling the engine.
         found = {Quantity("output", str(position)): output for position, output in enumerate(outputs)}
-        found.update({Quantity("aux", name): a.asnumpy() for name, a in self._runner.inputs() if name in self._aux})
-        gradients = {name: buffer.asnumpy() for name, buffer in self._runner.gradients()}
+        found.update(
+            {Quantity("aux", name): compat.to_numpy(a) for name, a in self._runner.inputs() if name in self._aux}
+        )
+        gradients = {name: compat.to_numpy(buffer) for name, buffer in self._runner.gradients()}
         found.update({q: gradients[q.name] for q in self._job.theirs if q.kind == "gradient" and q.name in gradients})
         return found
 
