@@ -36,14 +36,16 @@ PRECISIONS = {
     "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12, tiny=1e-306, widest=1e-2),
     # Short floats are rounded when stored but summed in float32, so a few units of roundoff are enough.
     "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1, tiny=1e-7, widest=1e-2),
-    # A nudge of one unit moves a layer about 1.5 times as far as AMP does. With two, a scale off by 10% is undecided.
-    "bfloat16": Precision(plain=1.6e-2, nudge=4e-3, jump=1e-1, channel=5e-1, tiny=1e-36, widest=4e-2),
+    # This nudge moves a layer about as far as AMP does. A larger one would excuse a branch that is off by 10%.
+    "bfloat16": Precision(plain=1.6e-2, nudge=2e-3, jump=1e-1, channel=5e-1, tiny=1e-36, widest=4e-2),
 }
 
 #: From about this size, values that dwarf the rest are taken for a mask or a filler. BERT's is -10,000.
 MASK = 5e3
 #: A sum of n terms, added one by one, errs by about this many nudges for each √n.
 LONG_SUM = 1 / 32
+#: A tensor that is stored in bfloat16 is nudged this much harder, or rounding would undo the nudge.
+STORED_BFLOAT16 = 2
 #: The budget, as a multiple of the measured noise. Two correct kernels differ by under twice that noise.
 MARGIN = 5
 #: How much wider the nudges get, round by round, in search of the step behind a jump.

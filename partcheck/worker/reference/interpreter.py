@@ -32,7 +32,7 @@ class Interpreter:
             if node.name in target.sparse
         }
         #: Likewise, callers see these as float32.
-        self._bfloat16 = {tensor for tensor, spec in self.specs.items() if spec.dtype == BFLOAT16}
+        self.bfloat16 = {tensor for tensor, spec in self.specs.items() if spec.dtype == BFLOAT16}
         compat.adopt_shape_rules(self.graph)
         mx.autograd.set_training(training)
 
@@ -92,12 +92,12 @@ class Interpreter:
                 self._sparse[Tensor(place, number)] = compat.storage_of(output)
                 outputs[number] = output.tostype("default")
             elif Spec.of(output).dtype == BFLOAT16:
-                self._bfloat16.add(Tensor(place, number))
+                self.bfloat16.add(Tensor(place, number))
                 outputs[number] = compat.to_ndarray(compat.to_numpy(output), self.context)
         return outputs
 
     def _narrowed(self, tensor: Tensor, array: NDArray) -> NDArray:
-        return compat.to_ndarray(array.asnumpy(), self.context, BFLOAT16) if tensor in self._bfloat16 else array
+        return compat.to_ndarray(array.asnumpy(), self.context, BFLOAT16) if tensor in self.bfloat16 else array
 
     def _attrs(self, place: int) -> dict[str, str]:
         node = self.graph.nodes[place]

@@ -18,7 +18,7 @@ from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import rounding
 from partcheck.numerics.gap import distance, measure_gap
-from partcheck.numerics.precision import LONG_SUM, Tolerance
+from partcheck.numerics.precision import LONG_SUM, STORED_BFLOAT16, Tolerance
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
@@ -82,6 +82,7 @@ class Reruns:
         seeds, counting = count(seed * 100_003), self._counting()
 
         def nudge(tensor: Tensor, array: NDArray, gain: float = 1) -> NDArray:
+            gain *= STORED_BFLOAT16 if tensor in self._interpreter.bfloat16 else 1
             values = rounding.nudged(array.asnumpy(), size * gain, next(seeds), tensor.node in counting)
             return compat.to_ndarray(values, array.context)
 
@@ -148,8 +149,7 @@ class Reruns:
         return self._remembered("reach", find)
 
     def _is_bfloat16(self, place: int) -> bool:
-        spec = self._interpreter.specs.get(Tensor(place))
-        return BFLOAT16 in (self._tolerance.precision, spec and spec.dtype)
+        return self._tolerance.precision == BFLOAT16 or Tensor(place) in self._interpreter.bfloat16
 
     def _counting(self) -> set[int]:
         """The nodes whose whole numbers may end up as indices, or be tested for equality."""
