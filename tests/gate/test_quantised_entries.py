@@ -39,7 +39,8 @@ def test_each_setting_is_an_entry_with_a_name_of_its_own(file, quantize, setting
 
 
 def test_settings_reach_only_the_backends_that_quantise(file):
-    text = f'[defaults]\nmodel = "m.json"\nquantize.calib_mode = ["naive", "none"]\n[[check]]\nbackend = ["MKLDNN", "{BACKEND}"]'
+    text = '[defaults]\nmodel = "m.json"\nquantize.calib_mode = ["naive", "none"]\n'
+    text += f'[[check]]\nbackend = ["MKLDNN", "{BACKEND}"]'
     checks = read_gate(file(text + '\n[[check]]\ncandidate = "int8.json"')).checks
     assert [check.options.quantize.get("calib_mode") for check in checks] == [None, "naive", "none", None]
     with pytest.raises(PartcheckError, match="check 1: quantize needs a backend that quantises"):

@@ -42,11 +42,11 @@ class Evidence(NamedTuple):
 
 
 def with_tensors(
-    reference: Reference, candidate: Candidate, each: Pass, observed: Observed, finding: Finding, suspect: str
+    reference: Reference, candidate: Candidate, each: Pass, observed: Observed, finding: Finding, suspect: int | None
 ) -> Finding:
     """They go to a scratch folder, since it is not yet known which findings will be reported."""
     graph, folder = reference.graph, reference.session.new_path()
-    places = [place for place in finding.places if suspect in ("", graph.nodes[place].name)]
+    places = [place for place in finding.places if suspect in (None, place)]
     evidence = (
         quantised_evidence(reference, candidate, each, observed, finding)
         if candidate.quantisation

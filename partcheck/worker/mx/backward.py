@@ -11,6 +11,7 @@ from partcheck.ir.blob import Array, TensorFile
 from partcheck.protocol.facts import Trained
 from partcheck.protocol.jobs import Backward
 from partcheck.worker import progress
+from partcheck.worker.mx import compat
 from partcheck.worker.mx.routes import Route
 from partcheck.worker.mx.runners import Runner
 

@@ -16,6 +16,7 @@ from partcheck.numerics.precision import coarsest
 from partcheck.protocol.facts import Quantity
 from partcheck.protocol.jobs import JudgeTraining, Setup, Target
 from partcheck.worker import progress
+from partcheck.worker.mx import compat
 from partcheck.worker.mx.routes import Route
 
 Results = Mapping[Quantity, Array]
