@@ -164,6 +164,8 @@ def _covering(trials: list[Trial], model: PreparedModel, every_route: bool) -> l
     """The trials that get forward passes. Reordered inputs and many regions come first: they bring out faults."""
     if model.is_cheap:
         return trials
+    if not every_route:  # It hides most inner tensors, so that judging it takes reruns of the whole model.
+        trials = [trial for trial in trials if trial.candidate.setup.route != "gluon-static"]
     every_route = every_route or not model.is_costly
     chosen: list[Trial] = []
 
