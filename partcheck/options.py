@@ -18,6 +18,7 @@ from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import ROUTES
+from partcheck.protocol.onnx_jobs import NATIVE_OPSET
 from partcheck.results.encoding import all_legible
 from partcheck.results.finding import Finding
 from partcheck.runtime.builds import STEADY_GPU, BuildSpec, one_thread
@@ -71,6 +72,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     then: tuple[str, ...] = ()
     import_: tuple[str, ...] = ()
     quantize: dict[str, str] = {}
+    provider: str | None = None
+    export: Literal["onnx"] | None = None
+    opset: Annotated[int, msgspec.Meta(ge=NATIVE_OPSET, le=1000)] | None = None
 
     @property
     def build(self) -> BuildSpec:

@@ -54,18 +54,19 @@ def _blame(nodes: Sequence[str], culprit: Region | int) -> str:
     return f" The fault lies in {where}: the reference was given the same inputs there." if nodes else ""
 
 
-def check_untapped(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[Finding]:
+def check_untapped(graph: Graph, comparisons: Iterable[Comparison], may_race: bool = True) -> Iterator[Finding]:
     """For outputs that were right while tensors were being read along the way, and differ when none are."""
     if wrong := having(Status.WRONG, comparisons):
         worst = max(wrong, key=lambda comparison: comparison.judgement.error)
+        why = "makes MXNet wait for each operator. That points to a race" if may_race else "undoes some optimisations"
         yield Finding(
             kind="values",
             names=_output_names(graph, wrong),
             message=(
                 f"As a user runs it, the candidate's {_tensor(graph, worst)} is wrong: {describe(worst.judgement)}. "
-                "It is right with inner tensors read, which makes MXNet wait for each operator. That points to a race."
+                f"It is right with inner tensors read, which {why}."
             ),
-            cause=causes.RACE,
+            cause=causes.RACE if may_race else causes.OPTIMISED,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
         )

@@ -43,12 +43,12 @@ def verify(model: str, **arguments: Any) -> None:
 @flags.group(
     flags.sides, flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports
 )
-@flags.samples
+@flags.group(flags.samples, flags.onnx)
 def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
     """Do two models, or one model on two MXNet builds, agree?
 
     Each side runs with its own default fusion. --backend NONE turns that off for both; any other backend applies to
-    the candidate.
+    the candidate. CANDIDATE may be quantised, or an .onnx file.
     """
     command = Command(arguments, draws_graph=True)
     with command.session() as session:
@@ -97,4 +97,25 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
         from partcheck.render.terminal import report_lines
 
         report = migrate(session, model, output, parse_options(CompareOptions, arguments))
+    command.finish(report, report_lines(report))
+
+
+@click.command(cls=NotingCommand)
+@click.argument("model")
+@click.option("-o", "--output", metavar="F.onnx", required=True, type=click.Path(path_type=Path))
+@click.option("--keep", is_flag=True, help="Write the file even if it is not verified.")
+@flags.group(flags.opset, flags.provider, flags.edges, flags.tolerance, flags.data, flags.samples, flags.save)
+@flags.group(flags.build, flags.reports)
+def export(model: str, output: Path, keep: bool, **arguments: Any) -> None:
+    """Writes an ONNX file, and only one that it has verified.
+
+    It runs MXNet's exporter, cures what that gets wrong, and compares the result with MODEL on ONNX Runtime.
+    """
+    command = Command(arguments, draws_graph=True)
+    with command.session(head_start=True) as session:
+        from partcheck.commands.export import export
+        from partcheck.options import Options, parse_options
+        from partcheck.render.terminal import report_lines
+
+        report = export(session, model, output, keep, parse_options(Options, arguments))
     command.finish(report, report_lines(report))

@@ -49,14 +49,13 @@ op_list = group(
     repeatable("--ops", "A,B", "The ops that the backend may take."),
     option("--ops-file", metavar="F", help="A file that lists the ops that the backend may take."),
 )
+edges = option(
+    "--edges/--no-edges", default=None, help="Also try edge cases: extreme values and odd sizes.  [default: on]"
+)
 scope = group(
     option("--static", is_flag=True, help="Check names, shapes and dtypes only, with no forward pass."),
     repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
-    option(
-        "--edges/--no-edges",
-        default=None,
-        help="Also try edge cases: extreme values and odd sizes.  [default: on]",
-    ),
+    edges,
     option("--repeat", type=int, metavar="N", help="Run the passes at least N times, to catch a race."),
     option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
     option("--output-grad", metavar="F", help="For --grad: the gradient of each output. By default, seeded noise."),
@@ -106,6 +105,11 @@ sides = group(
         for side in ("reference", "candidate")
         for flag, metavar in {"mxnet": "SPEC", "python": "PATH", "env": "K=V", "device": "D", "params": "F"}.items()
     )
+)
+provider = option("--provider", metavar="NAME", help="ONNX Runtime's execution provider.  [default: CPU]")
+opset = option("--opset", type=int, metavar="N", help="The ONNX opset to export to.  [default: 13]")
+onnx = group(
+    option("--export", metavar="onnx", help="The candidate is what MXNet's own exporter writes."), opset, provider
 )
 save = option("--save", metavar="DIR", help="For each wrong value, write the inputs of its nodes and both results.")
 reports = group(

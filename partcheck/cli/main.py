@@ -26,6 +26,7 @@ _ERROR, _INTERRUPTED = 2, 130
         checking.compare,
         checking.record,
         checking.migrate,
+        checking.export,
         searching.reduce,
         searching.sweep,
         searching.fuzz,

@@ -50,7 +50,7 @@ def export(name: str, output: str, **arguments: Any) -> None:
     """Writes a model, with synthetic weights under which its outputs depend on the data."""
     command = Command(arguments)
     with command.session(head_start=True) as session:
-        from partcheck.commands.export import export_model
+        from partcheck.commands.zoo_export import export_model
         from partcheck.options import Options, parse_options
 
         paths = export_model(session, name, output, parse_options(Options, arguments))

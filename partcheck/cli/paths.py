@@ -50,9 +50,9 @@ def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
 
 def outputs(command: str, output: str | Path) -> list[Path]:
     """The files that -o stands for."""
-    if command == "record":
+    if command in ("record", "export"):
         return [Path(output)]
-    if command in ("migrate", "export"):
+    if command in ("migrate", "zoo export"):
         return list(checkpoint_paths(str(output)))
     from partcheck.search.repro import CASE_FILES
 

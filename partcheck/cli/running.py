@@ -46,7 +46,7 @@ class Command:
         self._notes: list[str] = context.meta.get(NOTES, [])
         for note in self._notes:
             click.echo(f"note: {printable(note)}", err=True)
-        self._error_paths = _guarded(context.command.name or "", context.params, self._paths)
+        self._error_paths = _guarded(context.command_path.partition(" ")[2], context.params, self._paths)
 
     @contextmanager
     def session(self, head_start: bool = False, single_threaded: bool = False) -> Iterator[Session]:

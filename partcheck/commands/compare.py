@@ -12,8 +12,9 @@ from dataclasses import replace
 from partcheck.checks import values
 from partcheck.checks.failures import failure_finding
 from partcheck.commands import pairing
+from partcheck.commands.compare_onnx import compare_export, compare_onnx
 from partcheck.commands.converter import convert, require_other_files
-from partcheck.commands.expected import compare_expected
+from partcheck.commands.expected import compare_expected, recorded_model
 from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
@@ -24,6 +25,7 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.schedule import TrialSet, run_trials
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
+from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.quantised import is_quantised
 from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
@@ -38,7 +40,14 @@ from partcheck.runtime.session import Session
 
 
 def compare(session: Session, reference: Model | str, candidate: Model | str | None, options: CompareOptions) -> Report:
-    if options.expected and (candidate or options.convert or options.grad):
+    if options.expected and not candidate and is_onnx(reference):
+        reference, candidate = recorded_model(options.expected), reference
+    onnx = str(candidate) if is_onnx(candidate) else None
+    if options.export and (candidate or options.expected):
+        raise PartcheckError("--export makes the candidate. Give one model, without --expected.")
+    if (options.provider and not (onnx or options.export)) or (options.opset and not options.export):
+        raise PartcheckError("--provider needs an .onnx file or --export onnx, and --opset needs the latter.")
+    if options.expected and ((candidate and not onnx) or options.convert or options.grad):
         raise PartcheckError(
             "--expected takes the place of the reference. Give one model, without --convert or --grad."
         )
@@ -48,11 +57,14 @@ def compare(session: Session, reference: Model | str, candidate: Model | str | N
         raise PartcheckError("--convert needs CANDIDATE, the file that the converter writes.")
     if options.convert and isinstance(reference, str) and isinstance(candidate, str):
         require_other_files(reference, candidate)
-    report = (
-        compare_expected(session, reference, options)
-        if options.expected
-        else _compare(session, reference, candidate, options)
-    )
+    if options.expected:
+        report = compare_expected(session, reference, onnx, options)
+    elif onnx:
+        report = compare_onnx(session, reference, onnx, options)
+    elif options.export:
+        report = compare_export(session, reference, options)
+    else:
+        report = _compare(session, reference, candidate, options)
     report.expect_fail = options.expect_fail
     return report
 

@@ -11,9 +11,11 @@ from pathlib import Path
 
 from partcheck.checks import values
 from partcheck.commands.explanation import explained
-from partcheck.commands.reporting import report_of
+from partcheck.commands.onnx_files import open_file, open_onnx_runtime
+from partcheck.commands.reporting import onnx_report, report_of
 from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
 from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, Scenario
@@ -38,8 +40,17 @@ from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
 
-def compare_expected(session: Session, name: Model | str, options: CompareOptions) -> Report:
-    own, path = options.of_side("candidate"), Path(options.expected or "")
+def recorded_model(path: str) -> Model:
+    if not isinstance(saved := read_expected(Path(path)), Recording):
+        raise PartcheckError(
+            f"{path} holds outputs alone. Give MXNet's model too: `compare MODEL FILE.onnx --expected …`."
+        )
+    return Model(path, saved.graph)
+
+
+def compare_expected(session: Session, name: Model | str, onnx: str | None, options: CompareOptions) -> Report:
+    """With an `onnx` file, that is the candidate, and MXNet only replays."""
+    own, path = options.of_side("reference" if onnx else "candidate"), Path(options.expected or "")
     if options.static:
         raise PartcheckError("--expected holds values, and --static compares none. Drop one of the two.")
     framework, saved, source = open_framework(session, own), read_expected(path), open_model(session, name, own.params)
@@ -56,8 +67,13 @@ def compare_expected(session: Session, name: Model | str, options: CompareOption
             "Save one array for each."
         )
 
-    reference, (setups, remarks) = Reference(feeds, options.tolerance), shipped_setups(model, options)
+    reference, file = (
+        Reference(feeds, options.tolerance),
+        onnx and open_file(open_onnx_runtime(session, options), onnx, source),
+    )
+    setups, remarks = ([], []) if file else shipped_setups(model, options)
     candidates = [Candidate(feeds, setup, label, Kinship.AGAINST_SAVED) for label, setup in setups]
+    candidates += [OnnxCandidate.of(feeds, file)] if file else []
 
     def departures(scenario: Scenario) -> ScenarioResult:
         return _departures(reference, outputs, recording) if scenario.name == DEFAULT else ScenarioResult()
@@ -65,9 +81,16 @@ def compare_expected(session: Session, name: Model | str, options: CompareOption
     tried = run_trials(reference, candidates, options.scope, departures)
     tried.shared.remarks += remarks
     tried.shared.doubts += unused_libraries(framework, options.backend, model.graph)
-    report = report_of(tried, options, ("compare", source.label), outputs)
+    if file:
+        words = ("compare", *[source.label] * (source.label != options.expected), file.label)
+        report = onnx_report(tried, file.framework, file.label, options, words, outputs)
+    else:
+        report = report_of(tried, options, ("compare", source.label), outputs)
     old = recording.mxnet if recording else "saved outputs"
-    report.builds = [BuildRecord("reference", old, str(path)), framework.record("candidate")]
+    report.builds = [
+        BuildRecord("reference", old, str(path)),
+        file.framework.record() if file else framework.record("candidate"),
+    ]
     return report
 
 

@@ -1,20 +1,103 @@
-"""Writes a GluonCV model with calibrated weights."""
+"""Writes a model as an ONNX file, and only once that is proved."""
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
+from partcheck.commands.exporter import CheckedExport, Exporter, Growth
+from partcheck.commands.reporting import onnx_report
 from partcheck.commands.setups import open_framework
-from partcheck.formats.checkpoint import save_checkpoint
+from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import EDGES
+from partcheck.errors import PartcheckError, listing
+from partcheck.formats import files
+from partcheck.formats.onnx_file import is_onnx
+from partcheck.ir.graph import Graph
+from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import ZOO_PREFIX, open_model
+from partcheck.models.zoo import open_model
 from partcheck.options import Options
+from partcheck.results.report import Report
 from partcheck.runtime.session import Session
 
 
-def export_model(session: Session, name: str, prefix: str, options: Options) -> list[Path]:
-    framework = open_framework(session, options)
-    model = PreparedModel(framework, open_model(session, ZOO_PREFIX + name.removeprefix(ZOO_PREFIX)), options.inputs)
-    feeds = Feeds(model)
-    return save_checkpoint(prefix, model.graph, feeds.weights, model.aux)
+def export(session: Session, name: str, output: Path, keep: bool, options: Options) -> Report:
+    if not is_onnx(str(output)):
+        raise PartcheckError(f"-o {output}: the name must end in .onnx, by which compare knows such a file.")
+    framework, exporter = open_framework(session, options), Exporter(session, options)
+    data_set = DataSet.of(options.input, options.samples)
+    inputs = options.on_files(data_set.samples[0]).inputs
+    feeds = Feeds(PreparedModel(framework, open_model(session, name, options.params), inputs, remember=True))
+    reference, scope = Reference(feeds, options.tolerance), replace(options.scope, investigates=True)
+    growth = _growth(feeds)
+    checked = exporter.check(reference, scope, True, growth, data_set)
+    if growth and _fails_only_at_an_edge(checked):
+        fixed = exporter.check(reference, scope, True, None, data_set)
+        checked, growth = (checked, growth) if _fails_only_at_an_edge(fixed) else (fixed, None)
+
+    report = onnx_report(checked.tried, exporter.onnx_runtime, str(output), options, ("export", name))
+    report.command = options.command("export", name, output=str(output)) + " --keep" * keep
+    report.findings = [msgspec.structs.replace(finding, command=report.command) for finding in report.findings]
+    report.remarks += _cures(reference.graph, checked.cured)
+    if checked.path and (keep or report.verdict == "equivalent"):
+        with files.replacing(output) as draft:
+            shutil.copyfile(checked.path, draft)
+        report.remarks += _written(feeds, output, bool(growth), report.verdict == "equivalent")
+    else:
+        stale = f" {output} is from an earlier run." * output.exists()
+        report.remarks.append(f"Nothing was written.{stale}{' --keep writes it all the same.' * bool(checked.path)}")
+    return report
+
+
+def _growth(feeds: Feeds) -> Growth | None:
+    """How each tensor grows with the batch, if the model takes a larger one. An RNN's is its second axis."""
+    model, before = feeds.model, feeds.model.signature.tensors
+    shapes = {name: model.signature.inputs[name].shape for name in model.data}
+    steps = [node.inputs[0] for _, node in model.graph.operators() if node.op == "RNN" and node.inputs[0] in before]
+    for larger in _larger_batches(model, shapes, axes=(0, 1) if steps else (0,)):
+        after = target.signature.tensors if (target := model.with_shapes(feeds.weights, [larger])) else {}
+        if after.keys() == before.keys() and all(len(after[t].shape) == len(before[t].shape) for t in before):
+            growth = {t: tuple(new - old for old, new in zip(before[t].shape, after[t].shape)) for t in before}
+            if all(growth[tensor][1] for tensor in steps):
+                return growth
+    return None
+
+
+def _larger_batches(
+    model: PreparedModel, shapes: Mapping[str, tuple[int, ...]], axes: tuple[int, ...]
+) -> Iterator[dict[str, tuple[int, ...]]]:
+    """All data whose axis is as long as the first input's grows with it; then all data; then the first input alone."""
+    main = [name for name in shapes if model.uses[name].role.is_main_data] or list(shapes)
+    states = {model.graph.label(s) for _, node in model.graph.operators() if node.op == "RNN" for s in node.inputs[2:]}
+    for axis in axes if main else ():
+        at = {name: 1 if name in states else min(axis, len(shape) - 1) for name, shape in shapes.items()}
+        alike = [name for name in shapes if shapes[name][at[name]] == shapes[main[0]][at[main[0]]]]
+        for names in dict.fromkeys([tuple(alike), (main[0],)]):
+            yield {
+                name: tuple(length + (name in names and n == at[name]) for n, length in enumerate(shape))
+                for name, shape in shapes.items()
+            }
+
+
+def _fails_only_at_an_edge(checked: CheckedExport) -> bool:
+    findings = [finding for trial in checked.tried.trials for finding in trial.result.findings]
+    return bool(findings) and all(finding.scenario == EDGES for finding in findings)
+
+
+def _cures(graph: Graph, cured: Mapping[int, list[str]]) -> Iterator[str]:
+    for reason in dict.fromkeys(reason for reasons in cured.values() for reason in reasons):
+        names = graph.names(place for place, reasons in cured.items() if reason in reasons)
+        yield f"Rewrote {listing(names, 3)}. In MXNet's exporter: {reason}"
+
+
+def _written(feeds: Feeds, output: Path, has_free_batch: bool, is_verified: bool) -> Iterator[str]:
+    if made := [name for name in feeds.weights if name not in feeds.model.given_weights]:
+        yield f"The file holds synthesised weights for {listing(made, 3)}. Give trained ones with --params."
+    batch = "a free batch axis" if has_free_batch else "fixed shapes, as no other batch size could be proved"
+    yield f"Wrote {output}, with {batch}." + " It is NOT verified." * (not is_verified)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from partcheck.engine.onnx.candidate import ROUTE
 from partcheck.engine.schedule import TrialSet
 from partcheck.engine.summary import summarise
 from partcheck.formats import files
@@ -17,6 +18,7 @@ from partcheck.options import Options
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
+from partcheck.runtime.onnx_runtime import OnnxFramework
 
 
 def report_of(tried: TrialSet, options: Options, words: Sequence[str], saved_outputs: Sequence[Blob] = ()) -> Report:
@@ -44,6 +46,21 @@ def report_of(tried: TrialSet, options: Options, words: Sequence[str], saved_out
     if options.save:
         report.findings = _with_saved_tensors(report.findings, Path(options.save))
     return report.concluded()
+
+
+def onnx_report(
+    tried: TrialSet,
+    runtime: OnnxFramework,
+    label: str,
+    options: Options,
+    words: Sequence[str],
+    saved_outputs: Sequence[Blob] = (),
+) -> Report:
+    report = report_of(tried, options, words, saved_outputs)
+    report.model = f"{label} against {report.model}"
+    report.builds = [tried.reference.model.framework.record("reference"), runtime.record()]
+    report.findings = [msgspec.structs.replace(finding, route=ROUTE) for finding in report.findings]
+    return report
 
 
 def _with_saved_tensors(findings: list[Finding], folder: Path) -> list[Finding]:

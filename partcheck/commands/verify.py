@@ -33,6 +33,8 @@ from partcheck.runtime.session import Session
 def verify(session: Session, model: Model | str, options: Options) -> Report:
     if not options.backend:
         raise PartcheckError("Say which backend to verify, as in --backend default or --backend MKLDNN.")
+    if options.export or options.provider or options.opset:
+        raise PartcheckError("verify checks a backend. For ONNX, use compare or export.")
     if isinstance(options, CompareOptions):
         return compare(session, model, None, options)
     data_set = DataSet.of(options.input, options.samples)

@@ -33,6 +33,8 @@ class Kinship(Enum):
     OTHER_MODEL = auto()
     #: The reference with integer kernels, each of which is held to the operators that it stands for.
     QUANTISED = auto()
+    #: A file for ONNX Runtime.
+    ONNX = auto()
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,15 @@ class Candidate:
     @property
     def outputs_decide(self) -> bool:
         return self.kinship is Kinship.OTHER_MODEL
+
+    @property
+    def control_route(self) -> str:
+        return self.setup.route
+
+    @property
+    def closer(self) -> Candidate | None:
+        """The same with more of its tensors to read, where that changes how it runs."""
+        return None
 
     def bind(self, allocate: bool = True, in_series: bool = False, with_weights: bool = False) -> Outcome[Bound]:
         """`in_series` lets it follow other op lists in their process, which spares a fork and a load."""

@@ -42,7 +42,7 @@ class Control:
         """Saved results cannot run again. Without a backend, their candidate would be its own control."""
         if candidate.kinship is Kinship.AGAINST_SAVED and not candidate.setup.backend:
             return None
-        setup = Setup(candidate.setup.route, fusion=candidate.setup.fusion and candidate.has_own_graph)
+        setup = Setup(candidate.control_route, fusion=candidate.setup.fusion and candidate.has_own_graph)
         return Candidate(self._feeds, setup, "without the backend")
 
     def outcome(

@@ -14,6 +14,8 @@ import msgspec
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.gradients import Training
+from partcheck.engine.onnx.candidate import OnnxCandidate
+from partcheck.engine.onnx.locating import located
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL
 from partcheck.engine.trial import Trial
@@ -35,10 +37,13 @@ _SMALL_REGION = 8
 
 def narrow_findings(trial: Trial) -> None:
     for result in trial.results.values():
-        result.findings = [investigated(trial, finding) for finding in result.findings]
+        result.findings = causes.distinct(investigated(trial, finding) for finding in result.findings)
 
 
 def investigated(trial: Trial, finding: Finding) -> Finding:
+    if isinstance(trial.candidate, OnnxCandidate):
+        scenario = None if finding.scenario == EDGES else trial.passes_of(finding.scenario or DEFAULT)
+        return located(trial.candidate, finding, scenario.passes if scenario and not trial.scope.static else [])
     return _narrowed(trial, _with_backtrace(trial, finding))
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from partcheck.checks.interface import changed_output_count, check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
+from partcheck.checks.values import with_precision_hint
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.control import known_failure
+from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Scope
@@ -19,6 +21,8 @@ def examine(reference: Reference, candidate: Candidate, scope: Scope) -> tuple[P
         return None, ScenarioResult(control_failure=failure)
     if candidate.quantisation:
         return candidate.quantisation.partition, _examine_quantised(reference, candidate)
+    if isinstance(candidate, OnnxCandidate):
+        return None, _examine_onnx(reference, candidate, scope)
     model, setup, in_series = candidate.model, candidate.setup, reference.serves_many_lists
     may_rewrite = not scope.static and not set(setup.chain).isdisjoint(model.framework.build.extensions)
     outcome = candidate.bind(in_series=in_series, with_weights=may_rewrite)
@@ -46,3 +50,11 @@ def _examine_quantised(reference: Reference, candidate: Candidate) -> ScenarioRe
     """Its inputs differ on purpose, and its first pass shows the form of its outputs."""
     count = len(candidate.model.graph.heads)
     return ScenarioResult([changed_output_count(reference.graph, count)] * (count != len(reference.graph.heads)))
+
+
+def _examine_onnx(reference: Reference, candidate: OnnxCandidate, scope: Scope) -> ScenarioResult:
+    if findings := candidate.check_interface(scope, any_float=bool(reference.tolerance.precision)):
+        dtypes = [port.dtype for port in candidate.file.graph.inputs]
+        return ScenarioResult(with_precision_hint(findings, reference.model.dtypes, dtypes, reference.tolerance))
+    failure = candidate.bind().failure
+    return reference.control.account_for(candidate, failure, Candidate.bind, "bind") if failure else ScenarioResult()

@@ -10,6 +10,7 @@ from typing import Container, Mapping
 
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.array_file import read_arrays, write_arrays
+from partcheck.formats.onnx_file import external_files, is_onnx
 from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph
@@ -31,6 +32,10 @@ class Model:
 
 
 def load_model(name: str, params: Path | None = None) -> Model:
+    if is_onnx(name):
+        raise PartcheckError(
+            f"{name}: an ONNX file is only ever the candidate. Run `partcheck compare MODEL FILE.onnx`."
+        )
     symbol = symbol_path(name)
     graph = read_symbol(symbol)
     remarks: tuple[str, ...] = ()
@@ -62,6 +67,8 @@ def symbol_path(name: str) -> Path:
 
 def model_files(name: str) -> list[Path]:
     """All that a file name or a checkpoint prefix may stand for, with every epoch."""
+    if is_onnx(name):
+        return [Path(name), *external_files(Path(name))]
     symbols = [Path(name), Path(name + SYMBOL_SUFFIX)]
     return [*symbols, *(epoch for symbol in symbols if os.path.isfile(symbol) for epoch in epochs_beside(symbol))]
 

@@ -24,9 +24,9 @@ MAX_ENTRIES = 10_000
 _TOP_KEYS = ("format", "baseline", "strict", "defaults", "check")
 _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
-_AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet")
+_AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet", "provider")
 _BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option", "then", "quantize")
-_COMPARE_KEYS = {"candidate", *CompareOptions.__struct_fields__} - set(Options.__struct_fields__)
+_COMPARE_KEYS = {"candidate", "export"} | set(CompareOptions.__struct_fields__) - set(Options.__struct_fields__)
 
 
 @dataclass(frozen=True)
@@ -185,6 +185,7 @@ def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
     if not options.backend and not isinstance(options, CompareOptions):
         raise PartcheckError('it needs a backend, as in backend = "default".')
     said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}
+    said["export"] = options.export
     said["then"] = ",".join(options.then)
     said["quantize"] = ";".join(
         f"{key}:{','.join(sorted(text.split(',')))}" for key, text in sorted(options.quantize.items()) if text

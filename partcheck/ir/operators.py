@@ -62,6 +62,11 @@ def value_inputs(node: Node) -> list[Tensor]:
     return [source for slot, source in enumerate(node.inputs) if slot != shape_slot]
 
 
+def given_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose values or shapes a forward pass reads."""
+    return list(node.inputs[:1] if node.op in LOSS_OUTPUTS else node.inputs)
+
+
 def forward_inputs(node: Node) -> list[Tensor]:
     """The inputs whose values a forward pass reads."""
     return list(node.inputs[:1]) if node.op in LOSS_OUTPUTS else value_inputs(node)
@@ -135,6 +140,10 @@ def cancels(node: Node) -> bool:
     """Whether its formula subtracts nearly equal terms, so that a small result has the rounding of a large one."""
     kinds = ("softrelu", "log_sigmoid", "mish", "elu", "selu", "gelu")
     return node.op == "log_softmax" or (node.op in ("Activation", "LeakyReLU") and node.attrs.get("act_type") in kinds)
+
+
+def fixes_gamma(node: Node) -> bool:
+    return node.op in BATCH_NORMS and ("fix_gamma" not in node.attrs or node.flag("fix_gamma"))
 
 
 def is_relu(node: Node) -> bool:

@@ -139,8 +139,11 @@ class PreparedModel:
             {name: (shape[0] + 1, *shape[1:]) for name, shape in shapes.items()},
             {name: _larger_picture(shape) for name, shape in shapes.items()},
         ]
-        job = self._inference([attempt for attempt in attempts if attempt != shapes], weights)
-        signature = self.framework.runtime.attempt(job).value if job.attempts else None
+        return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
+
+    def with_shapes(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> Target | None:
+        """The same graph with the first of these data shapes that it takes."""
+        signature = self.framework.runtime.attempt(self._inference(attempts, weights)).value if attempts else None
         return replace(self.target, signature=signature) if signature else None
 
     def on_files(

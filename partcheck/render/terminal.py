@@ -81,7 +81,8 @@ def heading(group: Sequence[Finding], report: Report) -> str:
     routes = [route for route in dict.fromkeys(finding.route for finding in group) if route]
     where = f"route{'s' * (len(routes) > 1)} {', '.join(routes)}" if routes else ""
     first = group[0]
-    build = f"MXNet {report.version_of(first.side)}" + " (the reference)" * (first.side == "reference")
+    build = next((each.name for each in report.builds if each.side in (first.side, "both")), "")
+    build += " (the reference)" * (first.side == "reference")
     return " · ".join(filter(None, [first.kind, where, first.stage, first.entry or build]))
 
 

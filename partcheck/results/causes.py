@@ -14,6 +14,7 @@ LOST_INPUTS, GAINED_INPUTS = "lost inputs", "gained inputs"
 STATES_BECAME_ARGUMENTS = "turned auxiliary states into arguments"
 ARGUMENTS_BECAME_STATES = "turned arguments into auxiliary states"
 OUTPUT_COUNT = "another number of outputs"
+OTHER_OUTPUTS = "other tensors are returned"
 INPUT_ORDER = "inputs are matched by DFS position, not by name"
 
 LOST_NODES, DOUBLED_NODES = "nodes were lost", "nodes were doubled"
@@ -22,6 +23,8 @@ CYCLE, REGION_WITHOUT_INPUTS = "a cycle between regions", "a region without inpu
 
 WRONG_VALUES = "wrong values"
 RACE = "wrong values only when the engine runs freely"
+OPTIMISED = "wrong values only when fully optimised"
+NOT_CONVERTED = "an operator cannot be exported"
 RANGE = "a quantised tensor cannot hold its values"
 OVERWRITTEN_INPUT = "an input is overwritten"
 CHANGED_MEANING = "an operator changed its meaning"

@@ -17,6 +17,10 @@ class BuildRecord(msgspec.Struct, frozen=True):
     version: str
     library: str
 
+    @property
+    def name(self) -> str:
+        return f"MXNet {self.version}" if self.version[:1].isdigit() else self.version
+
 
 class DataRecord(msgspec.Struct, frozen=True):
     name: str

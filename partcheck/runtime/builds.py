@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from partcheck.errors import PartcheckError
 from partcheck.runtime.cache import cache_folder
@@ -22,6 +23,7 @@ _NUMPY = "1.23.5"
 _COMPANIONS = (f"numpy=={_NUMPY}", "requests", "graphviz<0.9")
 _GLUONCV = "gluoncv==0.10.5.post0"
 _GLUONCV_COMPANIONS = ("opencv-python-headless<4.12", "scipy", "matplotlib", "tqdm", "portalocker", "pyyaml", "yacs")
+_ONNX = ("onnx>=1.16,<1.24", "onnxruntime>=1.19,<1.33")
 _SPEC = re.compile(r"(?:(mxnet[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})((?:a|b|rc|\.post)\d+(?:\.post\d+)?)?")
 #: Otherwise float32 products may keep only 10 bits, and two binds may pick kernels that round differently.
 STEADY_GPU = {"NVIDIA_TF32_OVERRIDE": "0", "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0"}
@@ -36,6 +38,8 @@ class BuildSpec:
     env: tuple[tuple[str, str], ...] = ()
     #: Whether GluonCV must be there too.
     zoo: bool = False
+    #: MXNet; MXNet's exporter with ONNX; or ONNX Runtime, which needs no MXNet.
+    worker: Literal["mx", "export", "ort"] = "mx"
 
 
 def one_thread() -> dict[str, str]:
@@ -52,10 +56,13 @@ def find_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
             raise PartcheckError(f"{spec.python}: not a program. Give the Python that can import your MXNet build.")
         return Path(found).absolute()
     wanted = requirement(spec.mxnet or DEFAULT_RELEASE)
-    installed = is_installed("mxnet") and (not spec.zoo or is_installed("gluoncv"))
+    if spec.worker == "ort" and all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        return Path(sys.executable)
+    extra = "gluoncv" if spec.zoo else "" if spec.worker == "mx" else "onnx"
+    installed = spec.worker != "ort" and is_installed("mxnet") and (not extra or is_installed(extra))
     if installed and (spec.mxnet is None or wanted == _installed_release()):
         return Path(sys.executable)
-    return _managed(wanted, spec.zoo, tell)
+    return _managed(wanted, extra, tell)
 
 
 def is_installed(module: str) -> bool:
@@ -77,8 +84,8 @@ def _installed_release() -> str | None:
     return next((f"mxnet=={found.version}.*" for found in metadata.distributions(name="mxnet")), None)
 
 
-def _managed(wanted: str, zoo: bool, tell: Callable[[str], None]) -> Path:
-    label = wanted.removesuffix(".*") + ("+gluoncv" if zoo else "")
+def _managed(wanted: str, extra: str, tell: Callable[[str], None]) -> Path:
+    label = wanted.removesuffix(".*") + f"+{extra}" * bool(extra)
     home = cache_folder("builds") / label.replace("==", "-")
     python, complete = home / "bin" / "python", home / "complete"
     if complete.exists() and python.exists():
@@ -95,8 +102,8 @@ def _managed(wanted: str, zoo: bool, tell: Callable[[str], None]) -> Path:
             install = ("pip", "install", "--python", str(python), "--compile-bytecode")
             try:
                 _uv(label, "venv", "--no-project", "--python", base, str(home))
-                _uv(label, *install, "--no-deps", "--only-binary", ":all:", wanted, *([_GLUONCV] if zoo else []))
-                _uv(label, *install, *_COMPANIONS, *(_GLUONCV_COMPANIONS if zoo else []))
+                _uv(label, *install, "--no-deps", "--only-binary", ":all:", wanted, *[_GLUONCV] * (extra == "gluoncv"))
+                _uv(label, *install, *_COMPANIONS, *{"gluoncv": _GLUONCV_COMPANIONS, "onnx": _ONNX}.get(extra, ()))
                 _require_numpy(label, home)
             except BaseException:
                 shutil.rmtree(home, ignore_errors=True)
@@ -132,7 +139,8 @@ def _uv(label: str, *arguments: str) -> None:
     # From the user's folder, whose uv.toml counts.
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
+        instead = "run `pip install onnx onnxruntime`" if label.endswith("+onnx") else "use --python"
         raise PartcheckError(
             f"{label} could not be installed: {' '.join(done.stderr.split())[-400:]} "
-            f"Check the version and the network, and that uv can find or fetch Python {_PYTHON}; or use --python."
+            f"Check the version and the network, and that uv can find or fetch Python {_PYTHON}; or {instead}."
         )

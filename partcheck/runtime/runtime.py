@@ -77,7 +77,7 @@ class Runtime:
             if activity:
                 self.session.tell(f"{activity}: {stage}")
 
-        spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully)
+        spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully and self.spec.worker == "mx")
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:

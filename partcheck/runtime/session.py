@@ -85,7 +85,8 @@ class Session:
             if self._closed:
                 raise PartcheckError("interrupted")
             if spec not in self._supervisors:
-                self._supervisors[spec] = Supervisor(find_python(spec, self.tell), environment(spec), self.scratch)
+                python = find_python(spec, self.tell)
+                self._supervisors[spec] = Supervisor(python, environment(spec), self.scratch, spec.worker)
             return self._supervisors[spec]
 
     def new_path(self) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -29,14 +30,14 @@ _ENTRY_POINT = Path(__file__).resolve().parent.parent / "worker" / "__main__.py"
 class Supervisor:
     """Starting one does not wait for MXNet's import. Jobs may be run from several threads at once."""
 
-    def __init__(self, python: Path, env: Mapping[str, str], scratch: Path) -> None:
-        self.python, self._scratch = python, scratch
+    def __init__(self, python: Path, env: Mapping[str, str], scratch: Path, worker: str = "mx") -> None:
+        self.python, self._scratch, self._worker = python, scratch, worker
         self._log, self._idle = self._new_log(), IdleProcesses()
         #: The errors that new processes have raised, each with its series.
         self._errors: set[tuple[Hashable, Failure]] = set()
         self._has_served = False
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        command = [str(python), str(_ENTRY_POINT), "supervise", str(theirs.fileno()), str(scratch)]
+        command = [str(python), str(_ENTRY_POINT), "supervise", str(theirs.fileno()), worker, str(scratch)]
         with theirs, self._log.open("wb") as log:
             try:
                 self._process = subprocess.Popen(
@@ -107,6 +108,11 @@ class Supervisor:
             return error
         if self._has_served:
             return MachineError("MXNet's worker was ended, perhaps for lack of memory. Free some, or lower --jobs.")
+        if self._worker == "ort" or (self._worker == "export" and "onnx" in failure.telling_line(output)):
+            return PartcheckError(
+                f"{self.python} cannot import ONNX's packages: {failure.telling_line(output)}. "
+                f"Run `{shlex.quote(str(self.python))} -m pip install onnx onnxruntime`."
+            )
         return PartcheckError(
             f"{self.python} cannot run MXNet: {failure.telling_line(output)}. {failure.import_advice(output)}"
         )

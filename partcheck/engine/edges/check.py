@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.engine.candidate import Candidate
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.edges import sizes
 from partcheck.engine.edges.bench import Bench
 from partcheck.engine.edges.judging import failing_pass
@@ -51,6 +51,8 @@ def check_edges(
     wrong = {place for finding in so_far.findings for place in finding.places}
     if not all(map(causes.is_located, so_far.findings)) or (wrong and candidate.outputs_decide):
         return None
+    if candidate.kinship is Kinship.ONNX:
+        return None if wrong else EdgesChecked(judge_whole(reference, candidate, scope))
     bench = Bench(reference, candidate, scope)
     if candidate.quantisation:
         bench.screen([probe for probe in quantised_probes(reference, candidate) if wrong.isdisjoint(probe.places)])

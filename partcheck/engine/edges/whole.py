@@ -9,6 +9,8 @@ import msgspec
 
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.edges.judging import failing_pass, judge_edges
+from partcheck.engine.onnx.candidate import OnnxCandidate
+from partcheck.engine.onnx.locating import traced
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scope, edge_pass
@@ -27,6 +29,8 @@ def judge_whole(reference: Reference, candidate: Candidate, scope: Scope) -> Sce
 
 
 def _at_another_size(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
+    if isinstance(candidate, OnnxCandidate):
+        return _at_declared_sizes(reference, candidate, scope)
     ours, theirs = (side.model.reshaped(side.feeds.weights) for side in (reference, candidate))
     if ours is None:
         return ScenarioResult()
@@ -35,6 +39,14 @@ def _at_another_size(reference: Reference, candidate: Candidate, scope: Scope) -
     return _judged(
         reference, replace(candidate, resized=theirs), [edge_pass(reference.feeds, USUAL, target=ours)], scope
     )
+
+
+def _at_declared_sizes(reference: Reference, candidate: OnnxCandidate, scope: Scope) -> ScenarioResult:
+    result = ScenarioResult()
+    for number, shapes in enumerate(candidate.other_shapes()):
+        if not result.findings and (target := reference.model.with_shapes(reference.feeds.weights, [shapes])):
+            result.add(_judged(reference, candidate, [edge_pass(reference.feeds, USUAL, number, target)], scope))
+    return result
 
 
 def _form(target: Target) -> object:
@@ -48,7 +60,10 @@ def _judged(reference: Reference, candidate: Candidate, passes: list[Pass], scop
     with contextlib.suppress(JobError):
         result = judge_edges(reference, candidate, passes, None, scope)
         if result.findings or not result.control_failure:
-            findings = [_placed(finding, failing_pass(finding, passes)) for finding in result.findings]
+            findings = result.findings
+            if isinstance(candidate, OnnxCandidate):  # Later, these passes are gone.
+                findings = [traced(candidate, finding, passes) for finding in findings]
+            findings = [_placed(finding, failing_pass(finding, passes)) for finding in findings]
             return replace(result, findings=findings, control_failure=None)
     return ScenarioResult(remarks=[f"The reference itself cannot run on {listing(each.label for each in passes)}."])
 

@@ -13,7 +13,7 @@ from partcheck.engine.candidate import Candidate
 from partcheck.engine.int8.passes import beyond_kernels, replay_quantised
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import Pass, Scenario, Scope
+from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, Scope
 from partcheck.engine.values.races import FreeRuns
 from partcheck.engine.values.saving import with_tensors
 from partcheck.engine.values.two_models import allow_own_rounding, let_outputs_decide, narrowed_to_changes
@@ -21,6 +21,7 @@ from partcheck.errors import listing
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed, Replayed
+from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import own_words
 from partcheck.runtime.runtime import JobError
@@ -37,6 +38,30 @@ def judge_values(
     free_runs: int = 1,
 ) -> ScenarioResult:
     """With no `free_runs`, the tapped run's outputs are judged, which no race disturbs."""
+    result = _judge_runs(reference, candidate, scenario, partition, scope, free_runs)
+    wrong = [finding for finding in result.findings if causes.is_located(finding)]
+    if (closer := candidate.closer) and (wrong or (scenario.name == DEFAULT and not result.findings)):
+        each = next((each for each in scenario.passes if wrong and each.label == wrong[0].stage), scenario.passes[0])
+        _refine(result, _judge_runs(reference, closer, replace(scenario, passes=[each]), partition, scope, 0))
+    return result
+
+
+def _refine(result: ScenarioResult, closely: ScenarioResult) -> None:
+    """A fused stretch can hide a small fault, and names too many nodes for a large one."""
+    finer = [finding for finding in closely.findings if causes.is_located(finding)]
+    blamed = {place for finding in finer for place in finding.places}
+    result.findings = finer + [finding for finding in result.findings if blamed.isdisjoint(finding.places)]
+    result.comparisons += closely.comparisons
+
+
+def _judge_runs(
+    reference: Reference,
+    candidate: Candidate,
+    scenario: Scenario,
+    partition: Partition | None,
+    scope: Scope,
+    free_runs: int,
+) -> ScenarioResult:
     session = reference.session
     expected = [reference.digests.get(each.label) for each in scenario.passes]
     with session.spool() as tapped_spool, session.spool() as free_spool:

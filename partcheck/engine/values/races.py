@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from partcheck.checks import values
-from partcheck.engine.candidate import Candidate
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import Pass, Scenario
@@ -28,6 +28,9 @@ class FreeRuns:
     def judge(self, first: Outcome[list[Observed]], runs: int, explains: bool) -> ScenarioResult:
         """With `explains`, it costs a few more runs to say how often a fault shows, and whether NaiveEngine has it."""
         results = [self._judge_run(first)]
+        if self._candidate.kinship is Kinship.ONNX:
+            results += [self._run() for _ in range(runs - 1)]
+            return next((result for result in results if result.findings), results[0])
         if results[0].control_failure or (first.failure and first.failure.kind == "hang"):
             return results[0]
         results += self._reference.session.map(lambda _: self._run(), range(runs - 1))
@@ -64,7 +67,7 @@ class FreeRuns:
         for each, tapped, free in zip(scenario.passes, self._tapped, outcome.value or ()):
             if [seen.digest for seen in free.outputs] != [seen.digest for seen in tapped.outputs]:
                 comparisons = self._compare(each, free, tapped)
-                found = values.check_untapped(reference.graph, comparisons)
+                found = values.check_untapped(reference.graph, comparisons, self._candidate.kinship is not Kinship.ONNX)
                 result.findings += [msgspec.structs.replace(finding, stage=each.label) for finding in found]
                 result.doubts += values.doubts(reference.graph, comparisons)
                 result.remarks += values.remarks(reference.graph, comparisons)

@@ -226,7 +226,7 @@ def op_names() -> dict[str, str]:
     found = {}
     for name in [names[number].decode() for number in range(count.value)]:
         canonical = ctypes.c_char_p()
-        check_call(_LIB.MXSymbolGetAtomicSymbolName(_op_handle(name), ctypes.byref(canonical)))
+        check_call(_LIB.MXSymbolGetAtomicSymbolName(op_handle(name), ctypes.byref(canonical)))
         found[name] = (canonical.value or b"").decode()
     return found
 
@@ -238,7 +238,7 @@ def invoke(op: str, inputs: Sequence[NDArray], attrs: Mapping[str, str], out: Se
     function = _LIB.MXImperativeInvokeEx if HAS_LEGACY_EXECUTOR else _LIB.MXImperativeInvoke
     arguments = (len(attrs), _strings(list(attrs)), _strings(list(attrs.values())), ctypes.byref(storage))
     check_call(
-        function(_op_handle(op), len(inputs), _handles(inputs), ctypes.byref(count), ctypes.byref(results), *arguments)
+        function(op_handle(op), len(inputs), _handles(inputs), ctypes.byref(count), ctypes.byref(results), *arguments)
     )
     return list(out) or [from_handle(results[number]) for number in range(count.value)]
 
@@ -265,7 +265,7 @@ def load_library(path: str) -> None:
     extension_ops.extend(re.findall(r"\tOp\[\d+\] (\S+)", announced))
 
 
-def _op_handle(name: str) -> ctypes.c_void_p:
+def op_handle(name: str) -> ctypes.c_void_p:
     handle = ctypes.c_void_p()
     check_call(_LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
     return handle

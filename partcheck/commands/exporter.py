@@ -1,0 +1,94 @@
+"""Runs MXNet's exporter, with or without the cures, and checks what it wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from partcheck.checks.failures import failure_finding, in_general
+from partcheck.commands.onnx_files import open_onnx_runtime
+from partcheck.engine.onnx.candidate import OnnxCandidate
+from partcheck.engine.onnx.file import OnnxFile
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import ScenarioResult
+from partcheck.engine.scenarios import Scope
+from partcheck.engine.schedule import TrialSet, run_trials
+from partcheck.errors import PartcheckError, listing
+from partcheck.ir.graph import Graph, Tensor
+from partcheck.models.dataset import DataSet
+from partcheck.options import Options
+from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, ExportOnnx
+from partcheck.results import causes
+from partcheck.results.finding import Finding
+from partcheck.runtime.builds import BuildSpec
+from partcheck.runtime.runtime import Runtime
+from partcheck.runtime.session import Session
+
+Growth = Mapping[Tensor, tuple[int, ...]]
+# Protobuf's limit, less room for the nodes.
+_MOST_WEIGHT_BYTES = 2000 << 20
+
+
+class CheckedExport(NamedTuple):
+    tried: TrialSet
+    #: A scratch file, unless the export failed.
+    path: Path | None = None
+    #: The reasons for each node that was cured.
+    cured: Mapping[int, list[str]] = {}
+
+
+class Exporter:
+    def __init__(self, session: Session, options: Options) -> None:
+        """Starts both workers, and does not wait for them."""
+        self.onnx_runtime = open_onnx_runtime(session, options)
+        self._runtime = Runtime(session, BuildSpec(worker="export"), timeout=options.timeout)
+        self._opset = options.opset or NATIVE_OPSET
+
+    def check(
+        self,
+        reference: Reference,
+        scope: Scope,
+        cures: bool,
+        growth: Growth | None = None,
+        data_set: DataSet | None = None,
+    ) -> CheckedExport:
+        """`growth` frees the batch axis."""
+        model, weights, path = reference.model, reference.feeds.weights, Path(reference.feeds.new_path())
+        if sum(blob.spec.nbytes for blob in weights.values()) > _MOST_WEIGHT_BYTES:
+            raise PartcheckError(
+                f"{model.source.label}: its weights pass the limit of {_MOST_WEIGHT_BYTES >> 20} MiB for one file. "
+                "Export it in parts."
+            )
+        job = ExportOnnx(model.graph, model.signature.tensors, weights, self._opset, str(path), cures, growth or {})
+        outcome = self._runtime.attempt(job, "MXNet's exporter")
+        if outcome.failure and outcome.failure.stage == OPSET:
+            raise PartcheckError(
+                f"--opset {self._opset}: ONNX cannot convert to it ({outcome.failure.line}). Lower it."
+            )
+        if outcome.failure or not outcome.value or outcome.value.refused:
+            reference.liveness()  # A model that does not run is no fault of the exporter.
+            findings = [failure_finding(model.graph, outcome.failure)] if outcome.failure else []
+            findings += _refusals(model.graph, outcome.value.refused) if outcome.value else []
+            return CheckedExport(TrialSet(reference, shared=ScenarioResult(findings)))
+        file = OnnxFile(self.onnx_runtime, path, "the export")
+        candidate = OnnxCandidate.of(reference.feeds, file, is_fresh=True)
+        return CheckedExport(run_trials(reference, [candidate], scope, data_set=data_set), path, outcome.value.cured)
+
+
+def _refusals(graph: Graph, refused: Mapping[int, str]) -> Iterator[Finding]:
+    """One finding lists all the operators without a converter."""
+    for reason in dict.fromkeys(refused.values()):
+        places = tuple(place for place, each in refused.items() if each == reason)
+        ops = sorted({graph.nodes[place].op for place in places})
+        rows = [(op, listing(graph.names(p for p in places if graph.nodes[p].op == op), 3)) for op in ops]
+        told = f"refuses {listing(ops)}: {reason.rstrip('.')}" if reason else f"has no converter for {', '.join(ops)}"
+        yield Finding(
+            kind="error",
+            nodes=graph.names(places),
+            places=places,
+            message=f"MXNet's exporter {told}. Cut the model before these nodes, or write them in other operators.",
+            cause=causes.failed("error", in_general(graph, reason)) if reason else causes.NOT_CONVERTED,
+            table=(("operator", "nodes"), *rows),
+            stage="export",
+        )

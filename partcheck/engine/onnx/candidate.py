@@ -1,0 +1,125 @@
+"""An ONNX file, run on the reference's data. Its tensors pair up with the reference's by the exporter's names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from partcheck.checks.onnx_interface import check_declared, check_names
+from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.onnx.file import OnnxFile
+from partcheck.engine.scenarios import Scenario, Scope
+from partcheck.ir import operators
+from partcheck.ir.blob import Blob
+from partcheck.ir.graph import Tensor
+from partcheck.ir.onnx_graph import onnx_names
+from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import Shape
+from partcheck.protocol.facts import Bound, Observed
+from partcheck.protocol.jobs import Setup, Step
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, RunOnnx
+from partcheck.results.finding import Finding
+from partcheck.runtime.process import Outcome
+
+ROUTE = "onnxruntime"
+_PICTURE_STEP = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxCandidate(Candidate):
+    file: OnnxFile
+    #: The file was written just now, so a tensor that differs from its namesake does not do so on purpose.
+    is_fresh: bool = False
+    #: Taps go on every tensor, even where that undoes a fusion.
+    is_unfused: bool = False
+
+    @classmethod
+    def of(cls, feeds: Feeds, file: OnnxFile, is_fresh: bool = False) -> OnnxCandidate:
+        label = "" if file.provider == CPU_PROVIDER else file.provider
+        return cls(feeds, Setup(ROUTE), label, Kinship.ONNX, file=file, is_fresh=is_fresh)
+
+    @cached_property
+    def names(self) -> dict[Tensor, str]:
+        return onnx_names(self.model.graph, self.file.graph.tensors)
+
+    @property
+    def outputs_decide(self) -> bool:
+        return not self.is_fresh
+
+    @property
+    def control_route(self) -> str:
+        return self.model.plain_route
+
+    @property
+    def closer(self) -> Candidate | None:
+        return None if self._taps == self.names else replace(self, is_unfused=True)
+
+    def check_interface(self, scope: Scope, any_float: bool) -> list[Finding]:
+        """What the file declares of its outputs counts only if no pass will tell."""
+        model, onnx, specs = self.model, self.file.graph, self.model.signature
+        graph = model.graph
+        read = graph.producers(graph.heads, (), operators.forward_inputs)
+        sources = {graph.label(source) for place in read for source in operators.forward_inputs(graph.nodes[place])}
+        sources |= set(map(graph.label, graph.heads))
+        if findings := list(check_names(graph, sources.intersection(model.data), onnx, scope.allowed_changes)):
+            return findings
+        inputs = {port.name: (specs.inputs[port.name], port) for port in onnx.inputs if port.name in specs.inputs}
+        heads = zip(graph.heads, onnx.outputs if scope.static else ())
+        outputs = {graph.label(head): (specs.tensors[head], port) for head, port in heads if head in specs.tensors}
+        return [*check_declared("input", inputs, any_float), *check_declared("output", outputs, any_float)]
+
+    def other_shapes(self) -> list[dict[str, Shape]]:
+        """Within what the file declares: each free axis longer, the sides of a picture together, and of length 1."""
+        shapes = {name: self.model.signature.inputs[name].shape for name in self.model.data}
+        free = {port.name: port.free_axes for port in self.file.graph.inputs if port.name in shapes}
+
+        def resized(axes: Sequence[int], step: int | None) -> dict[str, Shape]:
+            return {
+                name: tuple(
+                    (length + step if step else 1) if axis in axes and axis in free.get(name, ()) else length
+                    for axis, length in enumerate(shape)
+                )
+                for name, shape in shapes.items()
+            }
+
+        changes = [([0], 1), ([0], None), ([1], 1), ([1], None), ([2, 3], _PICTURE_STEP), ([1, 2], _PICTURE_STEP)]
+        distinct = {repr(each): each for each in (resized(*change) for change in changes) if each != shapes}
+        return list(distinct.values())
+
+    def bind(self, allocate: bool = True, in_series: bool = False, with_weights: bool = False) -> Outcome[Bound]:
+        failure = self.file.loaded.failure
+        return Outcome(None if failure else Bound(), failure)
+
+    def run(
+        self,
+        scenario: Scenario,
+        spool: str | None,
+        tapped: bool,
+        expected: Sequence[dict[Tensor, str] | None] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Outcome[list[Observed]]:
+        steps = [each.step for each in scenario.passes]
+        return self.run_steps(steps, self._taps if tapped else {}, spool or self.feeds.new_path())
+
+    def run_steps(
+        self, steps: Sequence[Step], taps: Mapping[Tensor, str], spool: str, taps_only: bool = False
+    ) -> Outcome[list[Observed]]:
+        job = RunOnnx(self.file.path, self.file.provider, list(map(self.fed, steps)), taps, spool, taps_only)
+        return self.file.attempt(job, self.name + ", with inner tensors read" * bool(taps), self.model.is_large)
+
+    def fed(self, step: Step) -> dict[str, Blob]:
+        """In the file's dtypes. An input that it has gained on purpose gets zeros."""
+        feeds = {}
+        for port in self.file.graph.inputs:
+            shape = [1 if isinstance(length, str) else length for length in port.shape or ()]
+            blob = step.feeds.get(port.name) or Blob.of(np.zeros(shape, port.dtype))
+            feeds[port.name] = blob if blob.spec.dtype == port.dtype else Blob.of(blob.load().astype(port.dtype))
+        return feeds
+
+    @property
+    def _taps(self) -> dict[Tensor, str]:
+        surviving = self.file.loaded.value or frozenset()
+        return {tensor: name for tensor, name in self.names.items() if self.is_unfused or name in surviving}

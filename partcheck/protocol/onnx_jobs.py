@@ -1,0 +1,94 @@
+"""The jobs of the workers that have ONNX's packages: ONNX Runtime's, and the exporter's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import FrozenSet, List, Mapping, NamedTuple, Sequence
+
+from partcheck.ir.blob import Blob, Spec
+from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.onnx_graph import OnnxGraph
+from partcheck.protocol.facts import Observed
+from partcheck.protocol.jobs import Job
+
+#: The newest for which MXNet has converters.
+NATIVE_OPSET = 13
+CPU_PROVIDER = "CPUExecutionProvider"
+#: The stages at which a failure is the user's, and not the candidate's.
+PROVIDER, OPSET = "starting the provider", "changing the opset"
+
+
+class OnnxRuntime(NamedTuple):
+    version: str
+    library: str
+    providers: tuple[str, ...]
+
+
+class OnnxRead(NamedTuple):
+    graph: OnnxGraph
+    weights: dict[str, Blob]
+
+
+class Exported(NamedTuple):
+    #: By place: why each node was not left to MXNet's converter as it stood, and why one could not be converted.
+    cured: dict[int, list[str]]
+    refused: dict[int, str]
+
+
+@dataclass(frozen=True)
+class SurveyOnnxRuntime(Job[OnnxRuntime]):
+    pass
+
+
+@dataclass(frozen=True)
+class ReadOnnx(Job[OnnxRead]):
+    path: str
+    #: The constants whose values are wanted.
+    wanted: frozenset[str]
+    spool: str
+
+
+@dataclass(frozen=True)
+class LoadOnnx(Job[FrozenSet[str]]):
+    """For the names of the tensors that ONNX Runtime's optimisations leave."""
+
+    path: str
+    provider: str
+    scratch: str
+
+
+@dataclass(frozen=True)
+class RunOnnx(Job[List[Observed]]):
+    computes = True
+    path: str
+    provider: str
+    steps: Sequence[Mapping[str, Blob]]
+    taps: Mapping[Tensor, str]
+    spool: str
+    #: Run only what the taps need, and give no outputs.
+    taps_only: bool = False
+
+
+@dataclass(frozen=True)
+class CutOnnx(Job[None]):
+    """Writes the part of a file between named tensors."""
+
+    path: str
+    #: By the name of each tensor that becomes an input: its new name, and its form.
+    inputs: Mapping[str, tuple[str, Spec]]
+    outputs: Mapping[str, Spec]
+    destination: str
+
+
+@dataclass(frozen=True)
+class ExportOnnx(Job[Exported]):
+    computes = True
+    graph: Graph
+    specs: Mapping[Tensor, Spec]
+    weights: Mapping[str, Blob]
+    opset: int
+    path: str
+    #: False gives what MXNet's exporter writes by itself.
+    cures: bool = True
+    #: For a free batch axis: how much each tensor's axes grow with each further sample.
+    growth: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)

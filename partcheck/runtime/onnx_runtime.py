@@ -1,0 +1,33 @@
+"""An ONNX Runtime that is ready to run jobs, with one execution provider."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from partcheck.errors import PartcheckError, listing
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, OnnxRuntime, SurveyOnnxRuntime
+from partcheck.results.report import BuildRecord
+from partcheck.runtime.runtime import Runtime
+
+
+class OnnxFramework:
+    def __init__(self, runtime: Runtime, provider: str | None) -> None:
+        self.runtime, self._asked = runtime, provider or CPU_PROVIDER
+
+    @cached_property
+    def build(self) -> OnnxRuntime:
+        return self.runtime.require(SurveyOnnxRuntime(), "ONNX Runtime does not start", "Install it again.")
+
+    @cached_property
+    def provider(self) -> str:
+        """`cuda` will do for CUDAExecutionProvider."""
+        for name in self.build.providers:
+            if self._asked.lower() in (name.lower(), name.lower().removesuffix("executionprovider")):
+                return name
+        raise PartcheckError(
+            f"--provider {self._asked}: this ONNX Runtime has only {listing(self.build.providers)}. "
+            "Install a build that has it, such as onnxruntime-gpu, here or for --candidate-python."
+        )
+
+    def record(self) -> BuildRecord:
+        return BuildRecord("candidate", f"ONNX Runtime {self.build.version}", f"{self.build.library} {self.provider}")

@@ -1,0 +1,1 @@
+"""MXNet's ONNX exporter, and the cures for what it gets wrong."""

@@ -1,0 +1,190 @@
+"""Each function writes one MXNet node in ONNX operators, and returns the names of its results."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import reduce
+
+import numpy as np
+
+from partcheck.worker.export.site import END, Site
+
+_REDUCERS = {"mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin", "prod": "ReduceProd"}
+
+
+def spelled_out(site: Site) -> list[str]:
+    return site.convert()
+
+
+def without_layout(site: Site) -> list[str]:
+    return site.convert(layout=None)
+
+
+def reversed_scalar(site: Site) -> list[str]:
+    op = "Sub" if site.node.op == "_rminus_scalar" else "Div"
+    return [site.op(op, site.constant(site.number("scalar")), site.x)]
+
+
+def batch_norm(site: Site) -> list[str]:
+    (axis,), gamma = site.axes(), site.inputs[1]
+    scale = site.constant(np.ones(gamma.shape), gamma.dtype) if site.flag("fix_gamma") else gamma.name
+    if axis == 1:
+        return site.convert(site.x, scale, axis=1)
+    if site.rank == 1:
+        return site.as_result(site.convert(site.reshape(site.x, 1, -1), scale, axis=1)[0])
+    swap = _swapped(site.rank, 1, axis)
+    return [site.op("Transpose", site.convert(site.op("Transpose", site.x, perm=swap), scale, axis=1)[0], perm=swap)]
+
+
+def reduction(site: Site) -> list[str]:
+    listed, every = site.axes(), list(range(site.rank))
+    axes = [axis for axis in every if (axis in listed) != site.flag("exclude")] if listed else every
+    if not axes:
+        return site.as_result(site.x)
+    if site.node.op == "sum":
+        return site.as_result(site.op("ReduceSum", site.x, site.ints(axes)))
+    return site.as_result(site.op(_REDUCERS[site.node.op], site.x, axes=axes))
+
+
+def with_one_axis(site: Site) -> list[str]:
+    return site.as_result(site.convert()[0])
+
+
+def reshape(site: Site) -> list[str]:
+    return site.as_result(site.x)
+
+
+def broadcast(site: Site) -> list[str]:
+    return [site.op("Expand", site.x, site.result_shape())]
+
+
+def filled(site: Site) -> list[str]:
+    return [site.op("Expand", site.constant(site.node.op == "_ones"), site.result_shape())]
+
+
+def arange(site: Site) -> list[str]:
+    start = site.number("start") if "stop" in site.attrs else 0
+    steps = np.arange(site.results[0].shape[0]) // site.integer("repeat")
+    return [site.constant(start + steps * site.number("step"))]
+
+
+def from_the_front(site: Site) -> list[str]:
+    keys = [key for key in ("axis", "axes", "dim1", "dim2") if key in site.attrs]
+    axes = {key: tuple(site.axes(key)) if "(" in site.attrs[key] else site.axes(key)[0] for key in keys}
+    return site.convert(**axes)
+
+
+def reverse(site: Site) -> list[str]:
+    axes = site.axes()
+    starts, ends, steps = (site.ints([each] * len(axes)) for each in (-1, -END, -1))
+    return [site.op("Slice", site.x, starts, ends, site.ints(axes), steps)]
+
+
+def strided_slice(site: Site) -> list[str]:
+    begins, ends, steps = (re.findall(r"None|-?\d+", site.attrs[key]) for key in ("begin", "end", "step"))
+    strides = [1 if step == "None" else int(step) for step in steps]
+    starts = [-(stride < 0) if text == "None" else int(text) for text, stride in zip(begins, strides)]
+    stops = [(END if stride > 0 else -END) if text == "None" else int(text) for text, stride in zip(ends, strides)]
+    return [site.op("Slice", site.x, *map(site.ints, (starts, stops, range(len(starts)), strides)))]
+
+
+def centre_crop(site: Site) -> list[str]:
+    offset = tuple((whole - part) // 2 for whole, part in zip(site.shape[2:], site.results[0].shape[2:]))
+    return site.convert(center_crop=False, offset=offset)
+
+
+def prelu(site: Site) -> list[str]:
+    return site.convert(site.x, site.reshape(site.inputs[1].name, -1, *[1] * (site.rank - 2)))
+
+
+def rrelu(site: Site) -> list[str]:
+    return [site.op("LeakyRelu", site.x, alpha=(site.number("lower_bound") + site.number("upper_bound")) / 2)]
+
+
+def l2_normalisation(site: Site) -> list[str]:
+    axes = {"instance": range(1, site.rank), "channel": [1], "spatial": range(2, site.rank)}[site.attrs["mode"]]
+    squares = site.op("Add", site.op("ReduceSumSquare", site.x, axes=list(axes)), site.constant(site.number("eps")))
+    return [site.op("Div", site.x, site.op("Sqrt", squares))]
+
+
+def softmax_output(site: Site) -> list[str]:
+    return [site.op("Softmax", site.x, axis=1 if site.flag("multi_output") else -1)]
+
+
+def log_softmax(site: Site) -> list[str]:
+    return site.convert(_cooled(site), temperature=None)
+
+
+def masked_softmax(site: Site) -> list[str]:
+    (axis,), dtype = site.axes(), site.inputs[0].dtype
+    length = site.op("Gather", site.op("Shape", site.x), site.constant(axis, "int64"))
+    places = site.op("Range", site.constant(0, "int64"), length, site.constant(1, "int64"))
+    lengths = site.op("Unsqueeze", site.cast(site.inputs[1].name, "int64"), site.ints([axis]))
+    inside = site.op("Less", site.reshape(places, -1, *[1] * (site.rank - axis - 1)), lengths)
+    logits = site.op("Where", inside, _cooled(site), site.constant(np.finfo(dtype).min, dtype))
+    return [site.op("Where", inside, site.op("Softmax", logits, axis=axis), site.constant(0, dtype))]
+
+
+def dot(site: Site) -> list[str]:
+    """Over the last axis of the left and the first of the right; a transposed operand has it at its other end."""
+    (left, right), flip_left, flip_right = site.inputs, site.flag("transpose_a"), site.flag("transpose_b")
+    a = site.op("Flatten", left.name, axis=1 if flip_left else len(left.shape) - 1)
+    b = site.op("Flatten", right.name, axis=len(right.shape) - 1 if flip_right else 1)
+    return site.as_result(site.op("Gemm", a, b, transA=int(flip_left), transB=int(flip_right)))
+
+
+def embedding(site: Site) -> list[str]:
+    first, last = (site.constant(each, "int64") for each in (0, site.integer("input_dim") - 1))
+    return site.convert(site.op("Clip", site.cast(site.x, "int64"), first, last))
+
+
+def one_hot(site: Site) -> list[str]:
+    indices = site.op("Unsqueeze", site.cast(site.x, "int64"), site.ints([-1]))
+    is_on = site.op("Equal", indices, site.ints(range(site.integer("depth"))))
+    return [site.op("Where", is_on, *(site.constant(site.number(key)) for key in ("on_value", "off_value")))]
+
+
+def summed_windows(site: Site) -> list[str]:
+    """Pools over explicit zeros, then divides each window by what MXNet does."""
+    sides, counts = site.shape[2:], site.results[0].shape[2:]
+    kernel = sides if site.flag("global_pool") else site.integers("kernel")
+    strides = site.integers("stride") or (1,) * len(sides)
+    pads = site.integers("pad") if "pad" in site.attrs and not site.flag("global_pool") else (0,) * len(sides)
+    after, divisors = [], []
+    for side, count, size, stride, pad in zip(sides, counts, kernel, strides, pads):
+        starts = np.arange(count) * stride - pad
+        after.append(max(0, int(starts[-1]) + size - side))
+        low, high = (0, side) if site.attrs.get("count_include_pad") == "False" else (-pad, side + pad)
+        divisors.append(np.minimum(starts + size, high) - np.maximum(starts, low))
+    padded = site.op("Pad", site.x, site.ints([0, 0, *pads, 0, 0, *after]))
+    means = site.op("AveragePool", padded, kernel_shape=kernel, strides=strides)
+    divisor = reduce(np.multiply.outer, divisors) if site.attrs["pool_type"] == "avg" else 1
+    return [site.op("Mul", means, site.constant(math.prod(kernel) / np.maximum(divisor, 1)))]
+
+
+def adaptive_pooling(site: Site) -> list[str]:
+    def averaging(side: int, count: int) -> str:
+        windows = [(n * side // count, -(-(n + 1) * side // count)) for n in range(count)]
+        return site.constant([[(start <= at < end) / (end - start) for start, end in windows] for at in range(side)])
+
+    rows, columns = map(averaging, site.shape[2:], site.results[0].shape[2:])
+    return [site.op("MatMul", site.op("Transpose", rows), site.op("MatMul", site.x, columns))]
+
+
+def bilinear_resize(site: Site) -> list[str]:
+    mode = "half_pixel" if site.attrs["align_corners"] == "False" else "align_corners"
+    return [site.op("Resize", site.x, "", "", site.result_shape(), mode="linear", coordinate_transformation_mode=mode)]
+
+
+def roi_align(site: Site) -> list[str]:
+    return site.convert(sample_ratio=0)
+
+
+def _cooled(site: Site) -> str:
+    temperature = site.attrs.get("temperature")
+    return site.op("Div", site.x, site.constant(float(temperature), site.inputs[0].dtype)) if temperature else site.x
+
+
+def _swapped(rank: int, one: int, other: int) -> list[int]:
+    return [{one: other, other: one}.get(axis, axis) for axis in range(rank)]

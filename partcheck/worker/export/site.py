@@ -1,0 +1,162 @@
+"""One MXNet node on its way to ONNX: what a cure may ask about it, and the means to write its nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Iterable, NamedTuple, Sequence
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from partcheck.ir.graph import Node, attribute_numbers
+from partcheck.ir.schema import Schema
+from partcheck.worker.export import mxnets_own
+from partcheck.worker.export.mxnets_own import CODES, INPUT
+from partcheck.worker.onnx_protos import Proto
+
+END = np.iinfo("int64").max
+
+
+class Operand(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    #: How much each axis grows with each further sample.
+    growth: tuple[int, ...]
+
+
+class Draft:
+    """The ONNX graph so far."""
+
+    def __init__(self, reserved: set[str], batched: Operand | None) -> None:
+        """`batched` is an input with a free batch axis."""
+        self.nodes: list[Proto] = []
+        self.constants: list[Proto] = []
+        self.batched, self._taken = batched, reserved
+        self._first_open = 0
+
+    def fresh(self, stem: str, word: str) -> str:
+        # ONNX Runtime makes names of its own with underscores, and trips over namesakes.
+        names = (f"{stem}/{word}{number or ''}" for number in count())
+        name = next(name for name in names if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def emit(self, stem: str, op: str, inputs: Sequence[str], outputs: int = 1, **attrs: Any) -> list[str]:
+        names = [self.fresh(stem, op) for _ in range(outputs)]
+        self.nodes.append(helper.make_node(op, inputs, names, name=names[0], **attrs))
+        return names
+
+    def name_as(self, made: Sequence[str], names: Sequence[str]) -> None:
+        """Gives the results of the MXNet node that was just written their final names."""
+        if len(made) < len(names):
+            raise NotImplementedError(f"only {len(made)} of its {len(names)} outputs are converted")
+        for old, new in zip(made, names):
+            own = self.nodes[self._first_open :]
+            if old in names or not any(old in node.output for node in own):
+                self.nodes.append(helper.make_node("Identity", [old], [new], name=new))
+                continue
+            for entries in (each for node in own for each in (node.input, node.output)):
+                entries[:] = [new if name == old else name for name in entries]
+        self._first_open = len(self.nodes)
+
+
+@dataclass
+class Site:
+    draft: Draft
+    node: Node
+    schema: Schema
+    inputs: list[Operand]
+    results: list[Operand]
+    #: Of the cures that were applied.
+    reasons: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        #: With MXNet's defaults filled in, in the usual spelling.
+        self.attrs = self.schema.spelled_out(self.node.op_attrs)
+
+    @property
+    def x(self) -> str:
+        return self.inputs[0].name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.inputs[0].shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def flag(self, key: str) -> bool:
+        return self.attrs.get(key) == "True"
+
+    def number(self, key: str) -> float:
+        return float(self.attrs[key])
+
+    def integer(self, key: str) -> int:
+        return int(self.attrs[key])
+
+    def integers(self, key: str) -> tuple[int, ...]:
+        return attribute_numbers(self.attrs.get(key, ""))
+
+    def axes(self, key: str = "axis") -> list[int]:
+        """Counted from the front."""
+        return [axis % self.rank for axis in self.integers(key)]
+
+    def op(self, op: str, *inputs: str, **attrs: Any) -> str:
+        return self.ops(op, 1, *inputs, **attrs)[0]
+
+    def ops(self, op: str, outputs: int, *inputs: str, **attrs: Any) -> list[str]:
+        return self.draft.emit(self.results[0].name, op, inputs, outputs, **attrs)
+
+    def constant(self, value: Any, dtype: str | None = None) -> str:
+        """By default in the dtype of the node's result."""
+        name = self.draft.fresh(self.results[0].name, "constant")
+        self.draft.constants.append(numpy_helper.from_array(np.asarray(value, dtype or self.results[0].dtype), name))
+        return name
+
+    def ints(self, values: Iterable[int]) -> str:
+        return self.constant(list(values), "int64")
+
+    def cast(self, x: str, dtype: str) -> str:
+        return self.op("Cast", x, to=CODES[np.dtype(dtype)])
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.op("Reshape", x, self.ints(shape))
+
+    def slice(self, x: str, axis: int, start: int, end: int = END) -> str:
+        return self.op("Slice", x, self.ints([start]), self.ints([end]), self.ints([axis]))
+
+    def result_shape(self) -> str:
+        """As a tensor, which follows the batch."""
+        result, batched = self.results[0], self.draft.batched
+        if not batched or not any(result.growth):
+            return self.ints(result.shape)
+        axis = batched.growth.index(1)
+        batch = self.op("Gather", self.op("Shape", batched.name), self.ints([axis]))
+        fixed = [length - step * batched.shape[axis] for length, step in zip(result.shape, result.growth)]
+        return self.op("Add", self.op("Mul", batch, self.ints(result.growth)), self.ints(fixed))
+
+    def as_result(self, x: str) -> list[str]:
+        """Reshaped to the shape that MXNet gives."""
+        result = self.results[0]
+        if np.count_nonzero(result.growth) > 1:
+            return [self.op("Reshape", x, self.result_shape())]
+        return [self.reshape(x, *(-1 if step else length for length, step in zip(result.shape, result.growth)))]
+
+    def convert(self, *inputs: str, **changes: object) -> list[str]:
+        """By MXNet's converter. `inputs` replace the node's first ones, and a change to None drops an attribute."""
+        attrs = {key: str(value) for key, value in {**self.attrs, **changes}.items() if value is not None}
+        made = mxnets_own.one_node(self.node.op, attrs, [each.dtype for each in self.inputs])
+        sources = [*inputs, *(each.name for each in self.inputs[len(inputs) :])]
+        names, stem = {f"{INPUT}{slot}": name for slot, name in enumerate(sources)}, self.results[0].name
+        for constant in made.constants:
+            names[constant.name] = constant.name = self.draft.fresh(stem, "constant")
+        for node in made.nodes:
+            names.update({name: self.draft.fresh(stem, node.op_type) for name in node.output})
+            node.input[:], node.output[:] = ([names.get(name, name) for name in e] for e in (node.input, node.output))
+            node.name = node.output[0]
+        self.draft.nodes += made.nodes
+        self.draft.constants += made.constants
+        return [names[name] for name in made.outputs]

@@ -1,0 +1,1 @@
+"""ONNX Runtime as users run it. MXNet need not be there."""

@@ -1,0 +1,72 @@
+"""Reads an ONNX file, and cuts parts out of it."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from partcheck.ir.blob import Spec, TensorFile
+from partcheck.ir.onnx_graph import OnnxGraph, OnnxNode, Port
+from partcheck.protocol.onnx_jobs import CutOnnx, OnnxRead, ReadOnnx
+from partcheck.worker import progress
+from partcheck.worker.onnx_protos import Proto, drop_unused, reads
+
+_LONGEST_ATTRIBUTE = 40
+
+
+def read(job: ReadOnnx) -> OnnxRead:
+    progress.stage("reading")
+    model, spool = opened(job.path), TensorFile(job.spool)
+    if not model.graph.output or not model.opset_import:
+        raise ValueError("it holds no complete graph")
+    weights = {c.name: spool.put(numpy_helper.to_array(c)) for c in model.graph.initializer if c.name in job.wanted}
+    return OnnxRead(outline(model.graph), weights)
+
+
+def cut(job: CutOnnx) -> None:
+    progress.stage("cutting")
+    model = opened(job.path)
+    drop_unused(model.graph, job.outputs, job.inputs)
+    for node in model.graph.node:
+        node.input[:] = [job.inputs[name][0] if name in job.inputs else name for name in node.input]
+    del model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
+    model.graph.input.extend(_declared(name, spec) for name, spec in job.inputs.values())
+    model.graph.output.extend(_declared(name, spec) for name, spec in job.outputs.items())
+    onnx.save(model, job.destination, format="protobuf")
+
+
+def opened(path: str) -> Proto:
+    return onnx.load(path, format="protobuf")
+
+
+def outline(graph: Proto) -> OnnxGraph:
+    constants = frozenset([*(c.name for c in graph.initializer), *(c.values.name for c in graph.sparse_initializer)])
+    return OnnxGraph(
+        tuple(_port(each) for each in graph.input if each.name not in constants),
+        tuple(map(_port, graph.output)),
+        tuple(OnnxNode(n.op_type, tuple(reads(n)), tuple(n.output), ", ".join(_attrs(n))) for n in graph.node),
+        constants,
+    )
+
+
+def _declared(name: str, spec: Spec) -> Proto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype)), spec.shape)
+
+
+def _port(info: Proto) -> Port:
+    kind = info.type.tensor_type
+    # Some exporters write 0 or -1 for a free axis.
+    shape = tuple(axis.dim_value if axis.dim_value > 0 else axis.dim_param for axis in kind.shape.dim)
+    dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type).name if kind.elem_type else "unknown"
+    return Port(info.name, shape if kind.HasField("shape") else None, dtype)
+
+
+def _attrs(node: Proto) -> Iterator[str]:
+    for attribute in node.attribute:
+        if attribute.ByteSize() <= 2 * _LONGEST_ATTRIBUTE and not attribute.HasField("t"):
+            value = helper.get_attribute_value(attribute)
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            yield f"{attribute.name}={f'{value:g}' if isinstance(value, float) else text[:_LONGEST_ATTRIBUTE]}"
