@@ -87,6 +87,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
 
     @property
+    def onnx_tolerance(self) -> Tolerance:
+        return self.tolerance._replace(has_rough_sigmoid=True)
+
+    @property
     def quantises(self) -> bool:
         return self.backend in QUANTISERS and not self.static
 
@@ -188,9 +192,10 @@ class SearchOptions(Options, frozen=True, kw_only=True):
     time: Annotated[float, msgspec.Meta(gt=0)] | None = None
     scheduler: str | None = None
 
-    def of_one_check(self) -> Options:
+    def of_one_check(self, backend: str | None = "default") -> Options:
+        """`backend` is for when there is no other candidate."""
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}
-        return msgspec.structs.replace(Options(**shared), backend=self.backend or "default")
+        return msgspec.structs.replace(Options(**shared), backend=self.backend or (None if self.export else backend))
 
 
 def single_threaded(options: Options) -> Options:

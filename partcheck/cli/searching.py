@@ -17,19 +17,27 @@ _checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance
 
 @click.command(cls=NotingCommand)
 @click.argument("model")
-@flags.group(_folder, flags.time, flags.jobs, flags.data, _checks)
-def reduce(model: str, output: Path, **arguments: Any) -> None:
+@click.argument("candidate", metavar="[F.onnx]", required=False)
+@flags.group(_folder, flags.time, flags.jobs, flags.data, _checks, flags.onnx)
+def reduce(model: str, candidate: str | None, output: Path, **arguments: Any) -> None:
     """What is the smallest graph and op list that still fails?
 
     Writes it into DIR, with a repro.py that needs only MXNet and numpy. Exits 1, as there is a fault.
+    With F.onnx, the guilty nodes are cut out of both files.
     """
     command = Command(arguments)
     with command.session(head_start=True) as session:
         from partcheck.options import SearchOptions, parse_options
         from partcheck.render.terminal import report_lines
         from partcheck.search.reduce import reduce
+        from partcheck.search.reduce_onnx import reduce_onnx
 
-        report = reduce(session, model, output, parse_options(SearchOptions, arguments))
+        options = parse_options(SearchOptions, arguments)
+        report = (
+            reduce_onnx(session, model, candidate, output, options)
+            if candidate
+            else reduce(session, model, output, options)
+        )
     command.finish(report, report_lines(report))
 
 

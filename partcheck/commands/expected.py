@@ -68,7 +68,7 @@ def compare_expected(session: Session, name: Model | str, onnx: str | None, opti
         )
 
     reference, file = (
-        Reference(feeds, options.tolerance),
+        Reference(feeds, options.onnx_tolerance if onnx else options.tolerance),
         onnx and open_file(open_onnx_runtime(session, options), onnx, source),
     )
     setups, remarks = ([], []) if file else shipped_setups(model, options)

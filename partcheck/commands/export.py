@@ -34,7 +34,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
     data_set = DataSet.of(options.input, options.samples)
     inputs = options.on_files(data_set.samples[0]).inputs
     feeds = Feeds(PreparedModel(framework, open_model(session, name, options.params), inputs, remember=True))
-    reference, scope = Reference(feeds, options.tolerance), replace(options.scope, investigates=True)
+    reference, scope = Reference(feeds, options.onnx_tolerance), replace(options.scope, investigates=True)
     growth = _growth(feeds)
     checked = exporter.check(reference, scope, True, growth, data_set)
     if growth and _fails_only_at_an_edge(checked):

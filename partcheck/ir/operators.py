@@ -62,9 +62,10 @@ def value_inputs(node: Node) -> list[Tensor]:
     return [source for slot, source in enumerate(node.inputs) if slot != shape_slot]
 
 
-def given_inputs(node: Node) -> list[Tensor]:
-    """The inputs whose values or shapes a forward pass reads."""
-    return list(node.inputs[:1] if node.op in LOSS_OUTPUTS else node.inputs)
+def unread_labels(graph: Graph) -> set[str]:
+    """The inputs that only a backward pass reads."""
+    read = (source for node in graph.nodes for source in node.inputs[: 1 if node.op in LOSS_OUTPUTS else None])
+    return set(graph.input_names()) - {graph.nodes[tensor.node].name for tensor in (*read, *graph.heads)}
 
 
 def forward_inputs(node: Node) -> list[Tensor]:
@@ -117,6 +118,10 @@ def selects(node: Node) -> bool:
 def saturates(node: Node) -> bool:
     kind = node.attrs["act_type"] if node.op == "Activation" else _without_numpy_prefix(node.op)
     return kind in ("sigmoid", "tanh", "softsign", "erf", "exp", "softmax", "log_softmax", "SoftmaxActivation")
+
+
+def has_sigmoid(node: Node) -> bool:
+    return node.op in ("sigmoid", "LogisticRegressionOutput", "RNN") or node.attrs.get("act_type") == "sigmoid"
 
 
 def normalises(node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Collection, Iterable, Iterator, Mapping, Sequence
 
 from partcheck.ir import operators
-from partcheck.ir.blob import Spec
+from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.builder import declared
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
 
@@ -20,6 +20,12 @@ def with_nodes(graph: Graph, changed: Mapping[int, Node], added: Sequence[Node] 
 def with_attrs(graph: Graph, place: int, **attrs: object) -> Graph:
     node = graph.nodes[place]
     return with_nodes(graph, {place: replace(node, attrs={**node.attrs, **{k: str(v) for k, v in attrs.items()}})})
+
+
+def with_declared(graph: Graph, data: Mapping[str, Blob]) -> Graph:
+    """Its variables state the shapes and dtypes of this data."""
+    stated = {place: declared(node, data[node.name].spec) for place, node in graph.variables() if node.name in data}
+    return with_nodes(graph, stated)
 
 
 def with_heads(graph: Graph, heads: Iterable[Tensor]) -> Graph:

@@ -27,6 +27,8 @@ class Tolerance(NamedTuple):
     explicit: tuple[float, float] | None = None
     #: At an edge, where the reference itself overflows, there is nothing to compare.
     is_at_edge: bool = False
+    #: The candidate's sigmoid is right to a unit of roundoff of 1, and not of its own result. ONNX Runtime's is so.
+    has_rough_sigmoid: bool = False
 
 
 PRECISIONS = {

@@ -71,11 +71,10 @@ class RunOnnx(Job[List[Observed]]):
 
 @dataclass(frozen=True)
 class CutOnnx(Job[None]):
-    """Writes the part of a file between named tensors."""
+    """Writes the part of a file between named tensors as one file. With no outputs, that is all of it."""
 
     path: str
-    #: By the name of each tensor that becomes an input: its new name, and its form.
-    inputs: Mapping[str, tuple[str, Spec]]
+    inputs: Mapping[str, Spec]
     outputs: Mapping[str, Spec]
     destination: str
 

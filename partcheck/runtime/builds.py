@@ -24,6 +24,7 @@ _COMPANIONS = (f"numpy=={_NUMPY}", "requests", "graphviz<0.9")
 _GLUONCV = "gluoncv==0.10.5.post0"
 _GLUONCV_COMPANIONS = ("opencv-python-headless<4.12", "scipy", "matplotlib", "tqdm", "portalocker", "pyyaml", "yacs")
 _ONNX = ("onnx>=1.16,<1.24", "onnxruntime>=1.19,<1.33")
+_MODULES = {"": (), "gluoncv": ("gluoncv",), "onnx": ("onnx", "onnxruntime")}
 _SPEC = re.compile(r"(?:(mxnet[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})((?:a|b|rc|\.post)\d+(?:\.post\d+)?)?")
 #: Otherwise float32 products may keep only 10 bits, and two binds may pick kernels that round differently.
 STEADY_GPU = {"NVIDIA_TF32_OVERRIDE": "0", "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0"}
@@ -56,10 +57,10 @@ def find_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
             raise PartcheckError(f"{spec.python}: not a program. Give the Python that can import your MXNet build.")
         return Path(found).absolute()
     wanted = requirement(spec.mxnet or DEFAULT_RELEASE)
-    if spec.worker == "ort" and all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+    if spec.worker == "ort" and all(map(importlib.util.find_spec, _MODULES["onnx"])):
         return Path(sys.executable)
     extra = "gluoncv" if spec.zoo else "" if spec.worker == "mx" else "onnx"
-    installed = spec.worker != "ort" and is_installed("mxnet") and (not extra or is_installed(extra))
+    installed = all(map(is_installed, ("mxnet", *_MODULES[extra])))
     if installed and (spec.mxnet is None or wanted == _installed_release()):
         return Path(sys.executable)
     return _managed(wanted, extra, tell)

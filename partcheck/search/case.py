@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import msgspec
 
+from partcheck.commands.exporter import Exporter
+from partcheck.commands.reporting import onnx_report
+from partcheck.commands.setups import OpLists
 from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, EDGES
@@ -91,9 +94,24 @@ def exhibit_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, Finding
 
 def check_case(framework: Framework, case: Case, options: Options) -> Checked:
     """Raises PartcheckError if the case is not a valid model."""
+    reference = reference_of(framework, case, options)
+    return Checked(case, reference, *check_lists(reference, {"": case.ops}, options))
+
+
+def check_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:
+    """Against the backend, or against MXNet's exporter."""
+    if not options.export:
+        return verify_lists(reference, lists, options)
+    session = reference.session
+    exporter = session.shared((Exporter, repr(options)), lambda: Exporter(session, options))
+    tried = exporter.check(reference, replace(options.scope, investigates=True), cures=False).tried
+    words = ("compare", reference.model.source.label)
+    return onnx_report(tried, exporter.onnx_runtime, "MXNet's export", options, words), tried.trials
+
+
+def reference_of(framework: Framework, case: Case, options: Options) -> Reference:
     ranges = {name: bounds for name, bounds in options.range.items() if case.graph.input_places(name)}
     model = PreparedModel(
         framework, Model(MODEL_FILE, case.graph, case.weights), Inputs(seed=options.seed, ranges=ranges), case.data
     )
-    reference = Reference(Feeds(model), options.tolerance)
-    return Checked(case, reference, *verify_lists(reference, {"": case.ops}, options))
+    return Reference(Feeds(model), options.tolerance if options.backend else options.onnx_tolerance)

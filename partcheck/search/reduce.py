@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes, unused_libraries
-from partcheck.commands.verify import verify_lists
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES
 from partcheck.engine.trial import Trial
@@ -21,10 +20,9 @@ from partcheck.models.zoo import open_model
 from partcheck.options import Options, SearchOptions
 from partcheck.results.finding import Finding
 from partcheck.results.report import Cause, Report, Search
-from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import Case, Checked, exhibit_of
+from partcheck.search.case import Case, Checked, check_lists, exhibit_of
 from partcheck.search.reducer import Reducer
 
 # A fault that shows only in some runs may hide from the first.
@@ -57,17 +55,24 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
     cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
     report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
-    report.remarks = [*model.remarks, _summary(first, best, reducer), _confirmation(framework, folder)]
+    report.remarks = [
+        *model.remarks,
+        _summary(first, best, reducer),
+        repro.confirmation(framework, folder, bool(check.export)),
+    ]
     return report
 
 
 def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> tuple[Report, list[Trial]]:
-    reference, lists = Reference(feeds, options.tolerance), op_lists(feeds.model, options.backend, listed)[0]
+    reference, lists = (
+        Reference(feeds, options.onnx_tolerance if options.export else options.tolerance),
+        op_lists(feeds.model, options.backend, listed)[0],
+    )
     # A static fault needs no forward pass, either to find or to reduce.
-    static = [] if options.quantises else [msgspec.structs.replace(options, static=True)]
+    static = [] if options.quantises or options.export else [msgspec.structs.replace(options, static=True)]
     looks = [*static, *[options] * (0 if options.static else _FIRST_LOOKS)]
     for look in looks:
-        report, trials = verify_lists(reference, lists, look)
+        report, trials = check_lists(reference, lists, look)
         if report.findings:
             break
     return report, trials
@@ -108,10 +113,3 @@ def _summary(first: Checked, best: Checked, reducer: Reducer) -> str:
     ops = f", with the op list {listing(best.case.ops, 12)}" if best.case.ops else ""
     flaky = " The fault shows only in some runs, so each attempt was repeated." if reducer.tries > 1 else ""
     return f"Reduced from {first.case.size()[0]} to {counted(best.case.size()[0], 'operator')}{ops}.{flaky}"
-
-
-def _confirmation(framework: Framework, folder: Path) -> str:
-    script = folder / repro.SCRIPT
-    if repro.reproduces(framework, folder):
-        return f"{script} reproduces it in a fresh process."
-    return f"{script} did NOT reproduce it: the fault may not reach the outputs. Use the command above."

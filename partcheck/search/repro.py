@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import shutil
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from partcheck.engine.edges.judging import failing_pass
+from partcheck.engine.onnx.candidate import ROUTE, OnnxCandidate
 from partcheck.engine.scenarios import DEFAULT
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
@@ -17,13 +21,16 @@ from partcheck.options import Options
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
+from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.framework import Framework
+from partcheck.runtime.runtime import Runtime
 from partcheck.search.case import MODEL_FILE, Checked
-from partcheck.search.repro_script import script_text
+from partcheck.search.repro_script import onnx_script_text, script_text
 from partcheck.search.witness import witness_of
 
 SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
-CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE)
+ONNX_FILE = "model.onnx"
+CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE, ONNX_FILE)
 
 
 def require_own_folder(folder: Path) -> None:
@@ -37,6 +44,28 @@ def require_own_folder(folder: Path) -> None:
 
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
+    is_onnx = finding.route == ROUTE
+    written = (
+        _write_onnx(folder, checked, finding, options) if is_onnx else _write(folder, checked, finding, options, tries)
+    )
+    for name in set(CASE_FILES) - set(written):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _write_onnx(folder: Path, checked: Checked, finding: Finding, options: Options) -> list[str]:
+    feeds, trial = checked.reference.feeds, next(iter(checked.trials), None)
+    scenario = trial and trial.passes_of(finding.scenario)
+    each = failing_pass(finding, (scenario or checked.reference.default_scenario).passes)
+    files.write_text(folder / SCRIPT, onnx_script_text(checked, finding, options))
+    _write_arrays(folder / PASSES_FILE, {name: each.step.feeds[name].load() for name in each.target.data})
+    saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights, feeds.model.aux)
+    if trial and isinstance(trial.candidate, OnnxCandidate):
+        with files.replacing(folder / ONNX_FILE) as draft:
+            shutil.copyfile(trial.candidate.file.path, draft)
+    return [SCRIPT, PASSES_FILE, *(path.name for path in saved), *[ONNX_FILE] * bool(trial)]
+
+
+def _write(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> list[str]:
     feeds, ops = checked.reference.feeds, checked.case.ops
     trial = checked.trial_of(finding)
     is_quantised = trial.candidate.setup.quantise is not None
@@ -60,17 +89,30 @@ def write_case(folder: Path, checked: Checked, finding: Finding, options: Option
             changes |= {f"calibration:{name}": blob.load() for name, blob in feeds.passes[0].items()}
         if witness:
             changes |= {"seen": witness.seen, "sound": witness.sound}
-        with files.replacing(folder / PASSES_FILE) as draft, draft.open("wb") as file:
-            np.savez(file, **changes)
+        _write_arrays(folder / PASSES_FILE, changes)
         written.append(PASSES_FILE)
-    for name in set(CASE_FILES) - set(written):
-        (folder / name).unlink(missing_ok=True)
+    return written
 
 
-def reproduces(framework: Framework, folder: Path) -> bool:
+def _write_arrays(path: Path, arrays: dict[str, Array]) -> None:
+    """As `np.savez` does, which cannot take an array called `file`."""
+    with files.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array)
+
+
+def confirmation(framework: Framework, folder: Path, needs_onnx: bool) -> str:
+    if reproduces(framework, folder, needs_onnx):
+        return f"{folder / SCRIPT} reproduces it in a fresh process."
+    return f"{folder / SCRIPT} did NOT reproduce it: the fault may not reach the outputs. Use the command above."
+
+
+def reproduces(framework: Framework, folder: Path, needs_onnx: bool = False) -> bool:
     imported = [each.name for each in framework.runtime.imports if Import.is_file(each.name)]
     job = RunScript([str(folder.absolute() / SCRIPT), *framework.runtime.libraries, *imported])
-    return framework.runtime.attempt(job, "replaying repro.py").value == 1
+    runtime = Runtime(framework.session, BuildSpec(worker="export")) if needs_onnx else framework.runtime
+    return runtime.attempt(job, "replaying repro.py").value == 1
 
 
 def located(finding: Finding, folder: Path, options: Options, given: Collection[str] = ()) -> Finding:
@@ -79,4 +121,8 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
     own = msgspec.structs.replace(
         options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
     )
-    return msgspec.structs.replace(finding, command=own.narrowed(finding).command("verify", str(folder / MODEL_FILE)))
+    words = ["compare" if finding.route == ROUTE else "verify", str(folder / MODEL_FILE)]
+    if finding.route == ROUTE and not options.export:
+        words.append(str(folder / ONNX_FILE))
+        own = msgspec.structs.replace(own, input=dict.fromkeys(given, str(folder / PASSES_FILE)))
+    return msgspec.structs.replace(finding, command=own.narrowed(finding).command(*words))

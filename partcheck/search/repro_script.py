@@ -7,12 +7,14 @@ from importlib import resources
 
 import jinja2
 
+from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
-from partcheck.numerics.precision import MASK, coarsest
+from partcheck.numerics.precision import MASK, Precision, coarsest
 from partcheck.options import Options
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import typed_options
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, NATIVE_OPSET
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
@@ -37,18 +39,9 @@ def script_text(
 ) -> str:
     model = checked.reference.model
     signature, training = model.signature, finding.scenario in ("train", GRADIENTS)
-    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text())
-    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
-    template = environment.get_template("repro.py.jinja")
     random = any(operators.is_random(node, training) for node in model.graph.nodes)
     stated = None if random else options.tolerance.explicit
-    specs = (*signature.inputs.values(), *signature.tensors.values())
-    precision = coarsest(["float32", options.precision or "", *(spec.dtype for spec in specs)])
-    # Halfway, on a log scale, between what rounding explains and what was seen. An error that is less than rounding
-    # explains lies in a small channel.
-    rounding, error = max(finding.budget or 0, precision.plain), min(finding.error or 1, 1)
-    limit = (rounding * (error if error > rounding else max(rounding, precision.channel))) ** 0.5
+    precision = _precision(checked, options)
     is_numeric = finding.kind in ("values", "gradients")
     trial = checked.trial_of(finding)
     partition, quantise = trial.partition, trial.candidate.setup.quantise
@@ -56,7 +49,7 @@ def script_text(
     if quantise is not None and finding.kind in ("values", "range") and "inputs" not in symptoms:
         symptoms = ["tensor"] if witness else ["outputs"] if stated else []
 
-    return template.render(
+    return _template("repro.py.jinja").render(
         format=FORMAT,
         finding=finding,
         options=options,
@@ -83,13 +76,49 @@ def script_text(
         allowed=list(options.scope.allowing(partition).allowed_changes),
         rewrites=bool(partition and signature.inputs.keys() & partition.supplied),
         stated=stated,
-        limit=0.3 if random else float(f"{limit:.2g}"),
+        limit=0.3 if random else _limit(finding, precision),
         nudge=precision.nudge if is_numeric and not (random or stated) else None,
         mask=MASK,
         tiny=precision.tiny,
         tries=1 if tries == 1 else 4 * tries,
         hang_limit=options.timeout or _HANG_LIMIT_S,
     )
+
+
+def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> str:
+    files = (trial.candidate.file for trial in checked.trials if isinstance(trial.candidate, OnnxCandidate))
+    return _template("repro_onnx.py.jinja").render(
+        format=FORMAT,
+        finding=finding,
+        raises=finding.kind not in ("values", "shape", "dtype"),
+        limit=_limit(finding, _precision(checked, options)),
+        provider=next((file.provider for file in files), CPU_PROVIDER),
+        exports=bool(options.export),
+        opset=options.opset or NATIVE_OPSET,
+        labels=sorted(operators.unread_labels(checked.reference.graph) & set(checked.reference.model.data)),
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text())
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
+    return environment.get_template(name)
+
+
+def _precision(checked: Checked, options: Options) -> Precision:
+    signature = checked.reference.model.signature
+    specs = (*signature.inputs.values(), *signature.tensors.values())
+    return coarsest(["float32", options.precision or "", *(spec.dtype for spec in specs)])
+
+
+def _limit(finding: Finding, precision: Precision) -> float:
+    """Halfway, on a log scale, between what rounding explains and what was seen.
+
+    An error that is less than rounding explains lies in a small channel.
+    """
+    rounding, error = max(finding.budget or 0, precision.plain), min(finding.error or 1, 1)
+    return float(f"{(rounding * (error if error > rounding else max(rounding, precision.channel))) ** 0.5:.2g}")
 
 
 def _symptoms(finding: Finding, tries: int) -> list[str]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
-import sys
 from typing import Any, Callable
 
 from partcheck.protocol import jobs
@@ -14,12 +12,7 @@ from partcheck.worker.int8 import quantiser
 from partcheck.worker.int8.replay import replay_quantised
 from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, words, zoo
 from partcheck.worker.reference import gradient_judge, replay, synthesis
-
-
-def _run_script(job: jobs.RunScript) -> int:
-    progress.stage("script")
-    return subprocess.run([sys.executable, *job.arguments], stdin=subprocess.DEVNULL).returncode
-
+from partcheck.worker.scripts import run_script
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Survey: survey.survey,
@@ -35,7 +28,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.ReplayQuantised: replay_quantised,
     jobs.Backward: backward.backward,
     jobs.JudgeTraining: gradient_judge.judge_training,
-    jobs.RunScript: _run_script,
+    jobs.RunScript: run_script,
     jobs.ExportZooModel: zoo.export,
 }
 

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.engine.candidate import Candidate, Kinship
+from partcheck.engine.candidate import Candidate
 from partcheck.engine.edges import sizes
 from partcheck.engine.edges.bench import Bench
 from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.edges.probes import Probe, kernel_probes, pair_probes
 from partcheck.engine.edges.quantised import quantised_probes
-from partcheck.engine.edges.whole import judge_whole
+from partcheck.engine.edges.whole import judge_whole, whole_passes
+from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import EDGES, Pass, Scope
 from partcheck.errors import listing
+from partcheck.ir import surgery
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Partition
@@ -51,8 +53,8 @@ def check_edges(
     wrong = {place for finding in so_far.findings for place in finding.places}
     if not all(map(causes.is_located, so_far.findings)) or (wrong and candidate.outputs_decide):
         return None
-    if candidate.kinship is Kinship.ONNX:
-        return None if wrong else EdgesChecked(judge_whole(reference, candidate, scope))
+    if isinstance(candidate, OnnxCandidate):
+        return None if wrong else _on_the_whole_file(reference, candidate, scope)
     bench = Bench(reference, candidate, scope)
     if candidate.quantisation:
         bench.screen([probe for probe in quantised_probes(reference, candidate) if wrong.isdisjoint(probe.places)])
@@ -83,6 +85,15 @@ def check_edges(
         checked.result.remarks.append(
             f"No edge case was tried for {names}: on its own, it is too large or the backend skips it."
         )
+    return checked
+
+
+def _on_the_whole_file(reference: Reference, candidate: OnnxCandidate, scope: Scope) -> EdgesChecked:
+    checked, graph = EdgesChecked(judge_whole(reference, candidate, scope)), reference.graph
+    for finding in checked.result.findings:
+        each = failing_pass(finding, whole_passes(reference, candidate))
+        data = {name: each.step.feeds[name] for name in each.target.data}
+        checked.exhibits[finding.places] = Exhibit(surgery.with_declared(graph, data), reference.feeds.weights, data)
     return checked
 
 

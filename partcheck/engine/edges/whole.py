@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
@@ -22,10 +23,18 @@ from partcheck.runtime.runtime import JobError
 
 
 def judge_whole(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
-    result = _judged(reference, candidate, [edge_pass(reference.feeds, kind) for kind in reference.edge_kinds], scope)
+    result = _judged(reference, candidate, _value_passes(reference), scope)
     if not result.findings and not (reference.feeds.zeros or candidate.feeds.zeros):
         result.add(_at_another_size(reference, candidate, scope))
     return result
+
+
+def whole_passes(reference: Reference, candidate: OnnxCandidate) -> list[Pass]:
+    return [*_value_passes(reference), *_size_passes(reference, candidate)]
+
+
+def _value_passes(reference: Reference) -> list[Pass]:
+    return [edge_pass(reference.feeds, kind) for kind in reference.edge_kinds]
 
 
 def _at_another_size(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
@@ -43,10 +52,15 @@ def _at_another_size(reference: Reference, candidate: Candidate, scope: Scope) -
 
 def _at_declared_sizes(reference: Reference, candidate: OnnxCandidate, scope: Scope) -> ScenarioResult:
     result = ScenarioResult()
-    for number, shapes in enumerate(candidate.other_shapes()):
-        if not result.findings and (target := reference.model.with_shapes(reference.feeds.weights, [shapes])):
-            result.add(_judged(reference, candidate, [edge_pass(reference.feeds, USUAL, number, target)], scope))
+    for each in _size_passes(reference, candidate):
+        result.add(ScenarioResult() if result.findings else _judged(reference, candidate, [each], scope))
     return result
+
+
+def _size_passes(reference: Reference, candidate: OnnxCandidate) -> Iterator[Pass]:
+    for number, shapes in enumerate(candidate.other_shapes()):
+        if target := reference.model.with_shapes(reference.feeds.weights, [shapes]):
+            yield edge_pass(reference.feeds, USUAL, number, target)
 
 
 def _form(target: Target) -> object:

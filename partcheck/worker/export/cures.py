@@ -6,7 +6,7 @@ Each row's example is a test: MXNet's exporter must fail on it, and the cure mus
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Callable, Mapping, NamedTuple
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from partcheck.worker.export import rewrites
 from partcheck.worker.export.nms import box_nms
@@ -23,7 +23,10 @@ class Example(NamedTuple):
     attrs: Mapping[str, object] = {}
     #: By default, the row's first.
     op: str = ""
+    #: Of the last input.
     dtype: str = "float32"
+    #: For the first input, where no valid data shows the fault.
+    data: Sequence[float] = ()
 
 
 class Cure(NamedTuple):
@@ -72,7 +75,7 @@ def _omits(key: str) -> Callable[[Site], bool]:
 
 
 def _counts_from_the_back(site: Site) -> bool:
-    axes = [axis for key in ("axis", "axes", "dim1", "dim2") for axis in site.integers(key)]
+    axes = [axis for key in ("axis", "dim1", "dim2") for axis in site.integers(key)]
     return min(axes, default=0) < -(site.node.op in ("LayerNorm", "repeat"))
 
 
@@ -104,10 +107,10 @@ CURES = (
          rewrites.reduction, Example([_ROWS], {"keepdims": True})),
     Cure("dot", lambda site: {len(each.shape) for each in site.inputs} != {2},
          "Beyond matrices, it becomes a batched product.", rewrites.dot, Example([_ROWS, _ROWS])),
-    Cure("argmax argmin squeeze", lambda site: site.results[0].shape == (1,),
-         "A result of shape (1,) loses its axis.", rewrites.with_one_axis, Example([(5,)], {"axis": 0})),
-    Cure("squeeze", lambda site: not site.integers("axis") and any(site.inputs[0].growth),
-         "Without `axis`, a batch of one is squeezed too.", rewrites.reshape, Example([(1, 1)])),
+    Cure("argmax argmin", lambda site: site.results[0].shape == (1,),
+         "A result of shape (1,) loses its axis.", rewrites.with_one_axis, Example([(99,)], {"axis": 0})),
+    Cure("squeeze", lambda site: not site.integers("axis") or site.results[0].shape == (1,),
+         "The last axis is squeezed too, and so is a free batch axis of length 1.", rewrites.reshape, Example([(1, 1)])),
     Cure("Reshape", lambda site: site.flag("reverse") or min(site.integers("shape"), default=-2) < -1,
          "Most shapes with the codes -2, -3 and -4 are refused, and (-3, 0) is right only for three axes.",
          rewrites.reshape, Example([_ROWS], {"shape": (-3, -2)})),
@@ -118,12 +121,11 @@ CURES = (
          rewrites.filled, Example([], {"shape": (2, 3)})),
     Cure("_arange", lambda site: "stop" not in site.attrs or site.integer("repeat") > 1, "`repeat` is refused.",
          rewrites.arange, Example([], {"start": 1, "stop": 3, "repeat": 2})),
-    Cure("transpose LayerNorm repeat broadcast_axis SwapAxis _contrib_arange_like", _counts_from_the_back,
-         "A negative axis loses its sign, is ignored or is refused.",
-         rewrites.from_the_front, Example([_ROWS], {"axes": (0, -1, 1)})),
-    Cure("reverse", lambda site: not site.node.attrs["axis"].isdecimal(),
-         "A negative axis reverses another one, and several are refused.",
-         rewrites.reverse, Example([_ROWS], {"axis": -1})),
+    Cure("LayerNorm repeat broadcast_axis SwapAxis _contrib_arange_like", _counts_from_the_back,
+         "A negative axis is ignored, taken for another or refused.",
+         rewrites.from_the_front, Example([_ROWS, (4,), (4,)], {"axis": -2})),
+    Cure("reverse", _always, "A list of axes is refused.",
+         rewrites.reverse, Example([_ROWS], {"axis": (0, 2)})),
     Cure("slice", lambda site: min(site.integers("step"), default=0) < 0, "A negative step is refused.",
          rewrites.strided_slice, Example([_ROWS], {"begin": (None, 3), "end": (None, 0), "step": (-1, -2)})),
     Cure("Crop", lambda site: site.flag("center_crop"), "`center_crop` is refused.",
@@ -139,8 +141,8 @@ CURES = (
          "`multi_output` and `preserve_shape` are ignored.",
          rewrites.softmax_output, Example([_ROWS, (4, 4)], {"multi_output": True})),
     Cure("softmax", lambda site: site.flag("use_length"),
-         "With `use_length`, a row of length 0 is not all zeros, and large values outside the length empty a row.",
-         rewrites.masked_softmax, Example([_ROWS, (4, 4)], {"use_length": True, "axis": 1})),
+         "With `use_length`, large values beyond the length empty a row.",
+         rewrites.masked_softmax, Example([_ROWS, (4, 4)], {"use_length": True, "axis": 1}, dtype="int32")),
     Cure("log_softmax", lambda site: "temperature" in site.attrs, "`temperature` is refused.",
          rewrites.log_softmax, Example([_ROWS], {"temperature": 2})),
     Cure("Pooling", _is_summed,
@@ -155,9 +157,9 @@ CURES = (
          rewrites.roi_align,
          Example([_PICTURE, (3, 5)], {"pooled_size": (2, 2), "spatial_scale": 1, "sample_ratio": -1})),
     Cure("Embedding", _always, "An index outside the table is not clipped.",
-         rewrites.embedding, Example([(2, 3), (5, 4)], {"input_dim": 5, "output_dim": 4})),
+         rewrites.embedding, Example([(3,), (5, 4)], {"input_dim": 5, "output_dim": 4}, data=(2, -1, 0))),
     Cure("one_hot", _always, "A negative index counts from the back, where MXNet gives a row that is all off.",
-         rewrites.one_hot, Example([(2, 3)], {"depth": 4})),
+         rewrites.one_hot, Example([(3,)], {"depth": 4}, data=(2, -1, 0))),
     Cure("Convolution Pooling", lambda site: site.attrs.get("layout") == "NCW", "The layout NCW is refused.",
          rewrites.without_layout, Example([_ROWS], {"kernel": (3,), "num_filter": 2, "layout": "NCW"})),
     Cure("FullyConnected", lambda site: "flatten" not in site.node.attrs and site.rank != 2,

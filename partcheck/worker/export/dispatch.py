@@ -1,19 +1,24 @@
-"""The one job of the exporter's worker."""
+"""The exporter's worker: it writes a file, or runs a script that needs both MXNet and ONNX."""
 
 from __future__ import annotations
 
 import onnx
 
 from partcheck.protocol.channel import Channel, Request
+from partcheck.protocol.jobs import RunScript
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, Exported, ExportOnnx
 from partcheck.worker import progress
 from partcheck.worker.export import mxnets_own
 from partcheck.worker.export.translation import translated
+from partcheck.worker.scripts import run_script
 
 
-def run(request: Request, channel: Channel) -> Exported:
+def run(request: Request, channel: Channel) -> Exported | int:
     progress.connect(channel)
-    job: ExportOnnx = request.job
+    return run_script(request.job) if isinstance(request.job, RunScript) else _export(request.job)
+
+
+def _export(job: ExportOnnx) -> Exported:
     progress.stage("export")
     unknown = {place: "" for place, node in job.graph.operators() if not mxnets_own.converts(node.op)}
     if unknown:

@@ -70,7 +70,7 @@ def arange(site: Site) -> list[str]:
 
 
 def from_the_front(site: Site) -> list[str]:
-    keys = [key for key in ("axis", "axes", "dim1", "dim2") if key in site.attrs]
+    keys = [key for key in ("axis", "dim1", "dim2") if key in site.attrs]
     axes = {key: tuple(site.axes(key)) if "(" in site.attrs[key] else site.axes(key)[0] for key in keys}
     return site.convert(**axes)
 

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 from onnx import helper, numpy_helper
 
+from partcheck.ir.bfloat16 import BFLOAT16
+from partcheck.ir.blob import DTYPES
 from partcheck.ir.graph import Node, attribute_numbers
 from partcheck.ir.schema import Schema
-from partcheck.worker.export import mxnets_own
-from partcheck.worker.export.mxnets_own import CODES, INPUT
 from partcheck.worker.onnx_protos import Proto
 
 END = np.iinfo("int64").max
+CODES = {np.dtype(name): helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in DTYPES if name != BFLOAT16}
+#: Before its slot, the name of each input of a node that is converted alone.
+INPUT = "input"
+
+
+class Converted(NamedTuple):
+    nodes: list[Proto]
+    constants: list[Proto]
+    outputs: list[str]
 
 
 class Operand(NamedTuple):
@@ -65,6 +74,8 @@ class Draft:
 @dataclass
 class Site:
     draft: Draft
+    #: MXNet's, from an operator, its attributes and the dtypes of its inputs.
+    converter: Callable[[str, Mapping[str, str], Sequence[str]], Converted]
     node: Node
     schema: Schema
     inputs: list[Operand]
@@ -148,7 +159,7 @@ class Site:
     def convert(self, *inputs: str, **changes: object) -> list[str]:
         """By MXNet's converter. `inputs` replace the node's first ones, and a change to None drops an attribute."""
         attrs = {key: str(value) for key, value in {**self.attrs, **changes}.items() if value is not None}
-        made = mxnets_own.one_node(self.node.op, attrs, [each.dtype for each in self.inputs])
+        made = self.converter(self.node.op, attrs, [each.dtype for each in self.inputs])
         sources = [*inputs, *(each.name for each in self.inputs[len(inputs) :])]
         names, stem = {f"{INPUT}{slot}": name for slot, name in enumerate(sources)}, self.results[0].name
         for constant in made.constants:

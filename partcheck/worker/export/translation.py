@@ -11,8 +11,8 @@ from partcheck.ir.graph import Tensor
 from partcheck.ir.onnx_graph import spellings
 from partcheck.protocol.onnx_jobs import Exported, ExportOnnx
 from partcheck.worker.export import cures
-from partcheck.worker.export.mxnets_own import CODES
-from partcheck.worker.export.site import Draft, Operand, Site
+from partcheck.worker.export.mxnets_own import one_node
+from partcheck.worker.export.site import CODES, Draft, Operand, Site
 from partcheck.worker.mx.registry import schema
 from partcheck.worker.onnx_protos import drop_unused
 
@@ -32,13 +32,15 @@ def translated(job: ExportOnnx) -> tuple[Any, Exported]:
     draft = Draft(set(names.values()), next((each for each in data.values() if any(each.growth)), None))
     draft.constants += [numpy_helper.from_array(blob.load(), name) for name, blob in job.weights.items()]
     results: dict[int, list[Operand]] = {}
+    last_read = dict(sorted([*graph.heads, *(source for node in graph.nodes for source in node.inputs)]))
     for tensor in sorted(job.specs):
-        results.setdefault(tensor.node, []).append(operand(tensor))
+        if tensor.output <= last_read[tensor.node]:
+            results.setdefault(tensor.node, []).append(operand(tensor))
     for place, node in graph.operators():
         if place not in results or not job.specs.keys() >= set(node.inputs):
             exported.refused[place] = "its shapes depend on the data"
             continue
-        site = Site(draft, node, schema(node.op), list(map(operand, node.inputs)), results[place])
+        site = Site(draft, one_node, node, schema(node.op), list(map(operand, node.inputs)), results[place])
         try:
             draft.name_as(cures.translate(site), [each.name for each in site.results])
         except Exception as error:  # The converters raise whatever comes.

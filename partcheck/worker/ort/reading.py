@@ -15,6 +15,8 @@ from partcheck.worker import progress
 from partcheck.worker.onnx_protos import Proto, drop_unused, reads
 
 _LONGEST_ATTRIBUTE = 40
+# From this IR version on.
+_CONSTANTS_NEED_NO_PORT = 4
 
 
 def read(job: ReadOnnx) -> OnnxRead:
@@ -29,12 +31,12 @@ def read(job: ReadOnnx) -> OnnxRead:
 def cut(job: CutOnnx) -> None:
     progress.stage("cutting")
     model = opened(job.path)
-    drop_unused(model.graph, job.outputs, job.inputs)
-    for node in model.graph.node:
-        node.input[:] = [job.inputs[name][0] if name in job.inputs else name for name in node.input]
-    del model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
-    model.graph.input.extend(_declared(name, spec) for name, spec in job.inputs.values())
-    model.graph.output.extend(_declared(name, spec) for name, spec in job.outputs.items())
+    if job.outputs:
+        drop_unused(model.graph, job.outputs, job.inputs)
+        del model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
+        for ports, specs in ((model.graph.input, job.inputs), (model.graph.output, job.outputs)):
+            ports.extend(_declared(name, spec) for name, spec in specs.items())
+        model.ir_version = max(model.ir_version, _CONSTANTS_NEED_NO_PORT)
     onnx.save(model, job.destination, format="protobuf")
 
 

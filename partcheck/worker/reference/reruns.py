@@ -99,6 +99,11 @@ class Reruns:
             if operators.cancels(self._graph.nodes[place]):
                 shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
                 outputs[0] = compat.to_ndarray(shaken, outputs[0].context)
+            if self._tolerance.has_rough_sigmoid and operators.has_sigmoid(node):
+                # An RNN's gates multiply its states.
+                peak = max((np.abs(state.asnumpy()).max() for state in inputs[2:]), default=0)
+                results = (rounding.shaken(each.asnumpy(), peak, size, next(seeds)) for each in outputs)
+                outputs = [compat.to_ndarray(each, self._interpreter.context) for each in results]
             return outputs
 
         return self._remembered(f"nudged {size} {seed}", lambda: self._walk(compute))
