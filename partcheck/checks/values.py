@@ -10,6 +10,7 @@ from partcheck.checks.interface import is_allowed
 from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Region
+from partcheck.numerics import ties
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.precision import Tolerance, coarsest
 from partcheck.protocol.facts import Comparison
@@ -142,11 +143,13 @@ def remarks(graph: Graph, comparisons: Sequence[Comparison]) -> Iterator[str]:
             f"{ops} is unstable: unpartitioned, and on the same inputs, {listing(graph.names(unstable))} gives other "
             "results from run to run. What depends on it was not compared."
         )
+    if tied := {each.tensor.node for each in comparisons if each.judgement.note == ties.NOTE}:
+        yield f"At {listing(graph.names(tied))}, {ties.NOTE}, which MXNet leaves open."
     for status, how in (
         (Status.RANDOM, "These nodes are random, so they were compared by distribution"),
         (Status.SENSITIVE, "Off by more than usual, but accepted, as rounding alone moves the reference as far"),
     ):
-        if nodes := {comparison.tensor.node for comparison in having(status, comparisons)}:
+        if nodes := {comparison.tensor.node for comparison in having(status, comparisons)} - tied:
             yield f"{how}: {listing(graph.names(nodes))}."
 
 

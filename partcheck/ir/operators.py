@@ -110,6 +110,12 @@ def hides(node: Node) -> bool:
     return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
 
 
+def gives_ranks(node: Node, output: int) -> bool:
+    """Whether this output holds the places of its input's elements, in sorted order."""
+    ranks = {"indices": 0, "both": 1}.get(node.attrs.get("ret_typ", "indices"))
+    return node.op in ("topk", "argsort") and output == ranks
+
+
 def selects(node: Node) -> bool:
     """Whether its first input says which of the others it passes on, or which branch runs."""
     return _without_numpy_prefix(node.op).startswith("where") or node.op in ("_cond", "_npx_cond")

@@ -20,7 +20,8 @@ from partcheck.worker.ort.reading import opened, outline
 
 # Its status codes, the path of the file, and the places in its own source.
 _CLUTTER = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?|Non-zero status code returned |Name:'' |Node \(\) |Status Message: "
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?|Non-zero status code returned "
+    r"|Name:'' |Node \(\) |Status Message: "
     r"|/\S+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[with .*?\])? )?"
 )
 _FATAL_ONLY = 4

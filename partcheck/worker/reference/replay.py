@@ -11,6 +11,7 @@ import numpy as np
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, digest
 from partcheck.ir.graph import Tensor
+from partcheck.numerics import ties
 from partcheck.numerics.gap import is_rescaled
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
@@ -126,6 +127,8 @@ class _Replayer:
         expected = self._job.stand_ins[position or 0].load() if stands_in else reference
         if seen.blob is None or _is_identical(seen.blob.load(), expected):
             return Comparison(tensor, position, Judgement(Status.IDENTICAL))
+        if self._breaks_ties_otherwise(tensor, seen.blob.load(), expected):
+            return Comparison(tensor, position, Judgement(Status.SENSITIVE, note=ties.NOTE))
         own = self._reruns([tensor])
         if len(self._blamed.intersection(own.places)) >= LONG_RERUN:
             return None  # Judging it would take many passes, and could only blame the same nodes again.
@@ -143,6 +146,14 @@ class _Replayer:
         self._blamed.update(blamed if judgement.status is Status.WRONG else ())
         rescaled = judgement.status is Status.WRONG and is_rescaled(seen.blob.load(), expected)
         return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable), rescaled)
+
+    def _breaks_ties_otherwise(self, tensor: Tensor, got: Array, expected: Array) -> bool:
+        node = self._graph.nodes[tensor.node]
+        if not operators.gives_ranks(node, tensor.output):
+            return False
+        source, axis = node.inputs[0], node.attrs.get("axis", "-1")
+        values = self._fetch(source).asnumpy() if source in self._carried else self._reruns([source]).plain()[source]
+        return ties.select_alike(values, got, expected, None if axis == "None" else int(axis))
 
     def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
         """A node whose result is read only for its shape cannot be to blame for values."""

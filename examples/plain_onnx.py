@@ -1,0 +1,64 @@
+"""Runs a checkpoint and its ONNX file on new data, with MXNet and ONNX Runtime alone. Exits 1 if they differ.
+
+python examples/plain_onnx.py PREFIX FILE.onnx [--batch N]
+"""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
+
+import mxnet as mx
+import numpy as np
+import onnxruntime
+
+Array = Any
+# Of an output's largest magnitude.
+LIMIT = 2e-3
+# A near tie in NMS can keep another box, which then suppresses others.
+MOST_STRANGERS = 0.05
+
+
+def error(got: Array, expected: Array) -> float:
+    return float(np.abs(got - expected).max() / (np.abs(expected).max() or 1))
+
+
+def strangers(got: list[Array], expected: list[Array]) -> float:
+    """The share of a detector's rows (class, score, box) that the other side has nowhere in that picture."""
+    ours, theirs = (np.concatenate([a.reshape(*a.shape[:2], -1) for a in side], axis=2) for side in (expected, got))
+    shares = []
+    for rows, others in zip(ours, theirs):
+        apart = np.abs(rows[:, None] - others[None]) / np.maximum(np.abs(rows[:, None]), 1)
+        is_known, is_real = (apart < LIMIT).all(axis=2), (rows != -1).any(axis=1)
+        shares.append((np.sum(~is_known.any(axis=0)) + np.sum(~is_known.any(axis=1))) / 2 / is_real.sum())
+    return float(np.max(shares))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("prefix")
+    parser.add_argument("file")
+    parser.add_argument("--batch", type=int, default=3, help="for a free batch axis")
+    arguments = parser.parse_args()
+    session, random = onnxruntime.InferenceSession(arguments.file), np.random.RandomState(2026)
+    shapes = {x.name: [n if isinstance(n, int) else arguments.batch for n in x.shape] for x in session.get_inputs()}
+    data = {name: random.standard_normal(shape).astype("float32") for name, shape in shapes.items()}
+    symbol, weights, states = mx.model.load_checkpoint(arguments.prefix, 0)
+    arrays = {**weights, **{name: mx.nd.array(array) for name, array in data.items()}}
+    expected = [output.asnumpy() for output in symbol.bind(mx.cpu(), arrays, aux_states=states).forward()]
+    got = session.run(None, data)
+    if [each.shape for each in got] != [each.shape for each in expected]:
+        sys.exit("the shapes differ")
+    worst = max(map(error, got, expected))
+    if worst <= LIMIT or len(got) < 3:
+        print(f"error {worst:.0e}")
+        sys.exit(int(not worst <= LIMIT))
+    share = strangers(got, expected)
+    print(f"rows reordered, {share:.1%} unmatched")
+    sys.exit(int(not share <= MOST_STRANGERS))
+
+
+if __name__ == "__main__":
+    main()
