@@ -210,7 +210,7 @@ def test_all_operators_without_a_converter_are_listed_at_once(exported, save, tm
 
 @pytest.mark.parametrize("keep", [False, True])
 def test_a_file_that_is_not_proved_is_written_only_on_request(exported, save, tmp_path, keep):
-    report = exported(save(chain("zeros_like")), keep)
+    report = exported(save(chain("_mul_scalar", scalar=0)), keep)
     assert (report.verdict, (tmp_path / "model.onnx").exists()) == ("inconclusive", keep)
 
 
