@@ -186,7 +186,7 @@ class CompareOptions(Options, frozen=True, kw_only=True):
         return Options(**shared | {key: value for key, value in own.items() if value} | {"env": self.env | own["env"]})
 
 
-class SearchOptions(Options, frozen=True, kw_only=True):
+class SearchOptions(CompareOptions, frozen=True, kw_only=True):
     lists: Positive | None = None
     graphs: Positive | None = None
     time: Annotated[float, msgspec.Meta(gt=0)] | None = None
@@ -194,6 +194,8 @@ class SearchOptions(Options, frozen=True, kw_only=True):
 
     def of_one_check(self, backend: str | None = "default") -> Options:
         """`backend` is for when there is no other candidate."""
+        if any(getattr(self, key) for key in self.__struct_fields__ if key.startswith(("reference_", "candidate_"))):
+            return CompareOptions(**{key: getattr(self, key) for key in CompareOptions.__struct_fields__})
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}
         return msgspec.structs.replace(Options(**shared), backend=self.backend or (None if self.export else backend))
 

@@ -99,13 +99,20 @@ build = group(
 samples = option(
     "--samples", type=int, metavar="N", help="If --input is a folder or a glob, try its first N files.  [default: all]"
 )
-sides = group(
-    *(
-        option(f"--{side}-{flag}", metavar=metavar, multiple=flag == "env", help=f"--{flag}, for the {side} alone.")
-        for side in ("reference", "candidate")
-        for flag, metavar in {"mxnet": "SPEC", "python": "PATH", "env": "K=V", "device": "D", "params": "F"}.items()
+
+
+def _by_side(**metavars: str) -> Decorator:
+    return group(
+        *(
+            option(f"--{side}-{flag}", metavar=metavar, multiple=flag == "env", help=f"--{flag}, for the {side} alone.")
+            for side in ("reference", "candidate")
+            for flag, metavar in metavars.items()
+        )
     )
-)
+
+
+builds_by_side = _by_side(mxnet="SPEC", python="PATH", env="K=V", device="D")
+sides = group(builds_by_side, _by_side(params="F"))
 provider = option("--provider", metavar="NAME", help="ONNX Runtime's execution provider.  [default: CPU]")
 opset = option("--opset", type=int, metavar="N", help="The ONNX opset to export to.  [default: 13]")
 onnx = group(

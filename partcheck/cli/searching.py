@@ -62,9 +62,9 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
 
 @click.command(cls=NotingCommand)
 @click.option("--graphs", type=int, metavar="N", help="How many graphs to generate.  [default: 200]")
-@flags.group(_folder, flags.time, flags.jobs, flags.scheduler, _checks)
+@flags.group(_folder, flags.time, flags.jobs, flags.scheduler, _checks, flags.onnx, flags.builds_by_side)
 def fuzz(output: Path, **arguments: Any) -> None:
-    """Which generated graphs break this backend?
+    """Which generated graphs break this backend, quantiser, exporter or build?
 
     Writes one reduced case into DIR for each distinct fault. An interrupted run resumes when it is run again.
     """

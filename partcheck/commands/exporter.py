@@ -18,7 +18,7 @@ from partcheck.errors import PartcheckError, listing
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.models.dataset import DataSet
 from partcheck.options import Options
-from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, ExportOnnx
+from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, ExportOnnx, ListConverters
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.builds import BuildSpec
@@ -44,6 +44,9 @@ class Exporter:
         self.onnx_runtime = open_onnx_runtime(session, options)
         self._runtime = Runtime(session, BuildSpec(worker="export"), timeout=options.timeout)
         self._opset = options.opset or NATIVE_OPSET
+
+    def operators(self) -> list[str]:
+        return self._runtime.require(ListConverters(), "MXNet's exporter does not start", "Install MXNet 1.9.1 again.")
 
     def check(
         self,

@@ -160,6 +160,11 @@ def variable_uses(graph: Graph) -> dict[str, Use]:
     return uses
 
 
+def needs_own_input(op: str, slot: int) -> bool:
+    """Whether just any tensor will not do there, as for an index or a variance."""
+    return slot in _SLOTS.get(op, {}) or (op, slot) in _CONTENT_SLOTS
+
+
 def takes_coordinates(node: Node) -> bool:
     return any(_CONTENT_SLOTS.get((node.op, slot)) is Kind.COORDINATES for slot in range(len(node.inputs)))
 

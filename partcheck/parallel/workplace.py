@@ -18,7 +18,7 @@ from partcheck.formats.checkpoint import Model
 from partcheck.models.dataset import files_in
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.options import Options, single_threaded
+from partcheck.options import CompareOptions, Options, single_threaded
 from partcheck.protocol.channel import Import
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
@@ -98,7 +98,15 @@ class Workplace:
         return replace(self, options=options, models=tuple(models), packed_files=PackedFiles.of(option_files(options)))
 
     def framework(self, session: Session) -> Framework:
-        return session.shared(self.key, lambda: open_framework(session, self.local_options(session)))
+        """The reference's."""
+
+        def make() -> Framework:
+            options = self.local_options(session)
+            return open_framework(
+                session, options.of_side("reference") if isinstance(options, CompareOptions) else options
+            )
+
+        return session.shared(self.key, make)
 
     def local_options(self, session: Session) -> Options:
         """The options as a job on this machine has them."""

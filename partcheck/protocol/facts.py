@@ -130,6 +130,12 @@ class Miss(NamedTuple):
     expected: Blob
 
 
+class Generated(NamedTuple):
+    graph: Graph | None
+    #: The operators for which no valid node was found.
+    missed: list[str]
+
+
 class Quantised(NamedTuple):
     graph: Graph
     #: Those that the quantiser made.

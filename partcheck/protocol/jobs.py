@@ -7,15 +7,18 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, Sequence, TypeVar
 
+from partcheck.generation.taste import Taste
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.quantised import Quantisation
+from partcheck.ir.schema import Schema
 from partcheck.numerics.precision import Tolerance
 from partcheck.numerics.quanta import Calibration
 from partcheck.protocol.channel import dumps
 from partcheck.protocol.facts import (
     Bound,
     Build,
+    Generated,
     Loaded,
     Observed,
     Quantised,
@@ -138,6 +141,18 @@ class Choose(Job[List[int]]):
 
     choices: list[list[Graph]]
     most_elements: int
+
+
+@dataclass(frozen=True)
+class ReadSchemas(Job[List[Schema]]):
+    ops: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Generate(Job[Generated]):
+    seed: str
+    taste: Taste
+    schemas: Sequence[Schema]
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,11 @@ class CutOnnx(Job[None]):
 
 
 @dataclass(frozen=True)
+class ListConverters(Job[List[str]]):
+    """The operators that MXNet's exporter knows."""
+
+
+@dataclass(frozen=True)
 class ExportOnnx(Job[Exported]):
     computes = True
     graph: Graph

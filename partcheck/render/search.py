@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from click import style
 
-from partcheck.errors import counted
+from partcheck.errors import counted, listing
 from partcheck.formats.text import shell_word
 from partcheck.render.terminal import closing_lines, finding_lines, title
 from partcheck.render.text import paragraph, printable, table
-from partcheck.results.report import Report
+from partcheck.results.report import Covered, Report
 
 
 def search_lines(report: Report) -> Iterator[str]:
@@ -19,6 +19,7 @@ def search_lines(report: Report) -> Iterator[str]:
     yield style(printable(title(report)), bold=True)
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(search.outcomes.items()))
     yield from paragraph(f"{counted(search.tried, search.unit)} with seed {report.seed}: {outcomes}")
+    yield from (line for text in covered_texts(search.covered) for line in paragraph(text)) if search.covered else ()
     if search.causes:
         yield ""
         yield from table([("count", "cause"), *((cause.count, cause.cause) for cause in search.causes)])
@@ -30,3 +31,13 @@ def search_lines(report: Report) -> Iterator[str]:
         elif ops := ", ".join(cause.finding.ops or ()):
             yield from paragraph(f"The smallest op list that shows it: {ops}")
     yield from closing_lines(report)
+
+
+def covered_texts(covered: Covered) -> Iterator[str]:
+    yield (
+        f"The candidate took {counted(len(covered.operators), 'operator')}, "
+        f"{counted(covered.attribute_values, 'attribute value')} "
+        f"and {counted(covered.neighbours, 'pair')} of neighbours."
+    )
+    gaps = {"It never took": covered.never_taken, "Never run:": covered.never_ran, "Never tried:": covered.never_tried}
+    yield from (f"{words} {listing(names)}." for words, names in gaps.items() if names)

@@ -84,6 +84,20 @@ class Cause(msgspec.Struct, kw_only=True):
     folder: str | None = None
 
 
+class Covered(msgspec.Struct, kw_only=True):
+    """What a fuzzer's graphs held, of those that ran."""
+
+    #: How often the candidate took each operator.
+    operators: dict[str, int]
+    #: How many distinct values of attributes, and pairs of neighbours, it took.
+    attribute_values: int
+    neighbours: int
+    #: Operators that it never took, operators that never ran, and choices of attributes that were never tried.
+    never_taken: list[str]
+    never_ran: list[str]
+    never_tried: list[str]
+
+
 class Search(msgspec.Struct, kw_only=True):
     #: What was tried: "op list", "graph" or "attempt".
     unit: str
@@ -91,6 +105,7 @@ class Search(msgspec.Struct, kw_only=True):
     #: How many of them passed, failed, repeated a partition, and so on.
     outcomes: dict[str, int] = {}
     causes: list[Cause] = []
+    covered: Covered | None = None
 
 
 class Entry(msgspec.Struct, kw_only=True):

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from partcheck.commands.compare import compare_sides, comparison_report
 from partcheck.commands.exporter import Exporter
 from partcheck.commands.reporting import onnx_report
-from partcheck.commands.setups import OpLists
+from partcheck.commands.setups import OpLists, open_framework
 from partcheck.commands.verify import verify_lists
+from partcheck.engine.candidate import Kinship
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, EDGES
 from partcheck.engine.trial import Trial
@@ -21,11 +23,12 @@ from partcheck.ir.graph import Graph, attribute_numbers
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.options import Options
+from partcheck.options import CompareOptions, Options
 from partcheck.results.causes import same_defect_among
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
+from partcheck.runtime.session import Session
 
 MODEL_FILE = "model-symbol.json"
 #: The attributes that hold lengths of axes.
@@ -99,14 +102,27 @@ def check_case(framework: Framework, case: Case, options: Options) -> Checked:
 
 
 def check_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:
-    """Against the backend, or against MXNet's exporter."""
+    """Against the backend, another build, or MXNet's exporter."""
+    session, label = reference.session, reference.model.source.label
+    if isinstance(options, CompareOptions) and not options.export:
+        framework, model = candidate_framework(session, options), Model(label, reference.graph)
+        listed = msgspec.structs.replace(options, ops=next(iter(lists.values())) or ())
+        tried = compare_sides(reference.feeds, framework, model, Kinship.SAME_MODEL, listed)
+        return comparison_report(tried, framework, model, options, ("compare", label)), tried.trials
     if not options.export:
         return verify_lists(reference, lists, options)
-    session = reference.session
-    exporter = session.shared((Exporter, repr(options)), lambda: Exporter(session, options))
+    exporter = exporter_of(session, options)
     tried = exporter.check(reference, replace(options.scope, investigates=True), cures=False).tried
-    words = ("compare", reference.model.source.label)
-    return onnx_report(tried, exporter.onnx_runtime, "MXNet's export", options, words), tried.trials
+    return onnx_report(tried, exporter.onnx_runtime, "MXNet's export", options, ("compare", label)), tried.trials
+
+
+def exporter_of(session: Session, options: Options) -> Exporter:
+    return session.shared((Exporter, options.provider, options.opset), lambda: Exporter(session, options))
+
+
+def candidate_framework(session: Session, options: CompareOptions) -> Framework:
+    own = options.of_side("candidate")
+    return session.shared((Framework, own.build, own.backend, own.device), lambda: open_framework(session, own))
 
 
 def reference_of(framework: Framework, case: Case, options: Options) -> Reference:
@@ -114,4 +130,5 @@ def reference_of(framework: Framework, case: Case, options: Options) -> Referenc
     model = PreparedModel(
         framework, Model(MODEL_FILE, case.graph, case.weights), Inputs(seed=options.seed, ranges=ranges), case.data
     )
-    return Reference(Feeds(model), options.tolerance if options.backend else options.onnx_tolerance)
+    is_onnx = options.export or not (options.backend or isinstance(options, CompareOptions))
+    return Reference(Feeds(model), options.onnx_tolerance if is_onnx else options.tolerance)

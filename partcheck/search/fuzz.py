@@ -1,75 +1,39 @@
-"""Which generated graphs break this backend?
+"""Which generated graphs break this candidate?
 
-Graphs go in rounds. What one round shows about the backend shapes the next, and nothing depends on which job
+Graphs go in rounds. What one round shows about the candidate shapes the next, and nothing depends on which job
 finishes first, so a seed gives the same result on any number of workers.
 """
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from random import Random
-from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.setups import backend_setups, listed_ops, unused_libraries
-from partcheck.engine.scenarios import EDGES
-from partcheck.errors import PartcheckError, counted
+from partcheck.commands.setups import listed_ops
+from partcheck.errors import counted
 from partcheck.formats import files
+from partcheck.generation.taste import Taste
 from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
 from partcheck.parallel.pool import open_pool
 from partcheck.parallel.workplace import Workplace
-from partcheck.protocol.jobs import REGROUPING
-from partcheck.results.finding import Finding
-from partcheck.results.report import BuildRecord, Cause, Report, Search
+from partcheck.results.report import Cause, Covered, Report, Search
 from partcheck.runtime.session import Session
-from partcheck.search import repro
-from partcheck.search.case import Case, Checked, check_case, exhibit_of
-from partcheck.search.generator import Pair, Taste, generate
-from partcheck.search.reducer import Reducer
-from partcheck.search.traits import title, traits
+from partcheck.search import fuzz_jobs, repro
+from partcheck.search.fuzz_jobs import Draw, Failing, Plan, Reduced, Sample, Tried
+from partcheck.search.traits import title
 
-_DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 2
+Pending = dict[str, tuple[Sample, Failing]]
+_DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 4
 _LIMIT_S = 20  # These graphs take milliseconds, so a hang need not be waited out.
 _MOST_UNCONFIRMED = 2
-# Unless --scenario says otherwise. `reload` is left out: under `default` it always fails.
-_SCENARIO_MIX = [("new-weights",), ("reshape",), ("train",), (EDGES,), *[()] * 6]
-
-
-class Sample(NamedTuple):
-    case: Case
-    route: str
-    scenarios: tuple[str, ...]
-
-
-class Plan(msgspec.Struct):
-    routes: tuple[str, ...]
-    ops: tuple[str, ...]
-    build: BuildRecord
-    fingerprint: str
-    doubts: list[str]
-
-
-class Failing(msgspec.Struct):
-    finding: Finding
-    traits: frozenset[str]
-
-
-class Tried(msgspec.Struct):
-    outcome: str
-    failures: list[Failing] = []
-    offered: list[Pair] = []
-    taken: list[Pair] = []
-
-
-class Reduced(msgspec.Struct):
-    #: None if the fault did not show again, or if repro.py did not confirm it.
-    failing: Failing | None = None
-    contents: dict[str, bytes] = {}
+# A defect that needs nothing but an operator may hide others of that operator, so this many are reduced first.
+_SURE_OF_AN_OPERATOR = 3
 
 
 def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
@@ -77,7 +41,7 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
     files.require_writable(folder / "fault")
     with open_pool(session, Workplace(check), options.scheduler) as pool:
-        ((_, plan),) = pool.run(_plan, [None])
+        ((_, plan),) = pool.run(fuzz_jobs.plan, [None])
         journal = Journal(("fuzz", check, plan.fingerprint), pool, options.time)
         campaign = _Campaign(session, journal, plan, check, folder)
         total = options.graphs or (10**9 if options.time else _DEFAULT_GRAPHS)
@@ -85,17 +49,19 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
             campaign.play_round(range(start, min(total, start + _ROUND)))
             if journal.is_late:
                 break
-    causes = list(campaign.causes.values())
+    causes, outcomes = list(campaign.causes.values()), campaign.outcomes
     report = Report(
         model="generated graphs",
         backend=check.backend,
-        builds=[plan.build],
+        builds=plan.builds,
         seed=options.seed,
         command=msgspec.structs.replace(options, scheduler=None).command("fuzz", output=str(folder)),
         findings=[cause.finding for cause in causes],
         doubts=plan.doubts + campaign.doubts(),
         remarks=journal.finish(),
-        search=Search(unit="graph", tried=campaign.outcomes.total(), outcomes=dict(campaign.outcomes), causes=causes),
+        search=Search(
+            unit="graph", tried=outcomes.total(), outcomes=dict(outcomes), causes=causes, covered=campaign.covered()
+        ),
     )
     return report.concluded()
 
@@ -103,42 +69,54 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
 class _Campaign:
     def __init__(self, session: Session, journal: Journal, plan: Plan, options: Options, folder: Path) -> None:
         self._session, self._journal, self._plan, self._options, self._folder = session, journal, plan, options, folder
-        self._taste = Taste()
+        self._taste, self._ops = Taste(), {schema.op for schema in plan.schemas}
         self.outcomes: Counter[str] = Counter()
         self.causes: dict[frozenset[str], Cause] = {}
         #: The traits of failures that were not reduced to a confirmed case, and how many reductions were tried.
         self._open: dict[frozenset[str], int] = {}
 
     def play_round(self, numbers: range) -> None:
-        samples = {f"graph {number}": self._sample(number) for number in numbers}
-        results = self._journal.run(_try, Tried, samples, self._show)
-        pending: dict[str, tuple[Sample, Failing]] = {}
-        for key, tried in results.items():
+        taste = copy.deepcopy(self._taste)
+        draws = {f"graph {number}": Draw(f"{self._options.seed} {number}", taste, self._plan) for number in numbers}
+        pending: Pending = {}
+        for key, tried in self._journal.run(fuzz_jobs.try_graph, Tried, draws, self._show).items():
             self.outcomes[tried.outcome] += 1
-            self._taste.learn(tried.offered, tried.taken)
-            pending |= {f"{key}, fault {n}": (samples[key], failing) for n, failing in enumerate(tried.failures)}
+            self._taste.learn(tried.offered, tried.taken, tried.failed)
+            if tried.sample:
+                pending |= {f"{key}, fault {n}": (tried.sample, failing) for n, failing in enumerate(tried.failures)}
         while wave := self._next_wave(pending):
-            reduced = self._journal.run(_reduce, Reduced, wave)
-            for key, (_, failing) in wave.items():
-                self._enter(failing, reduced.get(key) or Reduced())
+            reduced = self._journal.run(fuzz_jobs.reduce_failure, Reduced, wave)
+            for key, (sample, failing) in wave.items():
+                self._enter(sample, failing, reduced.get(key) or Reduced())
+        self._taste.known = [needed for needed in self.causes if self._is_settled(needed)]
 
     def doubts(self) -> list[str]:
-        unexplained = [each for each in self._open if not self._known(each)]
+        unexplained = [each for each in self._open if not any(needed <= each for needed in self.causes)]
         return [f"Seen, but not reduced to a confirmed case: {', '.join(sorted(each))}." for each in unexplained]
 
-    def _sample(self, number: int) -> Sample:
-        random = Random(f"{self._options.seed} {number}")
-        graph = generate(random, self._taste)
-        ops = self._plan.ops or None
-        if ops is None and self._options.backend in REGROUPING:
-            ops = tuple(op for op in graph.op_types() if random.random() < 0.7) or tuple(graph.op_types())
-        # A quantised model has no training and no new weights, and a scenario would bring in the float graph.
-        drawn = () if self._options.static or self._options.quantises else random.choice(_SCENARIO_MIX)
-        return Sample(Case(graph, ops), random.choice(self._plan.routes), self._options.scenario or drawn)
+    def covered(self) -> Covered:
+        offered, taken = self._taste.offered, +self._taste.taken
+        operators = {op: count for (before, op), count in sorted(taken.items()) if not before}
+        values = sum("=" in second for _, second in taken)
+        choices = [
+            (schema.op, f"{each.name}={choice}")
+            for schema in self._plan.schemas
+            for each in schema.attributes
+            for choice in each.choices
+            if schema.op in operators and choice != each.default and choice[:1].isalpha()
+        ]
+        return Covered(
+            operators=operators,
+            attribute_values=values,
+            neighbours=len(taken) - len(operators) - values,
+            never_taken=sorted(op for op in self._ops - operators.keys() if offered["", op]),
+            never_ran=sorted(op for op in self._ops if not offered["", op]),
+            never_tried=[" ".join(choice) for choice in choices if not offered[choice]],
+        )
 
-    def _next_wave(self, pending: dict[str, tuple[Sample, Failing]]) -> dict[str, tuple[Sample, Failing]]:
+    def _next_wave(self, pending: Pending) -> Pending:
         """Counts the failures that a known fault explains, and picks a few of the others to reduce."""
-        wave: dict[str, tuple[Sample, Failing]] = {}
+        wave: Pending = {}
         for key, (_, failing) in sorted(pending.items(), key=lambda pair: len(pair[1][1].traits)):
             if known := self._known(failing.traits):
                 known.count += 1
@@ -150,9 +128,13 @@ class _Campaign:
         return wave
 
     def _known(self, seen: frozenset[str]) -> Cause | None:
-        return next((cause for needed, cause in self.causes.items() if needed <= seen), None)
+        explaining = (needed for needed in self.causes if needed < seen and self._is_settled(needed))
+        return self.causes.get(seen) or next((self.causes[needed] for needed in explaining), None)
 
-    def _enter(self, original: Failing, reduced: Reduced) -> None:
+    def _is_settled(self, needed: frozenset[str]) -> bool:
+        return not needed <= self._ops or len(needed) > 1 or self.causes[needed].count >= _SURE_OF_AN_OPERATOR
+
+    def _enter(self, sample: Sample, original: Failing, reduced: Reduced) -> None:
         if reduced.failing is None:
             self._open[original.traits] = self._open.get(original.traits, 0) + 1
         elif known := self._known(reduced.failing.traits):
@@ -165,72 +147,9 @@ class _Campaign:
             for name, content in reduced.contents.items():
                 with files.replacing(folder / name) as draft:
                     draft.write_bytes(content)
-            located = repro.located(finding, folder, self._options)
+            located = repro.located(finding, folder, msgspec.structs.replace(self._options, quantize=sample.quantize))
             self.causes[reduced.failing.traits] = Cause(cause=cause, finding=located, folder=str(folder))
         self._show([])
 
     def _show(self, done: Sequence[Tried]) -> None:
         self._session.headline = f"{self.outcomes.total() + len(done)} graphs, {counted(len(self.causes), 'fault')}"
-
-
-def _plan(session: Session, workplace: Workplace, _: None) -> Plan:
-    framework, options = workplace.framework(session), workplace.options
-    ops = framework.canonical_ops(options.ops)[0]
-    doubts = unused_libraries(framework, options.backend)
-    setups = backend_setups(framework, {"": None}, options)
-    chosen = tuple(dict.fromkeys(setup.route for _, setup in setups))
-    return Plan(chosen, ops, framework.record(), framework.build.fingerprint, doubts)
-
-
-def _try(session: Session, workplace: Workplace, sample: Sample) -> Tried:
-    framework = workplace.framework(session)
-    try:
-        checked = check_case(framework, sample.case, _options_for(sample, workplace.local_options(session)))
-    except PartcheckError as error:
-        session.raise_if_machine(error)
-        return Tried("did not run unpartitioned")
-    graph, partition = checked.reference.graph, checked.trials[0].partition
-    region_of = {place: region for region in (partition.regions if partition else ()) for place in region.nodes}
-    offered: list[Pair] = []
-    taken: list[Pair] = []
-    for place, node in graph.operators():
-        pairs = {("", node.op): place in checked.trials[0].taken}
-        for source in node.inputs:
-            together = place in region_of and region_of[place] is region_of.get(source.node)
-            pairs[graph.nodes[source.node].op, node.op] = together
-        offered += pairs
-        taken += [pair for pair, was_taken in pairs.items() if was_taken]
-    outcome = "unchanged" if checked.report.runs[0].outcome == "unchanged" else checked.report.verdict
-    return Tried(outcome, [_failing(checked, finding) for finding in checked.report.findings], offered, taken)
-
-
-def _reduce(session: Session, workplace: Workplace, item: tuple[Sample, Failing]) -> Reduced:
-    (sample, failing), framework = item, workplace.framework(session)
-    case, finding, options = sample.case, failing.finding, workplace.local_options(session)
-    if finding.scenario == EDGES:
-        case, finding = exhibit_of(check_case(framework, case, _options_for(sample, options)).trials, finding) or (
-            case,
-            finding,
-        )
-    reducer = Reducer(framework, options, finding)
-    first = reducer.start(case)
-    if first is None:
-        return Reduced()
-    best = reducer.shrink(first, lambda _: None, lambda: False)
-    finding, folder = reducer.fault_in(best) or finding, session.new_path()
-    repro.write_case(folder, best, finding, workplace.options, reducer.tries)
-    if not repro.reproduces(framework, folder):
-        return Reduced()
-    return Reduced(_failing(best, finding), {path.name: path.read_bytes() for path in sorted(folder.iterdir())})
-
-
-def _options_for(sample: Sample, options: Options) -> Options:
-    """Edges are one scenario of the mix, unless they were asked for or against."""
-    scenarios = tuple(name for name in sample.scenarios if name != EDGES)
-    is_drawn = None if EDGES in sample.scenarios else False
-    edges = is_drawn if options.edges is None else options.edges
-    return msgspec.structs.replace(options, route=(sample.route,), scenario=scenarios, edges=edges)
-
-
-def _failing(checked: Checked, finding: Finding) -> Failing:
-    return Failing(finding, traits(checked.reference.graph, checked.trial_of(finding).partition, finding))

@@ -37,7 +37,8 @@ class Reducer:
 
     def start(self, case: Case) -> Checked | None:
         """Checks that the case shows the fault, and finds out whether it does so every time."""
-        samples = [self._shows(case) for _ in range(_SAMPLES if self.finding.scenario else 1)]
+        may_race = self.finding.scenario and not self._options.export
+        samples = [self._shows(case) for _ in range(_SAMPLES if may_race else 1)]
         while not any(samples) and len(samples) < _MOST_TRIES:
             samples.append(self._shows(case))
         rate = sum(map(bool, samples)) / len(samples)
@@ -72,13 +73,13 @@ class Reducer:
             (number, case) for number, case in proposals if case.size() < size and _key(case) not in self._rejected
         )
         while not is_late() and (batch := list(islice(fresh, self._width))):
-            for (number, case), checked in zip(batch, self._framework.session.map(self._gate, [c for _, c in batch])):
+            for (number, case), checked in zip(batch, self._framework.session.map(self.attempt, [c for _, c in batch])):
                 if checked:
                     return checked, number
                 self._rejected.add(_key(case))
         return None, 0
 
-    def _gate(self, case: Case) -> Checked | None:
+    def attempt(self, case: Case) -> Checked | None:
         """An intermittent fault must show twice, or shrinking would drift towards cases where it hardly ever does."""
         needed = min(2, self.tries)
         for _ in range(self.tries):

@@ -17,15 +17,16 @@ from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.ir.blob import Array
-from partcheck.options import Options
+from partcheck.options import CompareOptions, Options
 from partcheck.protocol.channel import Import
+from partcheck.protocol.facts import Observed
 from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import Runtime
 from partcheck.search.case import MODEL_FILE, Checked
-from partcheck.search.repro_script import onnx_script_text, script_text
+from partcheck.search.repro_script import build_script_text, onnx_script_text, script_text
 from partcheck.search.witness import witness_of
 
 SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
@@ -44,25 +45,35 @@ def require_own_folder(folder: Path) -> None:
 
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
-    is_onnx = finding.route == ROUTE
+    is_plain = finding.route == ROUTE or isinstance(options, CompareOptions)
     written = (
-        _write_onnx(folder, checked, finding, options) if is_onnx else _write(folder, checked, finding, options, tries)
+        _write_plain(folder, checked, finding, options)
+        if is_plain
+        else _write(folder, checked, finding, options, tries)
     )
     for name in set(CASE_FILES) - set(written):
         (folder / name).unlink(missing_ok=True)
 
 
-def _write_onnx(folder: Path, checked: Checked, finding: Finding, options: Options) -> list[str]:
-    feeds, trial = checked.reference.feeds, next(iter(checked.trials), None)
-    scenario = trial and trial.passes_of(finding.scenario)
-    each = failing_pass(finding, (scenario or checked.reference.default_scenario).passes)
-    files.write_text(folder / SCRIPT, onnx_script_text(checked, finding, options))
-    _write_arrays(folder / PASSES_FILE, {name: each.step.feeds[name].load() for name in each.target.data})
-    saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights, feeds.model.aux)
+def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Options) -> list[str]:
+    """For a candidate that is no backend: one pass, whose outputs show the fault."""
+    reference, trial = checked.reference, next(iter(checked.trials), None)
+    each = failing_pass(finding, ((trial and trial.passes_of(finding.scenario)) or reference.default_scenario).passes)
+    arrays, heads = {name: each.step.feeds[name].load() for name in each.target.data}, reference.graph.heads
+    if isinstance(options, CompareOptions) and finding.route != ROUTE:
+        expected = reference.values_of(each, Observed(), heads)
+        arrays |= {f"output {position}": expected[head].load() for position, head in enumerate(heads)}
+        files.write_text(folder / SCRIPT, build_script_text(checked, finding, options))
+    else:
+        files.write_text(folder / SCRIPT, onnx_script_text(checked, finding, options))
+    _write_arrays(folder / PASSES_FILE, arrays)
+    saved = save_checkpoint(str(folder / "model"), checked.case.graph, reference.feeds.weights, reference.model.aux)
+    written = [SCRIPT, PASSES_FILE, *(path.name for path in saved)]
     if trial and isinstance(trial.candidate, OnnxCandidate):
         with files.replacing(folder / ONNX_FILE) as draft:
             shutil.copyfile(trial.candidate.file.path, draft)
-    return [SCRIPT, PASSES_FILE, *(path.name for path in saved), *[ONNX_FILE] * bool(trial)]
+        written.append(ONNX_FILE)
+    return written
 
 
 def _write(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> list[str]:
@@ -121,7 +132,10 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
     own = msgspec.structs.replace(
         options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
     )
-    words = ["compare" if finding.route == ROUTE else "verify", str(folder / MODEL_FILE)]
+    words = [
+        "compare" if finding.route == ROUTE or isinstance(options, CompareOptions) else "verify",
+        str(folder / MODEL_FILE),
+    ]
     if finding.route == ROUTE and not options.export:
         words.append(str(folder / ONNX_FILE))
         own = msgspec.structs.replace(own, input=dict.fromkeys(given, str(folder / PASSES_FILE)))

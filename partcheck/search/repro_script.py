@@ -11,7 +11,7 @@ from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, Precision, coarsest
-from partcheck.options import Options
+from partcheck.options import CompareOptions, Options
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import typed_options
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER, NATIVE_OPSET
@@ -96,6 +96,19 @@ def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> st
         exports=bool(options.export),
         opset=options.opset or NATIVE_OPSET,
         labels=sorted(operators.unread_labels(checked.reference.graph) & set(checked.reference.model.data)),
+    )
+
+
+def build_script_text(checked: Checked, finding: Finding, options: CompareOptions) -> str:
+    own = options.of_side("candidate")
+    return _template("repro_build.py.jinja").render(
+        format=FORMAT,
+        finding=finding,
+        raises=finding.kind not in ("values", "shape", "dtype"),
+        limit=_limit(finding, _precision(checked, options)),
+        version=checked.report.version_of("candidate"),
+        outputs=len(checked.case.graph.heads),
+        env=own.env | ({"MXNET_SUBGRAPH_BACKEND": options.backend} if options.backend else {}),
     )
 
 

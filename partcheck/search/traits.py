@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from partcheck.engine.scenarios import SCENARIOS
+from partcheck.generation.taste import needs
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node
 from partcheck.ir.partition import Partition
@@ -19,6 +20,8 @@ _INCIDENTAL = ESSENTIAL | {"pad"}
 def traits(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
     """What the faulty region looks like. A failure that has all the traits of a reduced case is taken for its fault."""
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
+    if finding.places and not (partition and partition.regions):  # Whatever the symptom, the nodes tell the defect.
+        return frozenset(scenario.union(*(needs(graph.nodes[place]) for place in finding.places)))
     if not partition or not is_wrong_kernel(finding):
         return frozenset({finding.cause, *scenario})
     cause = RANGE if finding.cause == RANGE else WRONG_VALUES
@@ -42,8 +45,8 @@ def traits(graph: Graph, partition: Partition | None, finding: Finding) -> froze
 
 
 def title(finding: Finding, seen: frozenset[str]) -> str:
-    cause = finding.cause if finding.cause in seen else WRONG_VALUES
-    return f"{cause} ({', '.join(sorted(seen - {cause}))})" if len(seen) > 1 else cause
+    cause = WRONG_VALUES if finding.cause not in seen and finding.kind == "values" else finding.cause
+    return f"{cause} ({', '.join(sorted(seen - {cause}))})" if seen - {cause} else cause
 
 
 def _kind(node: Node) -> str:

@@ -10,7 +10,7 @@ from partcheck.protocol.channel import Channel, Request
 from partcheck.worker import imports, progress
 from partcheck.worker.int8 import quantiser
 from partcheck.worker.int8.replay import replay_quantised
-from partcheck.worker.mx import backward, binding, choosing, compat, forward, inference, survey, words, zoo
+from partcheck.worker.mx import backward, binding, choosing, compat, forward, generation, inference, survey, words, zoo
 from partcheck.worker.reference import gradient_judge, replay, synthesis
 from partcheck.worker.scripts import run_script
 
@@ -20,6 +20,8 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Load: inference.load,
     jobs.Infer: inference.infer,
     jobs.Choose: choosing.choose,
+    jobs.ReadSchemas: generation.schemas,
+    jobs.Generate: generation.generate,
     jobs.Synthesise: synthesis.synthesise,
     jobs.Bind: binding.bind,
     jobs.Forward: forward.forward,

@@ -13,13 +13,14 @@ import pytest
 from partcheck.commands.setups import open_framework
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.symbol_file import read_symbol
+from partcheck.generation.layers import layered
+from partcheck.generation.taste import Taste
 from partcheck.models.data import Inputs
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.results.causes import INPUT_ORDER
 from partcheck.runtime.session import Session
 from partcheck.search.fuzz import fuzz
-from partcheck.search.generator import Taste, generate
 from partcheck.search.list_families import sweep_lists
 from partcheck.search.sweep import REPEATED, sweep
 
@@ -110,7 +111,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_report(session, save, tmp
 
 
 def test_generated_graphs_are_valid_and_rich(session):
-    graphs = [generate(Random(seed), Taste()) for seed in range(60)]
+    graphs = [layered(Random(seed), Taste()) for seed in range(60)]
     side = open_framework(session, Options(mxnet="1.4.1"))
     subjects = session.map(lambda graph: PreparedModel(side, Model("generated", graph), Inputs()), graphs)
     assert any(subject.aux for subject in subjects)
@@ -121,7 +122,7 @@ def test_generated_graphs_are_valid_and_rich(session):
 
 def test_the_generator_leans_towards_what_the_backend_takes():
     def share(taste):
-        graphs = [generate(Random(seed), taste) for seed in range(200)]
+        graphs = [layered(Random(seed), taste) for seed in range(200)]
         return sum(n.op == "clip" and g.nodes[n.inputs[0].node].op == "Convolution" for g in graphs for n in g.nodes)
 
     taught = Taste()

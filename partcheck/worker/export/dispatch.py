@@ -6,21 +6,24 @@ import onnx
 
 from partcheck.protocol.channel import Channel, Request
 from partcheck.protocol.jobs import RunScript
-from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, Exported, ExportOnnx
+from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, Exported, ExportOnnx, ListConverters
 from partcheck.worker import progress
 from partcheck.worker.export import mxnets_own
 from partcheck.worker.export.translation import translated
 from partcheck.worker.scripts import run_script
 
 
-def run(request: Request, channel: Channel) -> Exported | int:
+def run(request: Request, channel: Channel) -> Exported | list[str] | int:
     progress.connect(channel)
+    if isinstance(request.job, ListConverters):
+        return mxnets_own.converters()
     return run_script(request.job) if isinstance(request.job, RunScript) else _export(request.job)
 
 
 def _export(job: ExportOnnx) -> Exported:
     progress.stage("export")
-    unknown = {place: "" for place, node in job.graph.operators() if not mxnets_own.converts(node.op)}
+    known = set(mxnets_own.converters())
+    unknown = {place: "" for place, node in job.graph.operators() if node.op not in known}
     if unknown:
         return Exported({}, unknown)
     graph, exported = translated(job) if job.cures else (mxnets_own.whole_graph(job), Exported({}, {}))

@@ -27,8 +27,8 @@ _mapping = sys.modules["onnx.mapping"] = vars(onnx)["mapping"] = ModuleType("onn
 vars(_mapping).update(NP_TYPE_TO_TENSOR_TYPE=CODES, TENSOR_TYPE_TO_NP_TYPE={code: t for t, code in CODES.items()})
 
 
-def converts(op: str) -> bool:
-    return any(op in converters for converters in MXNetGraph.registry_.values())
+def converters() -> list[str]:
+    return sorted({op for by_op in MXNetGraph.registry_.values() for op in by_op})
 
 
 def one_node(op: str, attrs: Mapping[str, str], dtypes: Sequence[str]) -> Converted:

@@ -1,42 +1,23 @@
-"""Makes small valid graphs that are rich in what breaks partitioners.
+"""Makes small valid networks of the usual layers, rich in what breaks partitioners.
 
 Every tensor is (2, n, n, n) or (2, n), so any operator can follow any other and any axis can stand in for another.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from random import Random
+from typing import Callable
 
+from partcheck.generation.taste import Taste
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Graph, Tensor
 
-Pair = tuple[str, str]
 _UNARY = ("relu", "sigmoid", "abs", "square", "exp", "sin", "negative", "softmax")
 _BINARY = ("elemwise_add", "elemwise_mul", "elemwise_sub")
-# How much likelier an operator becomes if the backend takes it at all, and if it takes it with the one before.
-_TAKEN_BONUS, _PAIR_BONUS = 4, 12
 
 
-@dataclass
-class Taste:
-    """What the backend has been seen to take: single ops as ("", op), and neighbours in one region."""
-
-    offered: Counter[Pair] = field(default_factory=Counter)
-    taken: Counter[Pair] = field(default_factory=Counter)
-
-    def learn(self, offered: Iterable[Pair], taken: Iterable[Pair]) -> None:
-        self.offered.update(offered)
-        self.taken.update(taken)
-
-    def weight(self, before: str, op: str) -> float:
-        alone, together = (self.taken[pair] / max(1, self.offered[pair]) for pair in (("", op), (before, op)))
-        return 1 + _TAKEN_BONUS * alone + _PAIR_BONUS * together**0.5
-
-
-def generate(random: Random, taste: Taste) -> Graph:
+def layered(random: Random, taste: Taste) -> Graph:
     return _Generator(random, taste).graph()
 
 

@@ -1,0 +1,1 @@
+"""Makes graphs for the fuzzer."""

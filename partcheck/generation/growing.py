@@ -1,0 +1,129 @@
+"""Grows a graph from any operators of a registry, one node at a time, keeping what inference accepts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from random import Random
+from typing import Callable, Mapping, NamedTuple, Optional, Sequence
+
+from partcheck.generation.attributes import Proposer, Shape
+from partcheck.generation.taste import Taste
+from partcheck.ir import roles
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import Builder
+from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.schema import Schema
+
+
+class Inferred(NamedTuple):
+    #: None for each that stays unknown.
+    inputs: list[Spec | None]
+    outputs: list[Spec | None]
+
+
+#: From a node and its first inputs. None if MXNet refuses them.
+Infer = Callable[[Node, Sequence[Spec]], Optional[Inferred]]
+_LENGTHS = (1, 2, 3, 3, 4, 4, 5, 6, 7, 8)
+_RANKS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 5)
+_MOST_ELEMENTS, _MOST_TRIES, _MOST_MISSES = 20_000, 40, 6
+
+
+def grow(random: Random, taste: Taste, schemas: Mapping[str, Schema], infer: Infer) -> tuple[Graph | None, list[str]]:
+    """The graph, and the operators for which no valid node was found."""
+    grower = _Grower(random, taste, infer)
+    missed: list[str] = []
+    wanted, ops = random.choice([1, 2, 2, 3, 3, 4, 5]), sorted(schemas)
+    while grower.size < wanted and len(missed) < _MOST_MISSES:
+        op = random.choices(ops, [taste.worth(grower.last_op, op, len(schemas[op].attributes)) for op in ops])[0]
+        if not any(grower.add(schemas[op], is_late=attempt > _MOST_TRIES // 3) for attempt in range(_MOST_TRIES)):
+            missed.append(op)
+    return grower.graph() if grower.size else None, missed
+
+
+class _Grower:
+    def __init__(self, random: Random, taste: Taste, infer: Infer) -> None:
+        self._random, self._taste, self._infer, self._b = random, taste, infer, Builder()
+        #: The tensors that any operator may read.
+        self._open: dict[Tensor, Spec] = {}
+        self._dtype = random.choices(["float32", "float64", "float16"], [92, 4, 4])[0]
+        self.size, self.last_op = 0, ""
+
+    def add(self, schema: Schema, is_late: bool) -> bool:
+        """`is_late` gives up on joining the graph, in favour of a new input that may fit better."""
+        source = None if is_late or roles.needs_own_input(schema.op, 0) else self._earlier()
+        first = self._open[source] if source else Spec(self._new_shape(), self._dtype)
+        attrs = Proposer(self._random, self._taste, schema, first.shape).attrs()
+        given = [first][: len(schema.inputs)]
+        if schema.is_variadic:
+            given += [self._beside(first) if self._chance(0.2) else first for _ in range(self._random.randint(0, 2))]
+            attrs.update({schema.count_key: str(len(given))} if schema.count_key else {})
+        node = Node(schema.op, f"{schema.op.strip('_').lower()}{len(self._b.nodes)}", attrs=attrs)
+        found = None if self._taste.is_known(node) else self._completed(node, given)
+        if found is None:
+            return False
+        specs, results = found
+        inputs = [source if source and not slot else self._operand(node.op, slot, s) for slot, s in enumerate(specs)]
+        place = self._b.add(replace(node, inputs=tuple(inputs))).node
+        self._open.update({Tensor(place, output): spec for output, spec in enumerate(results)})
+        self.size, self.last_op = self.size + 1, node.op
+        return True
+
+    def graph(self) -> Graph:
+        nodes, read = self._b.nodes, {source for node in self._b.nodes for source in node.inputs}
+        results = [tensor for tensor in self._open if not nodes[tensor.node].is_variable]
+        heads = [tensor for tensor in results if tensor not in read or self._chance(0.2)]
+        if self._chance(0.1):
+            self._random.shuffle(heads)
+        if self._chance(0.05):
+            self._b.nodes = [node if node.is_variable else replace(node, name="same") for node in nodes]
+        return self._b.graph(*heads)
+
+    def _completed(self, node: Node, given: list[Spec]) -> tuple[list[Spec], list[Spec]] | None:
+        """All its inputs and outputs. Those inputs that inference cannot tell are proposed, one after the other."""
+        while True:
+            found = self._infer(node, given)
+            if found is None:
+                return None
+            if len(given) >= len(found.inputs):
+                results = [spec for spec in found.outputs if spec]
+                is_small = all(0 < spec.size <= _MOST_ELEMENTS for spec in (*given, *results))
+                return (given[: len(found.inputs)], results) if is_small and results == found.outputs != [] else None
+            given = [*given, found.inputs[len(given)] or self._beside(given[0])]
+
+    def _operand(self, op: str, slot: int, spec: Spec) -> Tensor:
+        """An earlier tensor gets several readers, and a later join then makes a diamond."""
+        alike = [tensor for tensor, other in self._open.items() if other == spec]
+        if alike and slot and not roles.needs_own_input(op, slot) and self._chance(0.4):
+            return self._random.choice(alike)
+        variable = self._b.data(f"input{len(self._b.nodes)}", *spec)
+        if not roles.needs_own_input(op, slot):
+            self._open[variable] = spec
+        return variable
+
+    def _earlier(self) -> Tensor | None:
+        tensors = list(self._open)
+        return None if not tensors else tensors[-1] if self._chance(0.65) else self._random.choice(tensors)
+
+    def _new_shape(self) -> Shape:
+        rank, side = self._random.choice(_RANKS), self._random.choice(_LENGTHS[1:])
+        # Equal lengths let a wrong axis pass every check of shapes.
+        return (side,) * rank if self._chance(0.25) else tuple(self._random.choices(_LENGTHS, k=rank))
+
+    def _beside(self, first: Spec) -> Spec:
+        """A shape that often goes with the first input's: the same, one that broadcasts, a factor's, or boxes."""
+        random, shape, other = self._random, first.shape, self._random.choice(_LENGTHS)
+        shapes = [
+            shape,
+            shape,
+            tuple(1 if self._chance(0.4) else length for length in shape),
+            (*shape[:-2], shape[-1], other),
+            (shape[-1], *self._new_shape()[:2]),
+            shape[: random.randint(1, len(shape))],
+            tuple(random.randint(1, length) for length in shape),
+            (other, 5),
+            self._new_shape(),
+        ]
+        return Spec(random.choice(shapes), first.dtype)
+
+    def _chance(self, probability: float) -> bool:
+        return self._random.random() < probability

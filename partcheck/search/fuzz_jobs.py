@@ -1,0 +1,225 @@
+"""The jobs of a fuzzing campaign, each of which may run on another machine: plan it, try a graph, reduce a failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+import msgspec
+
+from partcheck.commands.setups import backend_setups, unused_libraries
+from partcheck.engine.candidate import Kinship
+from partcheck.engine.scenarios import EDGES
+from partcheck.errors import PartcheckError
+from partcheck.formats.symbol_file import parse_symbol, symbol_json
+from partcheck.generation.layers import layered
+from partcheck.generation.taste import Feature, Taste, attribute_features
+from partcheck.ir import operators, surgery
+from partcheck.ir.graph import Graph, Node
+from partcheck.ir.schema import Schema
+from partcheck.options import CompareOptions, Options
+from partcheck.parallel.workplace import Workplace
+from partcheck.protocol.facts import Generated
+from partcheck.protocol.jobs import REGROUPING, Generate, ReadSchemas
+from partcheck.results.finding import Finding
+from partcheck.results.report import BuildRecord
+from partcheck.runtime.framework import Framework
+from partcheck.runtime.session import Session
+from partcheck.search import repro
+from partcheck.search.case import Case, Checked, candidate_framework, check_case, exhibit_of, exporter_of
+from partcheck.search.reducer import Reducer
+from partcheck.search.traits import traits
+
+INVALID, REFUSED = "did not run unpartitioned", "refused"
+# Gradients, optimisers, fused and quantised kernels, numpy's forms, and what takes files, pointers or subgraphs.
+_NOT_A_LAYER = re.compile(
+    r".*(backward|_update|quantize|intgemm|dgl_|_sg_|_cv|Fused|CachedOp).*|_np.*|Custom|_N.*", re.I
+)
+# Unless --scenario says otherwise. `reload` is left out: under `default` it always fails.
+_SCENARIO_MIX = [("new-weights",), ("reshape",), ("train",), (EDGES,), *[()] * 6]
+# Unless --quantize says otherwise.
+_QUANTISER_MIX = {
+    "calib_mode": ("naive", "naive", "naive", "none"),
+    "quantize_mode": ("smart", "full", "full"),
+    "quantize_granularity": ("tensor-wise", "tensor-wise", "channel-wise"),
+}
+
+
+class Plan(msgspec.Struct):
+    routes: tuple[str, ...]
+    ops: tuple[str, ...]
+    #: Of the operators that graphs are made of.
+    schemas: list[Schema]
+    builds: list[BuildRecord]
+    fingerprint: str
+    doubts: list[str]
+
+
+class Draw(NamedTuple):
+    """All that decides one graph, and how it is tried."""
+
+    seed: str
+    taste: Taste
+    plan: Plan
+
+
+class Sample(msgspec.Struct):
+    symbol: str
+    ops: tuple[str, ...] | None
+    routes: tuple[str, ...]
+    scenarios: tuple[str, ...]
+    quantize: dict[str, str]
+
+    def options(self, options: Options) -> Options:
+        """Edges are one scenario of the mix, unless they were asked for or against."""
+        edges = (None if EDGES in self.scenarios else False) if options.edges is None else options.edges
+        scenarios = tuple(name for name in self.scenarios if name != EDGES)
+        return msgspec.structs.replace(
+            options, route=self.routes, scenario=scenarios, edges=edges, quantize=self.quantize
+        )
+
+
+class Failing(msgspec.Struct):
+    finding: Finding
+    traits: frozenset[str]
+
+
+class Tried(msgspec.Struct):
+    outcome: str
+    sample: Sample | None = None
+    failures: list[Failing] = []
+    offered: list[Feature] = []
+    taken: list[Feature] = []
+    #: Operators that could not be used.
+    failed: list[str] = []
+
+
+class Reduced(msgspec.Struct):
+    #: None if the fault did not show again, or if repro.py did not confirm it.
+    failing: Failing | None = None
+    contents: dict[str, bytes] = {}
+
+
+def plan(session: Session, workplace: Workplace, _: None) -> Plan:
+    framework, options = workplace.framework(session), workplace.local_options(session)
+    theirs = _candidates(session, framework, options)
+    names = set(framework.build.ops.values()) & set(theirs.build.ops.values())
+    builds = (
+        [framework.record()] if theirs is framework else [framework.record("reference"), theirs.record("candidate")]
+    )
+    if options.export:
+        names &= set(exporter_of(session, options).operators())
+        builds = [framework.record("reference"), exporter_of(session, options).onnx_runtime.record()]
+    usable = sorted(name for name in names if _is_layer(name))
+    schemas = framework.runtime.require(ReadSchemas(usable), "MXNet's registry cannot be read", "Check the build.")
+    setups = backend_setups(theirs, {"": None}, options) if options.backend not in (None, "NONE") else []
+    routes = tuple(dict.fromkeys(setup.route for _, setup in setups))
+    ops, doubts = theirs.canonical_ops(options.ops)[0], unused_libraries(theirs, options.backend)
+    return Plan(routes, ops, schemas, builds, framework.build.fingerprint + theirs.build.fingerprint, doubts)
+
+
+def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
+    framework, options, random = workplace.framework(session), workplace.local_options(session), Random(draw.seed)
+    graph, missed = _generated(framework, draw, random)
+    if graph is None:
+        return Tried(INVALID, failed=missed)
+    sample = _sample(graph, draw.plan, options, random)
+    try:
+        checked = check_case(framework, Case(graph, sample.ops), sample.options(options))
+    except PartcheckError as error:
+        session.raise_if_machine(error)
+        named = [node.op for _, node in graph.operators() if f"node {node.name}" in str(error)]
+        return Tried(INVALID, failed=missed + (named or graph.op_types()))
+    report, features = checked.report, list(_features(checked))
+    if any(finding.stage == "export" for finding in report.findings):  # No wrong file comes of that.
+        return Tried(REFUSED, offered=[feature for feature, _ in features], failed=missed)
+    return Tried(
+        "unchanged" if report.runs and report.runs[0].outcome == "unchanged" else report.verdict,
+        sample,
+        [_failing(checked, finding) for finding in report.findings if finding.side == "candidate"],
+        [feature for feature, _ in features],
+        [feature for feature, was_taken in features if was_taken],
+        missed,
+    )
+
+
+def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, Failing]) -> Reduced:
+    (sample, failing), framework = item, workplace.framework(session)
+    case, finding = Case(parse_symbol(sample.symbol), sample.ops), failing.finding
+    options = sample.options(workplace.local_options(session))
+    try:
+        checked = check_case(framework, case, options)
+        case, finding = exhibit_of(checked.trials, finding) or (case, finding)
+        reducer = Reducer(framework, options, finding)
+        alone = _guilty_alone(checked, finding) if case is checked.case else None
+        first = (alone and reducer.attempt(alone) and reducer.start(alone)) or reducer.start(case)
+    except PartcheckError as error:  # The reference itself runs only now and then.
+        session.raise_if_machine(error)
+        return Reduced()
+    if first is None:
+        return Reduced()
+    best = reducer.shrink(first, lambda _: None, lambda: False)
+    finding, folder = reducer.fault_in(best) or finding, session.new_path()
+    repro.write_case(folder, best, finding, sample.options(workplace.options), reducer.tries)
+    if not repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
+        return Reduced()
+    return Reduced(_failing(best, finding), {path.name: path.read_bytes() for path in sorted(folder.iterdir())})
+
+
+def _candidates(session: Session, framework: Framework, options: Options) -> Framework:
+    """The build that the candidate runs on."""
+    if isinstance(options, CompareOptions) and not options.export:
+        return candidate_framework(session, options)
+    return framework
+
+
+def _is_layer(op: str) -> bool:
+    return not (_NOT_A_LAYER.fullmatch(op) or op in operators.CONTROL_FLOW or operators.is_sampler(Node(op, op)))
+
+
+def _generated(framework: Framework, draw: Draw, random: Random) -> Generated:
+    """Networks of the usual layers are what partitioners fuse, so a backend gets more of them."""
+    if random.random() < (0.6 if draw.plan.routes else 0.1):
+        return Generated(layered(random, draw.taste), [])
+    return framework.runtime.attempt(Generate(draw.seed, draw.taste, draw.plan.schemas)).value or Generated(None, [])
+
+
+def _sample(graph: Graph, plan: Plan, options: Options, random: Random) -> Sample:
+    ops = plan.ops or None
+    if ops is None and options.backend in REGROUPING:
+        ops = tuple(op for op in graph.op_types() if random.random() < 0.7) or tuple(graph.op_types())
+    drawn = random.choice(_SCENARIO_MIX)
+    # Only a backend's float graph can be put through the other scenarios.
+    is_plain = not plan.routes or isinstance(options, CompareOptions)
+    drawn = () if options.static or options.quantises or (is_plain and drawn != (EDGES,)) else drawn
+    mix = {key: random.choice(values) for key, values in _QUANTISER_MIX.items() if options.quantises}
+    quantize = {key: value for key, value in mix.items() if value != _QUANTISER_MIX[key][0]} | options.quantize
+    routes = (random.choice(plan.routes),) if plan.routes else ()
+    return Sample(symbol_json(graph), ops, routes, options.scenario or drawn, quantize)
+
+
+def _features(checked: Checked) -> Iterator[tuple[Feature, bool]]:
+    """Each with whether the candidate took it. One that is no backend takes all."""
+    graph, trial = checked.reference.graph, next(iter(checked.trials), None)
+    takes_all = trial and trial.candidate.kinship in (Kinship.ONNX, Kinship.SAME_MODEL)
+    regions = trial.partition.regions if trial and trial.partition else ()
+    region_of, taken = {place: region for region in regions for place in region.nodes}, trial.taken if trial else ()
+    for place, node in graph.operators():
+        yield from ((each, bool(takes_all) or place in taken) for each in (("", node.op), *attribute_features(node)))
+        for source in {source.node for source in node.inputs if not graph.nodes[source.node].is_variable}:
+            together = place in region_of and region_of[place] is region_of.get(source)
+            yield (graph.nodes[source].op, node.op), bool(takes_all) or together
+
+
+def _guilty_alone(checked: Checked, finding: Finding) -> Case | None:
+    graph, specs = checked.reference.graph, checked.reference.model.signature.tensors
+    names = {source: f"input{n}" for n, source in enumerate(surgery.sources_of(graph, finding.places))}
+    cut = surgery.extract(graph, finding.places, names, specs, surgery.outside_readers(graph))
+    return checked.case.with_graph(cut) if cut else None
+
+
+def _failing(checked: Checked, finding: Finding) -> Failing:
+    partition = checked.trial_of(finding).partition if checked.trials else None
+    return Failing(finding, traits(checked.reference.graph, partition, finding))
