@@ -37,7 +37,8 @@ def grow(random: Random, taste: Taste, schemas: Mapping[str, Schema], infer: Inf
         op = random.choices(ops, [taste.worth(grower.last_op, op, len(schemas[op].attributes)) for op in ops])[0]
         if not any(grower.add(schemas[op], is_late=attempt > _MOST_TRIES // 3) for attempt in range(_MOST_TRIES)):
             missed.append(op)
-    return grower.graph() if grower.size else None, missed
+    graph = grower.graph()
+    return graph if graph.input_names() else None, missed
 
 
 class _Grower:

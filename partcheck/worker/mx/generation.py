@@ -40,7 +40,8 @@ def _infer(node: Node, given: Sequence[Spec]) -> Inferred | None:
     progress.keep(Generated(None, [node.op]))  # Inference can end the process.
     try:
         symbol = _composed(node, [mx.sym.var(f"given{slot}") for slot in range(len(given))])
-        names = [each.name for each in symbol.get_children() or ()]
+        children = symbol.get_children()
+        names = [] if children is None else children.list_outputs()
         arguments, outputs, aux = symbol.infer_shape_partial(**{n: spec.shape for n, spec in zip(names, given)})
         types = symbol.infer_type(**{name: compat.native(spec.dtype) for name, spec in zip(names, given)})
     except (mx.base.MXNetError, ValueError, IndexError, KeyError, TypeError):
