@@ -6,7 +6,7 @@ partition, so a fault that no cut shows stands as it was found.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -38,6 +38,20 @@ _SMALL_REGION = 8
 def narrow_findings(trial: Trial) -> None:
     for result in trial.results.values():
         result.findings = causes.distinct(investigated(trial, finding) for finding in result.findings)
+
+
+def borrow_places(trials: Sequence[Trial]) -> None:
+    """Route gluon-static hides tensors, and so names more nodes for a fault than another route that shows it too."""
+
+    def sharpest(finding: Finding, others: list[Finding]) -> Finding:
+        alike = (other for other in others if causes.is_located(other) and other.cause == finding.cause)
+        other = next((other for other in alike if set(other.places) < set(finding.places)), finding)
+        return msgspec.structs.replace(finding, nodes=other.nodes, places=other.places, message=other.message)
+
+    for trial in (trial for trial in trials if trial.candidate.setup.route == "gluon-static"):
+        others = [found for other in trials if other.outline == trial.outline for found in other.result.findings]
+        for result in trial.results.values():
+            result.findings = [sharpest(finding, others) for finding in result.findings]
 
 
 def investigated(trial: Trial, finding: Finding) -> Finding:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.departures import Departures, weigh_departures
-from partcheck.engine.narrowing import narrow_findings
+from partcheck.engine.narrowing import borrow_places, narrow_findings
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, Scenario, Scope
@@ -52,6 +52,7 @@ def run_trials(
         tried.shared.add(_shortfall(name, scenario, sound, scope))
     if sound and not scope.static and scope.edges is not False:
         _run_edges(tried, scope)
+    borrow_places(tried.trials)
     for trial in tried.trials if scope.investigates else ():
         narrow_findings(trial)
     if data_set and data_set.varied:

@@ -100,6 +100,7 @@ def test_a_sound_extension_survives_new_weights_and_a_reload(toy):
     assert [run.scenarios for run in report.runs] == [
         ["data", "new-weights", "reload", "edges"],
         ["data", "new-weights"],
+        ["data", "new-weights"],
     ]
 
 

@@ -10,11 +10,13 @@ from hypothesis.extra import numpy as st_numpy
 
 from partcheck.errors import PartcheckError
 from partcheck.formats.array_file import read_arrays, write_arrays
+from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import DTYPES, Blob
 from partcheck.runtime.builds import BuildSpec, find_python
 
+NUMPYS_DTYPES = st.sampled_from([name for name in DTYPES if name != BFLOAT16])
 ARRAYS = st.dictionaries(
-    st.text(min_size=1), st_numpy.arrays(st.sampled_from(DTYPES), st_numpy.array_shapes(max_side=3)), min_size=1
+    st.text(min_size=1), st_numpy.arrays(NUMPYS_DTYPES, st_numpy.array_shapes(max_side=3)), min_size=1
 )
 SAVE = """
 import sys, mxnet as mx

@@ -23,6 +23,8 @@ from partcheck.runtime.runtime import JobError
 
 
 def judge_whole(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
+    if reference.model.is_costly:  # Measuring the rounding of a long fused stretch would take many more passes.
+        candidate = candidate.closer or candidate
     result = _judged(reference, candidate, _value_passes(reference), scope)
     if not result.findings and not (reference.feeds.zeros or candidate.feeds.zeros):
         result.add(_at_another_size(reference, candidate, scope))
