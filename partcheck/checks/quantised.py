@@ -49,6 +49,15 @@ def range_doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[st
         )
 
 
+def unstudied_doubt(graph: Graph, places: Sequence[int]) -> Iterator[str]:
+    if ops := sorted({graph.nodes[place].op for place in places}):
+        yield (
+            f"The integer form of {listing(graph.names(places))} was not judged: partcheck does not know how "
+            f"quantised {listing(ops)} rounds. Keep that in float with --quantize excluded_sym_names=…, "
+            "or hold the outputs to float with --rtol and --atol."
+        )
+
+
 def shortcut_remarks(graph: Graph, shortcuts: Mapping[Tensor, str]) -> Iterator[str]:
     for shortcut, text in _SHORTCUTS.items():
         if places := [tensor.node for tensor, taken in shortcuts.items() if taken == shortcut]:

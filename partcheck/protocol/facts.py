@@ -149,6 +149,8 @@ class Replayed:
     ranges: list[Comparison] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     shortcuts: dict[Tensor, str] = field(default_factory=dict)
+    #: The original's nodes behind the quantised operators whose rounding is not known.
+    unstudied: list[int] = field(default_factory=list)
     #: Only for the tensors that were to be kept.
     misses: list[Miss] = field(default_factory=list)
 

@@ -108,6 +108,16 @@ def test_a_model_of_which_nothing_is_quantised_proves_nothing(check):
     assert report.verdict == "inconclusive" and "quantised no operator" in report.doubts[0]
 
 
+def test_an_operator_whose_rounding_is_not_known_proves_nothing_until_it_is_spared(check):
+    b = Builder()
+    x = picture(b)
+    gated = b.graph(b.op("elemwise_mul", "gate", nets.conv(b, "left", x), nets.conv(b, "right", x)))
+    report = check(gated, BACKEND, quantize="quantize_mode=full")
+    (doubt,) = report.doubts
+    assert report.verdict == "inconclusive" and "quantised elemwise_mul" in doubt and "excluded_sym_names" in doubt
+    assert check(gated, BACKEND, quantize=["quantize_mode=full", "excluded_sym_names=gate"]).verdict == "equivalent"
+
+
 def test_a_data_set_is_what_it_calibrates_on(check, tmp_path):
     (tmp_path / "set").mkdir()
     for number, gain in enumerate((1, 5, 2)):

@@ -7,6 +7,7 @@ import msgspec
 import nets
 import pytest
 
+from partcheck.checks.quantised import check_ranges
 from partcheck.checks.failures import failure_finding
 from partcheck.checks.gradients import check_training, missing_gradients
 from partcheck.checks.interface import check_interface
@@ -16,7 +17,7 @@ from partcheck.checks.values import check_inputs_kept, check_untapped, check_val
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Tensor
 from partcheck.ir.partition import Partition, Region
-from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.judgement import Judgement, Status, Worst
 from partcheck.protocol.facts import Bound, Comparison, Quantity, Signature, Specs, TrainingJudged
 from partcheck.results import causes
 from partcheck.runtime.failure import Failure
@@ -59,6 +60,7 @@ def dynamic_findings():
         for zeros in (frozenset(), frozenset(wrong)):
             yield from check_training(GRAPH, TrainingJudged(wrong, True, zeros=zeros))
     yield missing_gradients(("data",))
+    yield from check_ranges(GRAPH, [Comparison(Tensor(2), None, WRONG._replace(worst=Worst((0,), 0, -1, 1, 1)), (2,))])
 
 
 def test_no_released_cause_is_reworded():

@@ -28,7 +28,7 @@ def beyond_kernels(reference: Reference, replayed: Replayed) -> ScenarioResult:
     graph = reference.graph
     return ScenarioResult(
         list(quantised.check_ranges(graph, replayed.ranges)),
-        list(quantised.range_doubts(graph, replayed.ranges)),
+        [*quantised.range_doubts(graph, replayed.ranges), *quantised.unstudied_doubt(graph, replayed.unstudied)],
         losses=replayed.losses,
         shortcuts=replayed.shortcuts,
     )

@@ -25,11 +25,15 @@ _KNOWN_CONVERSIONS = (QUANTISE, REQUANTISE, DEQUANTISE)
 def replay_quantised(job: ReplayQuantised) -> Replayed:
     progress.stage("integer kernels")
     claims = _Claims(job)
-    comparisons = [claims.judged(claim) for claim in job.quantisation.claims]
+    comparisons = [claims.judged(claim) for claim in job.quantisation.claims if claims.is_studied(claim)]
+    others = [claim for claim in job.quantisation.claims if not claims.is_studied(claim)]
+    unstudied = [place for claim in others for place in claim.blamed or [claim.origin.node]]
     ranges, losses = claims.against_float() if job.replay.step.is_own else ([], [])
     replayed = replay(replace(job.replay, granted=claims.granted()))
     replayed.comparisons = [*comparisons, *replayed.comparisons]
-    return replace(replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts, misses=claims.misses)
+    return replace(
+        replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts, unstudied=unstudied, misses=claims.misses
+    )
 
 
 class _Claims:
@@ -40,10 +44,7 @@ class _Claims:
         self.misses: list[Miss] = []
 
     def judged(self, claim: Claim) -> Comparison:
-        result, node = self._form(claim.result), self._node(claim)
-        if not self._is_studied(claim):
-            note = f"partcheck does not know how {node.op} rounds"
-            return Comparison(claim.origin, None, Judgement(Status.UNDECIDED, note=note), claim.blamed)
+        result = self._form(claim.result)
         got, misses = result.real, []
         for reading in self._readings(claim, result.scale):
             judgement = quanta.judge_codes(got, reading.values, result.scale, reading.reach)
@@ -75,7 +76,7 @@ class _Claims:
         progress.stage("float model")
         waiting: dict[Tensor, list[Claim]] = {}
         for claim in self._plan.claims:
-            if claim.is_computed and self._is_studied(claim) and not self._node(claim).is_variable:
+            if claim.is_computed and self.is_studied(claim) and not self._node(claim).is_variable:
                 waiting.setdefault(claim.origin, []).append(claim)
         exits = {claim.origin for claim in self._exits()}
         ranges: list[Comparison] = []
@@ -136,7 +137,7 @@ class _Claims:
 
         return Kernel(self._interpreter, claim, self._node(claim), scale, read)
 
-    def _is_studied(self, claim: Claim) -> bool:
+    def is_studied(self, claim: Claim) -> bool:
         node = self._node(claim)
         if is_kernel(node) and claim.is_computed:
             return self._original.nodes[claim.nodes[0]].op in STUDIED
