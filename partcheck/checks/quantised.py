@@ -49,6 +49,14 @@ def range_doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[st
         )
 
 
+def renamed_doubt(kernels: Sequence[str]) -> Iterator[str]:
+    if kernels:
+        yield (
+            f"No values were compared: the float model has no node of the name that {listing(kernels, 3)} stands for. "
+            "Compare with the very model that was quantised, or hold the outputs to float with --rtol and --atol."
+        )
+
+
 def unstudied_doubt(graph: Graph, places: Sequence[int]) -> Iterator[str]:
     if ops := sorted({graph.nodes[place].op for place in places}):
         yield (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from partcheck.checks.quantised import renamed_doubt
 from partcheck.checks.interface import changed_output_count, check_interface
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
@@ -44,5 +45,7 @@ def examine(reference: Reference, candidate: Candidate, scope: Scope) -> tuple[P
 
 def _examine_quantised(reference: Reference, candidate: Candidate) -> ScenarioResult:
     """Its inputs differ on purpose, and its first pass shows the form of its outputs."""
+    assert candidate.quantisation
     count = len(candidate.model.graph.heads)
-    return ScenarioResult([changed_output_count(reference.graph, count)] * (count != len(reference.graph.heads)))
+    findings = [changed_output_count(reference.graph, count)] * (count != len(reference.graph.heads))
+    return ScenarioResult(findings, list(renamed_doubt(candidate.quantisation.renamed)))

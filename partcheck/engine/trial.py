@@ -62,7 +62,8 @@ class Trial:
 
     @property
     def can_run(self) -> bool:
-        return self.differs and not self.result.findings and not self.result.control_failure
+        is_readable = not (self.candidate.quantisation and self.candidate.quantisation.renamed)
+        return self.differs and is_readable and not self.result.findings and not self.result.control_failure
 
     @property
     def has_wrong_passes(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from partcheck.ir import operators, surgery
@@ -42,6 +43,8 @@ class Quantisation:
     #: The original of each tensor that a float operator computes.
     floats: Mapping[Tensor, Tensor]
     partition: Partition
+    #: The kernels that stand for nodes of the original under other names, so that nothing says what they must give.
+    renamed: tuple[str, ...]
 
     @property
     def kernels(self) -> list[Claim]:
@@ -106,6 +109,14 @@ class _Reader:
         view = self._as_a_partition()
         self._partition = replace(read_partition(original, view), input_order=())
         self._origins = tensor_origins(original, view)
+        known = {(node.op, node.name) for node in original.nodes}
+        # Where no node is missing, a kernel without a namesake is one too many, and its readers show that.
+        self._renamed = tuple(
+            graph.nodes[place].name
+            for place, node in view.operators()
+            if self._partition.lost and is_kernel(graph.nodes[place])
+            if known.isdisjoint((first.op, first.name) for _, first in islice(node.subgraphs[0].operators(), 1))
+        )
         places = [place for place, node in view.operators() if is_region(node)]
         self._members = {place: region.nodes for place, region in zip(places, self._partition.regions)}
         for place, members in self._members.items():
@@ -129,7 +140,8 @@ class _Reader:
             if node.op in _CONVERSIONS and self._source(Tensor(place)) in self._origins:
                 origin = self._origins[self._source(Tensor(place))]
                 claims.append(Claim(Tensor(place), origin, (), {origin: node.inputs[0]}, self._answering(place)))
-        return Quantisation(graph, tuple(sorted(claims, key=_in_order)), self._coded, floats, self._partition)
+        claims.sort(key=_in_order)
+        return Quantisation(graph, tuple(claims), self._coded, floats, self._partition, self._renamed)
 
     def _as_a_partition(self) -> Graph:
         """With the same places. Each quantised operator is a region, and reads past the changes of type."""

@@ -38,3 +38,24 @@ def test_a_cast_of_its_codes_is_a_fault_if_it_changes_them(against, dtype, found
 
 def test_a_kernel_that_clips_its_sign_is_blamed_without_its_reader(against):  # noqa: F811
     assert faults(against(layer(("transpose", {})), ending_in_a_relu, edges=False)) == [("range", "conv")]
+
+
+@pytest.mark.parametrize("kernel", ["conv_bn_act_1", "fully_connected"])
+def test_a_kernel_under_other_names_is_neither_passed_nor_blamed(against, kernel):  # noqa: F811
+    def renaming(graph, _):
+        place = place_of(graph, kernel)
+        (inner,) = graph.nodes[place].subgraphs
+        nodes = tuple(node if node.is_variable else replace(node, name=f"other_{node.name}") for node in inner.nodes)
+        return surgery.with_nodes(graph, {place: replace(graph.nodes[place], subgraphs=(replace(inner, nodes=nodes),))})
+
+    report = against(declared_convnet(), renaming)
+    assert report.verdict == "inconclusive" and kernel in report.doubts[0]
+
+
+def test_what_spoils_an_output_after_the_last_kernel_is_not_laid_on_the_others(against):  # noqa: F811
+    def clipping(graph, _):
+        return Graph.build(
+            [*graph.nodes, Node("relu", "added", graph.heads)], [Tensor(len(graph.nodes))], graph.saved_by
+        )
+
+    assert faults(against(declared_convnet(), clipping, edges=False)) == [("values", "scores")]

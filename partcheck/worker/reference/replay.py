@@ -146,6 +146,8 @@ class _Replayer:
 
     def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
         """A node whose result is read only for its shape cannot be to blame for values."""
+        if tensor in self._job.granted:  # It was judged on its own, so whatever spoilt it came after.
+            return [tensor.node]
         if has_its_shape:
             return self._graph.producers([tensor], self._agreed, operators.value_inputs)
         return self._graph.producers([tensor], self._agreed)
