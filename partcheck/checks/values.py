@@ -90,6 +90,15 @@ def with_precision_hint(
     ]
 
 
+def unused_precision(dtypes: Collection[str], tolerance: Tolerance) -> Iterator[str]:
+    """`dtypes` are those of two models that no backend runs."""
+    if tolerance.precision and tolerance.precision not in dtypes:
+        yield (
+            f"Neither model computes in {tolerance.precision}, so --precision only widened the budget. "
+            "MXNet drops AMP's casts from a model unless it is saved with remove_amp_cast=False."
+        )
+
+
 def check_inputs_kept(graph: Graph, comparisons: Iterable[Comparison], allowed: Sequence[str]) -> Iterator[Finding]:
     by_input: dict[str, list[Comparison]] = {}
     for comparison in comparisons:

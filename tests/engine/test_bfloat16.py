@@ -60,6 +60,12 @@ def test_a_wrong_layer_is_located(contrast, models, wrong):
     assert [finding.nodes[0] for finding in report.findings] == ["two"]
 
 
+def test_a_model_that_lost_its_casts_is_told_apart(contrast, models):
+    options = {"shape": nets.PICTURE, "precision": "bfloat16", "edges": False}
+    reports = (contrast(models["float"], models[name], **options) for name in ("float", "sound"))
+    assert [sum("remove_amp_cast" in remark for remark in report.remarks) for report in reports] == [1, 0]
+
+
 def test_a_processor_that_cannot_run_it_is_no_fault_of_the_model(cli, models):
     options = "--shape", "data=2,8,8,8", "--precision", "bfloat16"
     done = cli("compare", models["float"], models["sound"], *options, DNNL_MAX_CPU_ISA="AVX2")

@@ -80,6 +80,13 @@ def test_the_layers_that_a_remark_names_can_be_spared(check):
     assert [each.nodes[0] for each in spared.runs[0].precision.layers] == ["one_conv", "three_conv", "scores"]
 
 
+def test_a_weight_that_is_stored_as_codes_counts_in_its_layers_loss(check):
+    b, weight = Builder(), np.full((4, 16), 0.003, "f")
+    weight[:, 0] = 1  # It rounds the others to zero.
+    dense = b.graph(b.op("FullyConnected", "dense", b.data("data", (4, 16)), num_hidden=4, no_bias=True))
+    assert check(dense, BACKEND, {"dense_weight": weight}, edges=False).runs[0].precision.layers[0].own_db < 45
+
+
 def test_saturated_sums_are_named_and_are_no_fault(check):
     bright = {"range": "data=0.5,1", "env": AVX2, "edges": False}
     report = check(

@@ -104,6 +104,8 @@ class _Passes:
                 ]
         dtypes = self._reference.model.dtypes, self._candidate.model.dtypes
         judged.findings = values.with_precision_hint(judged.findings, *dtypes, self._reference.tolerance)
+        if self._candidate.outputs_decide and not self._candidate.setup.backend:
+            judged.remarks += values.unused_precision({*dtypes[0], *dtypes[1]}, self._reference.tolerance)
         judged.findings = [msgspec.structs.replace(finding, stage=each.label) for finding in judged.findings]
         return judged
 

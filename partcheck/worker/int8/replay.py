@@ -113,7 +113,13 @@ class _Claims:
         got, kernel = self._form((narrowed or claims)[0].result).real, claims[0]
         if got.shape != exact.shape:
             return Loss(kernel.origin, kernel.nodes, (0, 1), (0, 1), is_exit)
-        alone = self._kernel(kernel, None).in_float()
+        # A weight that was rounded ahead of time is part of what its layer loses.
+        data = {
+            origin: form
+            for origin, form in kernel.operands.items()
+            if not self._plan.graph.nodes[form.node].is_variable
+        }
+        alone = self._kernel(kernel._replace(operands=data), None).in_float()
         return Loss(kernel.origin, kernel.nodes, quanta.energies(got, alone), quanta.energies(got, exact), is_exit)
 
     def _exits(self) -> list[Claim]:
