@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from partcheck.checks.quantised import renamed_doubt
 from partcheck.checks.interface import changed_output_count, check_interface
+from partcheck.checks.quantised import renamed_doubt
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.engine.candidate import Candidate

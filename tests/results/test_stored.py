@@ -7,10 +7,10 @@ import msgspec
 import nets
 import pytest
 
-from partcheck.checks.quantised import check_ranges
 from partcheck.checks.failures import failure_finding
 from partcheck.checks.gradients import check_training, missing_gradients
 from partcheck.checks.interface import check_interface
+from partcheck.checks.quantised import check_ranges
 from partcheck.checks.shapes import check_shapes
 from partcheck.checks.structure import check_structure, explain_failure
 from partcheck.checks.values import check_inputs_kept, check_untapped, check_values, mixup_finding

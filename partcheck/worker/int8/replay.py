@@ -9,7 +9,7 @@ from partcheck.ir.blob import Array, Blob
 from partcheck.ir.graph import Node, Tensor
 from partcheck.ir.quantised import DEQUANTISE, QUANTISE, REQUANTISE, Claim, calibrated_range, is_kernel
 from partcheck.numerics import quanta
-from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.judgement import Status
 from partcheck.numerics.quanta import Calibration, Scale
 from partcheck.protocol.facts import Comparison, Loss, Miss, Replayed
 from partcheck.protocol.jobs import ReplayQuantised
