@@ -67,11 +67,11 @@ class Kernel:
         places = self._interpreter.graph.producers([origin], {*known, *self._claim.operands})
         return self._interpreter.walk(places, fetch, self._interpreter.run, [origin])[origin].asnumpy()
 
-    def readings(self) -> Iterator[Reading]:
-        """Exact arithmetic first."""
+    def readings(self, saturates: bool) -> Iterator[Reading]:
+        """Exact arithmetic first, unless other kernels have shown that this processor `saturates`."""
         first = self._nodes[0]
         if first.op in _LAYERS:
-            yield from self._layer(first)
+            yield from self._layer(first, saturates)
         else:
             yield Reading(self.in_float(dict(self._rounded_operands(first))))
 
@@ -86,7 +86,7 @@ class Kernel:
                 signed = scale._replace(dtype="int8").rounded(operand.real) if scale else operand.real
                 yield source, signed / np.float32(np.sqrt(1 + _eps(node)))
 
-    def _layer(self, layer: Node) -> Iterator[Reading]:
+    def _layer(self, layer: Node, saturates: bool) -> Iterator[Reading]:
         data, weight = (self._read(source) for source in layer.inputs[:2])
         assert data.scale
         if weight.scale:
@@ -103,29 +103,36 @@ class Kernel:
         # An int32 result declares a range that is built on 127 and 255.
         is_wide = self._scale is not None and self._scale.dtype == "int32"
         gain = 1 / (data.scale.shortfall * data.scale._replace(dtype="int8").shortfall) if is_wide else 1
-        for sums, shortcut in self._sums(layer, data, codes, scaled):
+        for sums, shortcut in self._sums(layer, data, codes, scaled, saturates):
             along = (-1, *[1] * (sums.ndim - 2)) if layer.op == "Convolution" else (-1,)
             for bias in biases:
-                linear = (sums + bias.reshape(along)) * worth.reshape(along)
+                linear = sums + bias.reshape(along)
+                linear *= worth.reshape(along)
                 values = self.in_float({Tensor(self._claim.nodes[last]): linear})
                 reach = max(float(linear.max()), -float(linear.min()))
                 yield Reading(values * np.float32(gain) if is_wide else values, reach, shortcut)
 
-    def _sums(self, layer: Node, data: Operand, codes: Array, scaled: Array) -> Iterator[tuple[Array, str]]:
+    def _sums(
+        self, layer: Node, data: Operand, codes: Array, scaled: Array, saturates: bool
+    ) -> Iterator[tuple[Array, str]]:
         def product(weight: Array) -> Array:
             arrays = [compat.to_ndarray(each, self._interpreter.context) for each in (data.array, weight)]
             attrs = replace(layer, attrs={**layer.attrs, "no_bias": "True"}).op_attrs
             return compat.invoke(layer.op, [each.astype("float32", copy=False) for each in arrays], attrs)[0].asnumpy()
 
         exact, is_signed = product(codes), data.array.dtype == np.int8
-        yield exact, ""
-        if is_signed and layer.op == "Convolution":
+        is_halved = is_signed and layer.op == "Convolution"
+        if is_halved or not saturates:
+            yield exact, ""
+        if is_halved:
             yield product(2 * np.rint(scaled / 2)), HALVED
-        else:  # Signed data is moved up by 128, and that is taken off again afterwards.
-            yield (
-                exact + lost_to_saturation(layer, data.array + np.int16(128) * is_signed, codes, exact.shape),
-                SATURATED,
-            )
+            return
+        # Signed data is moved up by 128, and that is taken off again afterwards.
+        lost = lost_to_saturation(layer, data.array + np.int16(128) if is_signed else data.array, codes, exact.shape)
+        if lost.any():
+            yield exact + lost, SATURATED
+        if saturates:
+            yield exact, ""
 
     def _coded_biases(self, layer: Node, by_sum: Array) -> list[Array]:
         """A bias that has codes of its own is rounded again: away from zero or, in some kernels, towards it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import replace
 from typing import Iterator
 
@@ -11,7 +12,7 @@ from partcheck.ir.quantised import DEQUANTISE, QUANTISE, REQUANTISE, Claim, cali
 from partcheck.numerics import quanta
 from partcheck.numerics.judgement import Status
 from partcheck.numerics.quanta import Calibration, Scale
-from partcheck.protocol.facts import Comparison, Loss, Miss, Replayed
+from partcheck.protocol.facts import SATURATED, Comparison, Loss, Miss, Replayed
 from partcheck.protocol.jobs import ReplayQuantised
 from partcheck.worker import progress
 from partcheck.worker.int8.kernels import STUDIED, Kernel, Operand, Reading
@@ -20,10 +21,12 @@ from partcheck.worker.reference.interpreter import Interpreter
 from partcheck.worker.reference.replay import replay
 
 _KNOWN_CONVERSIONS = (QUANTISE, REQUANTISE, DEQUANTISE)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def replay_quantised(job: ReplayQuantised) -> Replayed:
     progress.stage("integer kernels")
+    _reuse_freed_memory()
     claims = _Claims(job)
     comparisons = [claims.judged(claim) for claim in job.quantisation.claims if claims.is_studied(claim)]
     others = [claim for claim in job.quantisation.claims if not claims.is_studied(claim)]
@@ -34,6 +37,14 @@ def replay_quantised(job: ReplayQuantised) -> Replayed:
     return replace(
         replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts, unstudied=unstudied, misses=claims.misses
     )
+
+
+def _reuse_freed_memory() -> None:
+    """Each kernel takes a dozen temporary tensors. Left alone, glibc maps and zeroes new pages for each large one."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 28)
 
 
 class _Claims:
@@ -128,7 +139,7 @@ class _Claims:
     def _readings(self, claim: Claim, scale: Scale | None) -> Iterator[Reading]:
         kernel, node = self._kernel(claim, scale), self._node(claim)
         if claim.is_computed and claim.nodes:
-            yield from kernel.readings()
+            yield from kernel.readings(SATURATED in self.shortcuts.values())
         elif claim.is_computed and scale and (node.is_variable or node.op == REQUANTISE):
             yield Reading(kernel.in_float() * scale.shortfall)
         else:
