@@ -80,6 +80,13 @@ def test_the_layers_that_a_remark_names_can_be_spared(check):
     assert [each.nodes[0] for each in spared.runs[0].precision.layers] == ["one_conv", "three_conv", "scores"]
 
 
+def test_a_weight_that_is_stored_as_codes_counts_in_its_layers_loss(check):
+    b, weight = Builder(), np.full((4, 16), 0.003, "f")
+    weight[:, 0] = 1  # It rounds the others to zero.
+    dense = b.graph(b.op("FullyConnected", "dense", b.data("data", (4, 16)), num_hidden=4, no_bias=True))
+    assert check(dense, BACKEND, {"dense_weight": weight}, edges=False).runs[0].precision.layers[0].own_db < 45
+
+
 def test_saturated_sums_are_named_and_are_no_fault(check):
     bright = {"range": "data=0.5,1", "env": AVX2, "edges": False}
     report = check(
@@ -106,6 +113,16 @@ def test_a_type_that_has_no_sign_is_a_fault_of_range_and_not_of_the_kernel(check
 def test_a_model_of_which_nothing_is_quantised_proves_nothing(check):
     report = check(layer(), BACKEND, quantize="excluded_op_names=_sg_mkldnn_conv")
     assert report.verdict == "inconclusive" and "quantised no operator" in report.doubts[0]
+
+
+def test_an_operator_whose_rounding_is_not_known_proves_nothing_until_it_is_spared(check):
+    b = Builder()
+    x = picture(b)
+    gated = b.graph(b.op("elemwise_mul", "gate", nets.conv(b, "left", x), nets.conv(b, "right", x)))
+    report = check(gated, BACKEND, quantize="quantize_mode=full")
+    (doubt,) = report.doubts
+    assert report.verdict == "inconclusive" and "quantised elemwise_mul" in doubt and "excluded_sym_names" in doubt
+    assert check(gated, BACKEND, quantize=["quantize_mode=full", "excluded_sym_names=gate"]).verdict == "equivalent"
 
 
 def test_a_data_set_is_what_it_calibrates_on(check, tmp_path):
