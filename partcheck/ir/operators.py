@@ -130,6 +130,18 @@ def has_sigmoid(node: Node) -> bool:
     return node.op in ("sigmoid", "LogisticRegressionOutput", "RNN") or node.attrs.get("act_type") == "sigmoid"
 
 
+def magnified(graph: Graph) -> set[int]:
+    """The nodes whose tiny results matter, as they reach a logarithm, a root or a reciprocal before any layer."""
+    ops = ("log", "log2", "log10", "sqrt", "rsqrt", "reciprocal", "_rdiv_scalar")
+    sources = [node.inputs[0] for _, node in graph.operators() if node.op in ops]
+    found = graph.producers(sources, (), lambda node: [] if _is_layer(node) else value_inputs(node))
+    return {place for place in found if not _is_layer(graph.nodes[place])}
+
+
+def _is_layer(node: Node) -> bool:
+    return node.op in LINEAR or node.op == "RNN" or normalises(node)
+
+
 def normalises(node: Node) -> bool:
     """Whether its result stays the same under some shift or scale of its input."""
     return bool(re.search(r"softmax|(layer|instance|group|l2)_?norm", node.op.lower()))

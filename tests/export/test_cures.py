@@ -19,6 +19,8 @@ def graph_of(cure):
     dtypes = ["float32"] * (len(example.shapes) - 1) + [example.dtype]
     inputs = [b.data(f"in{slot}", *form) for slot, form in enumerate(zip(example.shapes, dtypes))]
     result = b.op(op_of(cure), "guilty", *inputs, **example.attrs)
+    if example.then:
+        return b.graph(b.op(example.then, "reader", result))
     if not inputs:
         return b.graph(b.op("broadcast_add", "sum", result, b.data("data", (2, 1))))
     return b.graph(result, *[Tensor(result.node, 1)] * ("state_outputs" in example.attrs))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Callable, Mapping, NamedTuple, Sequence
 
+from partcheck.ir import operators
 from partcheck.worker.export import rewrites
 from partcheck.worker.export.nms import box_nms
 from partcheck.worker.export.rnn import rnn
@@ -27,6 +28,8 @@ class Example(NamedTuple):
     dtype: str = "float32"
     #: For the first input, where no valid data shows the fault.
     data: Sequence[float] = ()
+    #: An operator that must read the result for the fault to matter.
+    then: str = ""
 
 
 class Cure(NamedTuple):
@@ -141,6 +144,19 @@ CURES = (
     Cure("SoftmaxOutput", lambda site: site.flag("multi_output") or site.flag("preserve_shape"),
          "`multi_output` and `preserve_shape` are ignored.",
          rewrites.softmax_output, Example([_ROWS, (4, 4)], {"multi_output": True})),
+    Cure("LinearRegressionOutput MAERegressionOutput SVMOutput", _always,
+         "There is no converter, though they only pass their data on.",
+         rewrites.unchanged, Example([(2, 3), (2, 3)])),
+    Cure("SoftmaxActivation", _always,
+         "There is no converter for this older softmax.",
+         rewrites.softmax_activation, Example([_ROWS])),
+    Cure("sigmoid Activation LogisticRegressionOutput",
+         lambda site: site.is_magnified and operators.has_sigmoid(site.node),
+         "It relies on ONNX Runtime's sigmoid, which loses tiny results: `log(sigmoid(-20))` is -inf.",
+         rewrites.precise_sigmoid, Example([(2, 3)], then="log")),
+    Cure("_linalg_gemm2", lambda site: site.axes() == [site.rank - 2],
+         "An `axis` is refused, even the default.",
+         rewrites.without_axis, Example([_ROWS, _ROWS], {"axis": -2})),
     Cure("softmax", lambda site: site.flag("use_length"),
          "With `use_length`, large values beyond the length empty a row.",
          rewrites.masked_softmax, Example([_ROWS, (4, 4)], {"use_length": True, "axis": 1}, dtype="int32")),

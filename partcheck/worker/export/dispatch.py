@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 import onnx
 
+from partcheck.ir.onnx_graph import spellings
 from partcheck.protocol.channel import Channel, Request
 from partcheck.protocol.jobs import RunScript
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, Exported, ExportOnnx
 from partcheck.worker import progress
 from partcheck.worker.export import mxnets_own
+from partcheck.worker.export.cures import CURES
 from partcheck.worker.export.translation import translated
 from partcheck.worker.scripts import run_script
+
+_REJECTION = re.compile(r"\(op_type:(\w+), node name: (.*?)/\w+\): (.*)")
 
 
 def run(request: Request, channel: Channel) -> Exported | int:
@@ -19,8 +25,14 @@ def run(request: Request, channel: Channel) -> Exported | int:
 
 
 def _export(job: ExportOnnx) -> Exported:
+    progress.stage(OPSET)
+    if job.opset > onnx.defs.onnx_opset_version():
+        raise ValueError(f"its newest is {onnx.defs.onnx_opset_version()}")
     progress.stage("export")
-    unknown = {place: "" for place, node in job.graph.operators() if not mxnets_own.converts(node.op)}
+    cured = {op for cure in CURES for op in cure.ops.split()} if job.cures else ()
+    unknown = {
+        place: "" for place, node in job.graph.operators() if not mxnets_own.converts(node.op) and node.op not in cured
+    }
     if unknown:
         return Exported({}, unknown)
     graph, exported = translated(job) if job.cures else (mxnets_own.whole_graph(job), Exported({}, {}))
@@ -35,6 +47,19 @@ def _export(job: ExportOnnx) -> Exported:
         model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
         onnx.save(model, job.path, format="protobuf")
         if job.cures:
-            progress.stage("onnx.checker")
-            onnx.checker.check_model(job.path, full_check=True)
+            exported.refused.update(_rejected(job))
     return exported
+
+
+def _rejected(job: ExportOnnx) -> dict[int, str]:
+    """The node whose translation ONNX's checker rejects. An error that names none is raised."""
+    progress.stage("onnx.checker")
+    try:
+        onnx.checker.check_model(job.path, full_check=True)
+    except onnx.shape_inference.InferenceError as error:
+        found = _REJECTION.search(str(error))
+        places = {names[0]: tensor.node for tensor, names in spellings(job.graph, job.specs).items()}
+        if not found or found[2] not in places:
+            raise
+        return {places[found[2]]: f"it writes a {found[1]} that ONNX rejects ({found[3].strip()})"}
+    return {}

@@ -17,8 +17,20 @@ def spelled_out(site: Site) -> list[str]:
     return site.convert()
 
 
+def unchanged(site: Site) -> list[str]:
+    return [site.x]
+
+
 def without_layout(site: Site) -> list[str]:
     return site.convert(layout=None)
+
+
+def without_axis(site: Site) -> list[str]:
+    return site.convert(axis=None)
+
+
+def precise_sigmoid(site: Site) -> list[str]:
+    return [site.op("Reciprocal", site.op("Add", site.constant(1), site.op("Exp", site.op("Neg", site.x))))]
 
 
 def reversed_scalar(site: Site) -> list[str]:
@@ -110,6 +122,10 @@ def l2_normalisation(site: Site) -> list[str]:
 
 def softmax_output(site: Site) -> list[str]:
     return [site.op("Softmax", site.x, axis=1 if site.flag("multi_output") else -1)]
+
+
+def softmax_activation(site: Site) -> list[str]:
+    return [site.op("Softmax", site.x, axis=1 if site.attrs["mode"] == "channel" else -1)]
 
 
 def log_softmax(site: Site) -> list[str]:

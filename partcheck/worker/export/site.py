@@ -80,6 +80,8 @@ class Site:
     schema: Schema
     inputs: list[Operand]
     results: list[Operand]
+    #: A later node, such as a logarithm, makes much of its tiny results.
+    is_magnified: bool
     #: Of the cures that were applied.
     reasons: list[str] = field(default_factory=list)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
+from partcheck.ir import operators
 from partcheck.ir.graph import Tensor
 from partcheck.ir.onnx_graph import spellings
 from partcheck.protocol.onnx_jobs import Exported, ExportOnnx
@@ -36,11 +37,13 @@ def translated(job: ExportOnnx) -> tuple[Any, Exported]:
     for tensor in sorted(job.specs):
         if tensor.output <= last_read[tensor.node]:
             results.setdefault(tensor.node, []).append(operand(tensor))
+    magnified = operators.magnified(graph)
     for place, node in graph.operators():
         if place not in results or not job.specs.keys() >= set(node.inputs):
             exported.refused[place] = "its shapes depend on the data"
             continue
-        site = Site(draft, one_node, node, schema(node.op), list(map(operand, node.inputs)), results[place])
+        inputs = list(map(operand, node.inputs))
+        site = Site(draft, one_node, node, schema(node.op), inputs, results[place], place in magnified)
         try:
             draft.name_as(cures.translate(site), [each.name for each in site.results])
         except Exception as error:  # The converters raise whatever comes.

@@ -80,6 +80,7 @@ class Reruns:
 
     def nudged(self, size: float, seed: int) -> Values:
         seeds, counting = count(seed * 100_003), self._counting()
+        magnified = operators.magnified(self._graph) if self._tolerance.has_rough_sigmoid else ()
 
         def nudge(tensor: Tensor, array: NDArray, gain: float = 1) -> NDArray:
             gain *= STORED_BFLOAT16 if tensor in self._interpreter.bfloat16 else 1
@@ -99,9 +100,9 @@ class Reruns:
             if operators.cancels(self._graph.nodes[place]):
                 shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
                 outputs[0] = compat.to_ndarray(shaken, outputs[0].context)
-            if self._tolerance.has_rough_sigmoid and operators.has_sigmoid(node):
+            if self._tolerance.has_rough_sigmoid and operators.has_sigmoid(node) and place not in magnified:
                 # An RNN's gates multiply its states.
-                peak = max((np.abs(state.asnumpy()).max() for state in inputs[2:]), default=0)
+                peak = np.max([0.0, *(np.abs(state.asnumpy()).max() for state in inputs[2:])])
                 results = (rounding.shaken(each.asnumpy(), peak, size, next(seeds)) for each in outputs)
                 outputs = [compat.to_ndarray(each, self._interpreter.context) for each in results]
             return outputs
