@@ -17,14 +17,16 @@ from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
 from partcheck.formats.onnx_file import is_onnx
-from partcheck.ir.graph import Graph
+from partcheck.ir.graph import Graph, Tensor
 from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
-from partcheck.models.prepared import PreparedModel
+from partcheck.models.prepared import PreparedModel, Shape
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
+
+_FAR = 66
 
 
 def export(session: Session, name: str, output: Path, keep: bool, options: Options) -> Report:
@@ -36,7 +38,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
     feeds = Feeds(PreparedModel(framework, open_model(session, name, options.params), inputs, remember=True))
     reference, scope = Reference(feeds, options.onnx_tolerance), replace(options.scope, investigates=True)
     growth = _growth(feeds)
-    checked = exporter.check(reference, scope, True, growth, data_set)
+    checked = exporter.check(reference, replace(scope, proves_sizes=bool(growth)), True, growth, data_set)
     if growth and _fails_only_at_an_edge(checked):
         fixed = exporter.check(reference, scope, True, None, data_set)
         checked, growth = (checked, growth) if _fails_only_at_an_edge(fixed) else (fixed, None)
@@ -60,13 +62,29 @@ def _growth(feeds: Feeds) -> Growth | None:
     model, before = feeds.model, feeds.model.signature.tensors
     shapes = {name: model.signature.inputs[name].shape for name in model.data}
     steps = [node.inputs[0] for _, node in model.graph.operators() if node.op == "RNN" and node.inputs[0] in before]
+
+    def inferred(larger: Mapping[str, Shape], samples: int) -> dict[Tensor, Shape]:
+        grown = {name: _grown(shape, _steps(shape, larger[name]), samples) for name, shape in shapes.items()}
+        target = model.with_shapes(feeds.weights, [grown])
+        return {tensor: spec.shape for tensor, spec in target.signature.tensors.items()} if target else {}
+
     for larger in _larger_batches(model, shapes, axes=(0, 1) if steps else (0,)):
-        after = target.signature.tensors if (target := model.with_shapes(feeds.weights, [larger])) else {}
-        if after.keys() == before.keys() and all(len(after[t].shape) == len(before[t].shape) for t in before):
-            growth = {t: tuple(new - old for old, new in zip(before[t].shape, after[t].shape)) for t in before}
-            if all(growth[tensor][1] for tensor in steps):
+        after = inferred(larger, 1)
+        if after.keys() == before.keys() and all(len(after[t]) == len(before[t].shape) for t in before):
+            growth = {t: _steps(before[t].shape, after[t]) for t in before}
+            # The file works out its shapes from the growth, and is run only near the model's own batch.
+            is_steady = inferred(larger, _FAR) == {t: _grown(before[t].shape, growth[t], _FAR) for t in before}
+            if is_steady and all(growth[tensor][1] for tensor in steps):
                 return growth
     return None
+
+
+def _steps(shape: Shape, larger: Shape) -> Shape:
+    return tuple(new - old for old, new in zip(shape, larger))
+
+
+def _grown(shape: Shape, steps: Shape, samples: int) -> Shape:
+    return tuple(length + step * samples for length, step in zip(shape, steps))
 
 
 def _larger_batches(
@@ -86,8 +104,9 @@ def _larger_batches(
 
 
 def _fails_only_at_an_edge(checked: CheckedExport) -> bool:
-    findings = [finding for trial in checked.tried.trials for finding in trial.result.findings]
-    return bool(findings) and all(finding.scenario == EDGES for finding in findings)
+    """Or could not be tried at one."""
+    results = [each for trial in checked.tried.trials for each in trial.results.items()]
+    return {name for name, result in results if result.findings or (name == EDGES and result.doubts)} == {EDGES}
 
 
 def _cures(graph: Graph, cured: Mapping[int, list[str]]) -> Iterator[str]:

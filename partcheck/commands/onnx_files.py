@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -54,15 +55,15 @@ def feeds_for(framework: Framework, model: Model, file: OnnxFile, inputs: Inputs
     integers = {
         port.name: port.dtype for port in unsaid if "int" in port.dtype and not _declares(model, port.name, "dtype")
     }
-    inputs, model = replace(inputs, dtypes={**integers, **inputs.dtypes}), _with_its_weights(model, file, inputs)
-    problems = []
-    for shapes in _declared_shapes(model, file, inputs):
+    model, problems = _with_its_weights(model, file, inputs), []
+    for shapes, dtypes in product(_declared_shapes(model, file, inputs), [integers, {}] if integers else [{}]):
+        filled_in = replace(inputs, shapes={**shapes, **inputs.shapes}, dtypes={**dtypes, **inputs.dtypes})
         try:
-            prepared = PreparedModel(framework, model, replace(inputs, shapes={**shapes, **inputs.shapes}))
+            prepared = PreparedModel(framework, model, filled_in)
         except JobError as error:
             problems.append(error)
             continue
-        _require_fit(prepared, file, inputs)
+        file.require_fit(prepared)
         return Feeds(prepared)
     raise problems[-1]
 
@@ -85,8 +86,9 @@ def _declared_shapes(model: Model, file: OnnxFile, inputs: Inputs) -> Iterator[d
 def _with_its_weights(model: Model, file: OnnxFile, inputs: Inputs) -> Model:
     graph, uses = model.graph, variable_uses(model.graph)
     fed = {port.name for port in file.graph.inputs} | {*inputs.files, *inputs.shapes}
-    # Data that is a constant in the file has been lost, unless the model has no weights to tell it from.
-    may_borrow = {n for n, use in uses.items() if not (model.params_file and use.role.is_main_data)} - fed
+    # Data that is a constant in the file has been lost. It may be a weight if the model has none, and has other data.
+    data = {name for name, use in uses.items() if use.role.is_main_data}
+    may_borrow = uses.keys() - fed - (data if model.params_file or not data & fed else set())
     borrowed = {name: blob for name, blob in file.weights.items() if name in may_borrow}
     if model.params_file:
         return replace(model, weights={**borrowed, **model.weights})
@@ -102,13 +104,3 @@ def _with_its_weights(model: Model, file: OnnxFile, inputs: Inputs) -> Model:
         return replace(model, weights=weights)
     remark = f"The weights were taken from {file.label}, so they were not checked. --params gives the model its own."
     return replace(model, weights=weights, params_file=file.label, borrows=True, remarks=(*model.remarks, remark))
-
-
-def _require_fit(model: PreparedModel, file: OnnxFile, inputs: Inputs) -> None:
-    for port in file.graph.inputs:
-        source = inputs.files.get(port.name) or ("--shape" if port.name in inputs.shapes else "")
-        if source and not port.takes(shape := model.signature.inputs[port.name].shape):
-            raise PartcheckError(
-                f"{file.label} takes {port.name} of shape {port.shape_text}, and {source} gives {shape}. "
-                "Give data that fits, or export it for that shape."
-            )

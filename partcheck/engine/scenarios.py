@@ -41,6 +41,8 @@ class Scope:
     every_route: bool = False
     #: None is for where they can be had, and True for where their lack is a doubt.
     edges: bool | None = None
+    #: An ONNX file's free axes must be tried at other lengths, with or without edges.
+    proves_sizes: bool = False
     #: By the name of an input, or by "" for all others. With none, each way of asking for gradients is tried.
     grad_requests: Mapping[str, str] = field(default_factory=dict)
     #: Findings of wrong values get their tensors.

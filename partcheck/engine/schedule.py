@@ -50,7 +50,7 @@ def run_trials(
         if name == DEFAULT:
             _prove_outputs(tried, departures)
         tried.shared.add(_shortfall(name, scenario, sound, scope))
-    if sound and not scope.static and scope.edges is not False:
+    if sound and not scope.static and (scope.edges is not False or scope.proves_sizes):
         _run_edges(tried, scope)
     for trial in tried.trials if scope.investigates else ():
         narrow_findings(trial)

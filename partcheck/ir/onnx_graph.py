@@ -25,6 +25,10 @@ class Port(NamedTuple):
         return len(shape) == len(self.shape) and all(fits)
 
     @property
+    def is_numeric(self) -> bool:
+        return self.dtype not in ("string", "sequence", "map", "optional", "sparse_tensor")
+
+    @property
     def free_axes(self) -> list[int]:
         return [axis for axis, length in enumerate(self.shape or ()) if isinstance(length, str)]
 
@@ -67,7 +71,7 @@ class OnnxGraph:
 def spellings(graph: Graph, tensors: Iterable[Tensor]) -> dict[Tensor, list[str]]:
     """The names that an export may have for each operator's tensor, the usual one first. No two tensors share one."""
     stems: list[str] = []
-    taken: set[str] = set()
+    taken = {""}  # In ONNX, it stands for an input that is left out.
     for place, node in enumerate(graph.nodes):
         stems.append(f"idx_{place}_{node.name}" if node.name in taken else node.name)
         taken.add(node.name)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
@@ -23,7 +22,7 @@ from partcheck.runtime.runtime import JobError
 
 
 def judge_whole(reference: Reference, candidate: Candidate, scope: Scope) -> ScenarioResult:
-    result = _judged(reference, candidate, _value_passes(reference), scope)
+    result = _judged(reference, candidate, [] if scope.edges is False else _value_passes(reference), scope)
     if not result.findings and not (reference.feeds.zeros or candidate.feeds.zeros):
         result.add(_at_another_size(reference, candidate, scope))
     return result
@@ -51,9 +50,18 @@ def _at_another_size(reference: Reference, candidate: Candidate, scope: Scope) -
 
 
 def _at_declared_sizes(reference: Reference, candidate: OnnxCandidate, scope: Scope) -> ScenarioResult:
+    result = _one_by_one(reference, candidate, _size_passes(reference, candidate), scope)
+    if scope.proves_sizes and result.remarks:
+        result.doubts.append("The file's free axes could not be tried. See the notes.")
+    return result
+
+
+def _one_by_one(reference: Reference, candidate: Candidate, passes: Iterable[Pass], scope: Scope) -> ScenarioResult:
     result = ScenarioResult()
-    for each in _size_passes(reference, candidate):
-        result.add(ScenarioResult() if result.findings else _judged(reference, candidate, [each], scope))
+    for each in passes:
+        result.add(_judged(reference, candidate, [each], scope))
+        if result.findings:
+            break
     return result
 
 
@@ -71,15 +79,21 @@ def _form(target: Target) -> object:
 
 
 def _judged(reference: Reference, candidate: Candidate, passes: list[Pass], scope: Scope) -> ScenarioResult:
-    with contextlib.suppress(JobError):
-        result = judge_edges(reference, candidate, passes, None, scope)
-        if result.findings or not result.control_failure:
-            findings = result.findings
-            if isinstance(candidate, OnnxCandidate):  # Later, these passes are gone.
-                findings = [traced(candidate, finding, passes) for finding in findings]
-            findings = [_placed(finding, failing_pass(finding, passes)) for finding in findings]
-            return replace(result, findings=findings, control_failure=None)
-    return ScenarioResult(remarks=[f"The reference itself cannot run on {listing(each.label for each in passes)}."])
+    """A pass that the reference cannot run does not cost the others their turn."""
+    try:
+        result = judge_edges(reference, candidate, passes, None, scope) if passes else ScenarioResult()
+        why: object = None if result.findings else result.control_failure
+    except JobError as error:
+        why = error.failure or error
+    if why and len(passes) > 1:
+        return _one_by_one(reference, candidate, passes, scope)
+    if why:
+        return ScenarioResult(remarks=[f"The reference itself cannot run on {passes[0].label} ({why})."])
+    findings = result.findings
+    if isinstance(candidate, OnnxCandidate):  # Later, these passes are gone.
+        findings = [traced(candidate, finding, passes) for finding in findings]
+    findings = [_placed(finding, failing_pass(finding, passes)) for finding in findings]
+    return replace(result, findings=findings, control_failure=None)
 
 
 def _placed(finding: Finding, each: Pass) -> Finding:

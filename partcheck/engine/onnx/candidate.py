@@ -67,25 +67,37 @@ class OnnxCandidate(Candidate):
         if findings := list(check_names(graph, sources.intersection(model.data), onnx, scope.allowed_changes)):
             return findings
         inputs = {port.name: (specs.inputs[port.name], port) for port in onnx.inputs if port.name in specs.inputs}
-        heads = zip(graph.heads, onnx.outputs if scope.static else ())
+        heads = [(head, port) for head, port in zip(graph.heads, onnx.outputs) if scope.static or not port.is_numeric]
         outputs = {graph.label(head): (specs.tensors[head], port) for head, port in heads if head in specs.tensors}
         return [*check_declared("input", inputs, any_float), *check_declared("output", outputs, any_float)]
 
     def other_shapes(self) -> list[dict[str, Shape]]:
-        """Within what the file declares: each free axis longer, the sides of a picture together, and of length 1."""
+        """Within what the file declares: each free axis longer and of length 1, and a picture's sides together."""
         shapes = {name: self.model.signature.inputs[name].shape for name in self.model.data}
-        free = {port.name: port.free_axes for port in self.file.graph.inputs if port.name in shapes}
+        ports = [port for port in self.file.graph.inputs if port.name in shapes]
+        # Each free axis, with the name that it shares with those that must be as long.
+        free = {
+            (port.name, axis): length or (port.name, axis)
+            for port in ports
+            for axis, length in enumerate(("",) * len(shapes[port.name]) if port.shape is None else port.shape)
+            if isinstance(length, str)
+        }
 
-        def resized(axes: Sequence[int], step: int | None) -> dict[str, Shape]:
+        def at(*axes: int) -> set[object]:
+            return {name for (_, axis), name in free.items() if axis in axes}
+
+        def resized(names: set[object], step: int | None) -> dict[str, Shape]:
             return {
                 name: tuple(
-                    (length + step if step else 1) if axis in axes and axis in free.get(name, ()) else length
+                    (length + step if step else 1) if free.get((name, axis)) in names else length
                     for axis, length in enumerate(shape)
                 )
                 for name, shape in shapes.items()
             }
 
-        changes = [([0], 1), ([0], None), ([1], 1), ([1], None), ([2, 3], _PICTURE_STEP), ([1, 2], _PICTURE_STEP)]
+        groups = [at(axis) for axis in sorted({axis for _, axis in free})] + [{name} for name in free.values()]
+        changes = [(names, step) for names in groups for step in (1, None)]
+        changes += [(at(2, 3), _PICTURE_STEP), (at(1, 2), _PICTURE_STEP)]
         distinct = {repr(each): each for each in (resized(*change) for change in changes) if each != shapes}
         return list(distinct.values())
 
@@ -101,6 +113,7 @@ class OnnxCandidate(Candidate):
         expected: Sequence[dict[Tensor, str] | None] = (),
         env: Mapping[str, str] | None = None,
     ) -> Outcome[list[Observed]]:
+        self.file.require_fit(self.model)  # Each file of a data set has its own shape.
         steps = [each.step for each in scenario.passes]
         return self.run_steps(steps, self._taps if tapped else {}, spool or self.feeds.new_path())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Collection
 from functools import cached_property
@@ -10,13 +11,17 @@ from typing import TypeVar
 
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
+from partcheck.ir.bfloat16 import BFLOAT16
+from partcheck.ir.blob import DTYPES
+from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.jobs import Job
 from partcheck.protocol.onnx_jobs import PROVIDER, LoadOnnx, ReadOnnx
 from partcheck.runtime.onnx_runtime import OnnxFramework
 from partcheck.runtime.process import Outcome
 
 Result = TypeVar("Result")
-_TOO_NEW = ("Unsupported model IR version", "is under development and support for this is limited")
+_PASSABLE = {*DTYPES, "unknown"} - {BFLOAT16}
+_TOO_NEW = re.compile(r"Unsupported model IR version: \d+|Opset \d+ is under development")
 
 
 class OnnxFile:
@@ -35,6 +40,12 @@ class OnnxFile:
             )
         assert outcome.value
         self.graph, self.weights = outcome.value
+        for port in (*self.graph.inputs, *self.graph.outputs):
+            if port.is_numeric and port.dtype not in _PASSABLE:
+                raise PartcheckError(
+                    f"{label}: {port.name} is {port.dtype}, which ONNX Runtime does not exchange with numpy. "
+                    "Make it float32, with a Cast inside the file."
+                )
 
     @cached_property
     def loaded(self) -> Outcome[frozenset[str]]:
@@ -43,12 +54,22 @@ class OnnxFile:
         scratch.mkdir()
         outcome = self.attempt(LoadOnnx(self.path, self.provider, str(scratch)), "ONNX Runtime")
         shutil.rmtree(scratch)
-        if outcome.failure and any(words in outcome.failure.output for words in _TOO_NEW):
+        if outcome.failure and (found := _TOO_NEW.search(outcome.failure.output)):
             raise PartcheckError(
-                f"{self.label} is too new for ONNX Runtime {self.framework.build.version}: {outcome.failure.line} "
+                f"{self.label} is too new for ONNX Runtime {self.framework.build.version} ({found[0]}). "
                 "Export it with a lower opset, or run `pip install --upgrade onnxruntime`."
             )
         return outcome
+
+    def require_fit(self, model: PreparedModel) -> None:
+        """The user's data is bad input, and no fault of the file, where it has another shape than the file declares."""
+        for port in self.graph.inputs:
+            source = model.inputs.files.get(port.name) or ("--shape" if port.name in model.inputs.shapes else "")
+            if source and not port.takes(shape := model.signature.inputs[port.name].shape):
+                raise PartcheckError(
+                    f"{self.label} takes {port.name} of shape {port.shape_text}, and {source} gives {shape}. "
+                    "Give data that fits, or export it for that shape."
+                )
 
     def attempt(self, job: Job[Result], activity: str, large: bool = False) -> Outcome[Result]:
         outcome = self.framework.runtime.attempt(job, activity, large)

@@ -65,7 +65,7 @@ def traced(candidate: OnnxCandidate, finding: Finding, passes: list[Pass]) -> Fi
         how = f"its result has the {aspect} {getattr(specs[guilty], aspect)}, not {getattr(needs[guilty], aspect)}"
     elif running < len(order):
         guilty, how = order[running], "cut before it, the file runs"
-    elif finding.stage == "load" and order:
+    elif finding.stage == "load" and order and _specs(candidate, each, order, taps_only=False) is not None:
         hint = "It loads once every tensor is read, so one of ONNX Runtime's optimisations trips over it."
         return msgspec.structs.replace(finding, message=f"{finding.message.removesuffix('.')}. {hint}")
     else:
@@ -75,10 +75,12 @@ def traced(candidate: OnnxCandidate, finding: Finding, passes: list[Pass]) -> Fi
     return msgspec.structs.replace(finding, message=message, nodes=graph.names(places), places=places)
 
 
-def _specs(candidate: OnnxCandidate, each: Pass, tensors: list[Tensor]) -> dict[Tensor, Spec] | None:
+def _specs(
+    candidate: OnnxCandidate, each: Pass, tensors: list[Tensor], taps_only: bool = True
+) -> dict[Tensor, Spec] | None:
     with candidate.model.framework.session.spool() as spool:
         taps = {tensor: candidate.names[tensor] for tensor in tensors}
-        passes = candidate.run_steps([each.step], taps, spool, taps_only=True).value
+        passes = candidate.run_steps([each.step], taps, spool, taps_only).value
     return {tensor: seen.blob.spec for tensor, (seen,) in passes[0].taps.items() if seen.blob} if passes else None
 
 

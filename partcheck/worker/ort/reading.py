@@ -59,11 +59,13 @@ def _declared(name: str, spec: Spec) -> Proto:
 
 
 def _port(info: Proto) -> Port:
-    kind = info.type.tensor_type
+    kind, container = info.type.tensor_type, info.type.WhichOneof("value")
+    if container not in (None, "tensor_type"):
+        return Port(info.name, None, container.rpartition("_")[0])
     # Some exporters write 0 or -1 for a free axis.
     shape = tuple(axis.dim_value if axis.dim_value > 0 else axis.dim_param for axis in kind.shape.dim)
     dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type).name if kind.elem_type else "unknown"
-    return Port(info.name, shape if kind.HasField("shape") else None, dtype)
+    return Port(info.name, shape if kind.HasField("shape") else None, "string" if dtype == "object" else dtype)
 
 
 def _attrs(node: Proto) -> Iterator[str]:
