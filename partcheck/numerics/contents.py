@@ -66,7 +66,10 @@ class Site:
         steps = [(self._graph.nodes[reader], slot) for reader, slot in self._content.path]
         if not all(source in self._specs for node, _ in steps[:-1] for source in node.inputs):
             return np.zeros(shape)  # Shapes that depend on values hide the layout. Zeros are valid in any.
-        values = draws[self._content.kind](self._shape(self._slot, shape), random)
+        try:
+            values = draws[self._content.kind](self._shape(self._slot, shape), random)
+        except (ValueError, IndexError):  # The reader's shapes make no sense, which MXNet may yet accept.
+            return np.zeros(shape)
         for node, slot in reversed(steps[:-1]):
             values = _undone(node, slot, [self._specs[source].shape for source in node.inputs], values)
         return values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import replace
 from typing import Iterator
 
@@ -9,9 +10,9 @@ from partcheck.ir.blob import Array, Blob
 from partcheck.ir.graph import Node, Tensor
 from partcheck.ir.quantised import DEQUANTISE, QUANTISE, REQUANTISE, Claim, calibrated_range, is_kernel
 from partcheck.numerics import quanta
-from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.judgement import Status
 from partcheck.numerics.quanta import Calibration, Scale
-from partcheck.protocol.facts import Comparison, Loss, Miss, Replayed
+from partcheck.protocol.facts import SATURATED, Comparison, Loss, Miss, Replayed
 from partcheck.protocol.jobs import ReplayQuantised
 from partcheck.worker import progress
 from partcheck.worker.int8.kernels import STUDIED, Kernel, Operand, Reading
@@ -20,16 +21,30 @@ from partcheck.worker.reference.interpreter import Interpreter
 from partcheck.worker.reference.replay import replay
 
 _KNOWN_CONVERSIONS = (QUANTISE, REQUANTISE, DEQUANTISE)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def replay_quantised(job: ReplayQuantised) -> Replayed:
     progress.stage("integer kernels")
+    _reuse_freed_memory()
     claims = _Claims(job)
-    comparisons = [claims.judged(claim) for claim in job.quantisation.claims]
+    comparisons = [claims.judged(claim) for claim in job.quantisation.claims if claims.is_studied(claim)]
+    others = [claim for claim in job.quantisation.claims if not claims.is_studied(claim)]
+    unstudied = [place for claim in others for place in claim.blamed or [claim.origin.node]]
     ranges, losses = claims.against_float() if job.replay.step.is_own else ([], [])
     replayed = replay(replace(job.replay, granted=claims.granted()))
     replayed.comparisons = [*comparisons, *replayed.comparisons]
-    return replace(replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts, misses=claims.misses)
+    return replace(
+        replayed, ranges=ranges, losses=losses, shortcuts=claims.shortcuts, unstudied=unstudied, misses=claims.misses
+    )
+
+
+def _reuse_freed_memory() -> None:
+    """Each kernel takes a dozen temporary tensors. Left alone, glibc maps and zeroes new pages for each large one."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, 1 << 25)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 28)
 
 
 class _Claims:
@@ -40,10 +55,7 @@ class _Claims:
         self.misses: list[Miss] = []
 
     def judged(self, claim: Claim) -> Comparison:
-        result, node = self._form(claim.result), self._node(claim)
-        if not self._is_studied(claim):
-            note = f"partcheck does not know how {node.op} rounds"
-            return Comparison(claim.origin, None, Judgement(Status.UNDECIDED, note=note), claim.blamed)
+        result = self._form(claim.result)
         got, misses = result.real, []
         for reading in self._readings(claim, result.scale):
             judgement = quanta.judge_codes(got, reading.values, result.scale, reading.reach)
@@ -75,7 +87,7 @@ class _Claims:
         progress.stage("float model")
         waiting: dict[Tensor, list[Claim]] = {}
         for claim in self._plan.claims:
-            if claim.is_computed and self._is_studied(claim) and not self._node(claim).is_variable:
+            if claim.is_computed and self.is_studied(claim) and not self._node(claim).is_variable:
                 waiting.setdefault(claim.origin, []).append(claim)
         exits = {claim.origin for claim in self._exits()}
         ranges: list[Comparison] = []
@@ -112,7 +124,13 @@ class _Claims:
         got, kernel = self._form((narrowed or claims)[0].result).real, claims[0]
         if got.shape != exact.shape:
             return Loss(kernel.origin, kernel.nodes, (0, 1), (0, 1), is_exit)
-        alone = self._kernel(kernel, None).in_float()
+        # A weight that was rounded ahead of time is part of what its layer loses.
+        data = {
+            origin: form
+            for origin, form in kernel.operands.items()
+            if not self._plan.graph.nodes[form.node].is_variable
+        }
+        alone = self._kernel(kernel._replace(operands=data), None).in_float()
         return Loss(kernel.origin, kernel.nodes, quanta.energies(got, alone), quanta.energies(got, exact), is_exit)
 
     def _exits(self) -> list[Claim]:
@@ -121,7 +139,7 @@ class _Claims:
     def _readings(self, claim: Claim, scale: Scale | None) -> Iterator[Reading]:
         kernel, node = self._kernel(claim, scale), self._node(claim)
         if claim.is_computed and claim.nodes:
-            yield from kernel.readings()
+            yield from kernel.readings(SATURATED in self.shortcuts.values())
         elif claim.is_computed and scale and (node.is_variable or node.op == REQUANTISE):
             yield Reading(kernel.in_float() * scale.shortfall)
         else:
@@ -136,7 +154,7 @@ class _Claims:
 
         return Kernel(self._interpreter, claim, self._node(claim), scale, read)
 
-    def _is_studied(self, claim: Claim) -> bool:
+    def is_studied(self, claim: Claim) -> bool:
         node = self._node(claim)
         if is_kernel(node) and claim.is_computed:
             return self._original.nodes[claim.nodes[0]].op in STUDIED
