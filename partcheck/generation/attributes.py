@@ -11,7 +11,7 @@ from partcheck.ir.schema import Attribute, Schema
 
 Shape = Tuple[int, ...]
 # They say where or how fast to compute, or belong to a fused or quantised node.
-_LEFT_ALONE = re.compile(r"ctx|workspace|cudnn_.*|.*_calib_range|mkldnn_off")
+LEFT_ALONE = re.compile(r"ctx|workspace|cudnn_.*|.*_calib_range|mkldnn_off")
 _WINDOW = re.compile(r"kernel|stride|dilate|pad|adj")
 _AXIS = re.compile(r"(.*_)?ax[ie]s|dim\d?")
 _OTHER_SPELLINGS = {"True": ("1", "true"), "False": ("0", "false")}
@@ -26,7 +26,7 @@ class Proposer:
         self._sliced = random.randint(1, self._rank)
 
     def attrs(self) -> dict[str, str]:
-        open_ones = [each for each in self._schema.attributes if not _LEFT_ALONE.fullmatch(each.name)]
+        open_ones = [each for each in self._schema.attributes if not LEFT_ALONE.fullmatch(each.name)]
         share = self._random.uniform(0.2, 2) * min(0.5, _USUAL_STATED / max(1, len(open_ones)))
         chosen = [each for each in open_ones if each.default is None or self._random.random() < share]
         texts = {each.name: self._text(each) for each in chosen if each.name != self._schema.count_key}

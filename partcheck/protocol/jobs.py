@@ -1,11 +1,11 @@
-"""The jobs that a worker does. Each runs in a new process, so that nothing lingers, but for a sweep's binds."""
+"""The jobs that a worker does. Each runs in a new process, so that nothing lingers, unless it names a series."""
 
 from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Callable, Dict, Generic, List, Mapping, NamedTuple, Sequence, TypeVar
+from typing import Callable, Dict, Generic, Hashable, List, Mapping, NamedTuple, Sequence, TypeVar
 
 from partcheck.generation.taste import Taste
 from partcheck.ir.blob import Blob
@@ -34,11 +34,18 @@ Result = TypeVar("Result")
 REGROUPING = ("default", "default_v2")
 #: The stage at which a failure is the user's, and not the quantiser's.
 QUANTISER_OPTIONS = "the quantiser's options"
+# Up to here a new process costs more than the work, and the memory that a used one holds does not matter.
+_TINY_ELEMENTS = 200_000
 
 
 class Job(Generic[Result]):
     #: Whether the job runs the model, and so needs MXNet's threads and more time.
     computes = False
+
+    @property
+    def series(self) -> Hashable:
+        """Jobs of one series leave nothing behind that matters to the next, so they may share a process."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -118,13 +125,21 @@ class TryBfloat16(Job[None]):
 
 
 @dataclass(frozen=True)
-class Load(Job[Loaded]):
+class _Inspection(Job[Result]):
     graph: Graph
+
+    @property
+    def series(self) -> Hashable:
+        return _Inspection, self.graph.is_numpy_style
 
 
 @dataclass(frozen=True)
-class Infer(Job[Signature]):
-    graph: Graph
+class Load(_Inspection[Loaded]):
+    pass
+
+
+@dataclass(frozen=True)
+class Infer(_Inspection[Signature]):
     data: tuple[str, ...]
     #: Sets of data shapes. The first that the graph accepts is taken.
     attempts: list[dict[str, tuple[int, ...]]]
@@ -153,14 +168,26 @@ class Generate(Job[Generated]):
     seed: str
     taste: Taste
     schemas: Sequence[Schema]
+    series = "generation"
 
 
 @dataclass(frozen=True)
-class Synthesise(Job[Dict[str, Blob]]):
-    """Makes the weights that `feeds` lacks, calibrated on its data."""
+class _Walk(Job[Result]):
+    """Runs the original graph node by node, with no backend."""
 
     computes = True
     target: Target
+
+    @property
+    def series(self) -> Hashable:
+        is_tiny = sum(spec.size for spec in self.target.signature.tensors.values()) <= _TINY_ELEMENTS
+        return (_Walk, self.target.graph.is_numpy_style) if is_tiny else None
+
+
+@dataclass(frozen=True)
+class Synthesise(_Walk[Dict[str, Blob]]):
+    """Makes the weights that `feeds` lacks, calibrated on its data."""
+
     feeds: dict[str, Blob]
     seed: int
     spool: str
@@ -191,11 +218,9 @@ class Forward(Job[List[Observed]]):
 
 
 @dataclass(frozen=True)
-class Replay(Job[Replayed]):
-    """Walks the original graph, compares wherever the candidate has a tensor, and carries on from that."""
+class Replay(_Walk[Replayed]):
+    """Compares wherever the candidate has a tensor, and carries on from that."""
 
-    computes = True
-    target: Target
     step: Step
     observed: Observed
     tolerance: Tolerance

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
-from typing import FrozenSet, List, Mapping, NamedTuple, Sequence
+from typing import FrozenSet, Hashable, List, Mapping, NamedTuple, Sequence
 
 from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.onnx_graph import OnnxGraph
 from partcheck.protocol.facts import Observed
-from partcheck.protocol.jobs import Job
+from partcheck.protocol.jobs import Job, Result
 
 #: The newest for which MXNet has converters.
 NATIVE_OPSET = 13
 CPU_PROVIDER = "CPUExecutionProvider"
 #: The stages at which a failure is the user's, and not the candidate's.
 PROVIDER, OPSET = "starting the provider", "changing the opset"
+_TINY_BYTES = 1 << 18
 
 
 class OnnxRuntime(NamedTuple):
@@ -41,26 +43,32 @@ class SurveyOnnxRuntime(Job[OnnxRuntime]):
 
 
 @dataclass(frozen=True)
-class ReadOnnx(Job[OnnxRead]):
+class _OnFile(Job[Result]):
     path: str
+
+    @property
+    def series(self) -> Hashable:
+        return _OnFile if os.path.getsize(self.path) <= _TINY_BYTES else None
+
+
+@dataclass(frozen=True)
+class ReadOnnx(_OnFile[OnnxRead]):
     #: The constants whose values are wanted.
     wanted: frozenset[str]
     spool: str
 
 
 @dataclass(frozen=True)
-class LoadOnnx(Job[FrozenSet[str]]):
+class LoadOnnx(_OnFile[FrozenSet[str]]):
     """For the names of the tensors that ONNX Runtime's optimisations leave."""
 
-    path: str
     provider: str
     scratch: str
 
 
 @dataclass(frozen=True)
-class RunOnnx(Job[List[Observed]]):
+class RunOnnx(_OnFile[List[Observed]]):
     computes = True
-    path: str
     provider: str
     steps: Sequence[Mapping[str, Blob]]
     taps: Mapping[Tensor, str]
@@ -96,3 +104,7 @@ class ExportOnnx(Job[Exported]):
     cures: bool = True
     #: For a free batch axis: how much each tensor's axes grow with each further sample.
     growth: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def series(self) -> Hashable:
+        return ExportOnnx if sum(blob.spec.nbytes for blob in self.weights.values()) <= _TINY_BYTES else None

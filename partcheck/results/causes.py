@@ -76,6 +76,11 @@ def error_words(finding: Finding) -> list[str]:
     return words[:-1] if len(message) >= _LONGEST_MESSAGE else words
 
 
+def is_silent(finding: Finding) -> bool:
+    """A user would get a result, and no warning."""
+    return finding.kind not in ("error", "crash", "hang", "structure")
+
+
 def is_wrong_output_form(finding: Finding) -> bool:
     return finding.cause in (wrong_output("shape"), wrong_output("dtype"))
 

@@ -68,7 +68,7 @@ class Runtime:
     ) -> Outcome[Result]:
         """Runs a job that may fail, as a candidate's may. Raises MachineError if the failure is the machine's.
 
-        `large` jobs run one at a time. Jobs of one `series` may follow each other in one process.
+        `large` jobs run one at a time. `series` stands in for the job's own.
         `patience` is the limit for each stage, unless the user has set one.
         """
 
@@ -78,6 +78,8 @@ class Runtime:
                 self.session.tell(f"{activity}: {stage}")
 
         spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully and self.spec.worker == "mx")
+        if series is None and job.series and not (self.libraries or self.imports):  # A user's code may keep state.
+            series = job.series, self.device
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:

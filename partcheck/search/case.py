@@ -29,6 +29,7 @@ from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
+from partcheck.search.oddities import oddities
 
 MODEL_FILE = "model-symbol.json"
 #: The attributes that hold lengths of axes.
@@ -54,6 +55,7 @@ class Case:
             len(self.ops or ()),
             len(self.weights) + len(self.data),
             sum(len(node.attrs) for node in nodes),
+            len(oddities(self.graph)),
             sum(self.lengths()),
         )
 

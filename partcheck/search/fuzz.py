@@ -17,6 +17,7 @@ import msgspec
 from partcheck.commands.setups import listed_ops
 from partcheck.errors import counted
 from partcheck.formats import files
+from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.generation.taste import Taste
 from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
@@ -49,7 +50,7 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
             campaign.play_round(range(start, min(total, start + _ROUND)))
             if journal.is_late:
                 break
-    causes, outcomes = list(campaign.causes.values()), campaign.outcomes
+    causes, outcomes = campaign.distinct(), campaign.outcomes
     report = Report(
         model="generated graphs",
         backend=check.backend,
@@ -69,8 +70,9 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
 class _Campaign:
     def __init__(self, session: Session, journal: Journal, plan: Plan, options: Options, folder: Path) -> None:
         self._session, self._journal, self._plan, self._options, self._folder = session, journal, plan, options, folder
-        self._taste, self._ops = Taste(), {schema.op for schema in plan.schemas}
+        self._taste, self._ops = Taste(), {schema.op: schema for schema in plan.schemas}
         self.outcomes: Counter[str] = Counter()
+        #: By what a reduced case needs. Several may stand for one defect.
         self.causes: dict[frozenset[str], Cause] = {}
         #: The traits of failures that were not reduced to a confirmed case, and how many reductions were tried.
         self._open: dict[frozenset[str], int] = {}
@@ -104,12 +106,13 @@ class _Campaign:
             for each in schema.attributes
             for choice in each.choices
             if schema.op in operators and choice != each.default and choice[:1].isalpha()
+            if not LEFT_ALONE.fullmatch(each.name)
         ]
         return Covered(
             operators=operators,
             attribute_values=values,
             neighbours=len(taken) - len(operators) - values,
-            never_taken=sorted(op for op in self._ops - operators.keys() if offered["", op]),
+            never_taken=sorted(op for op in self._ops.keys() - operators.keys() if offered["", op]),
             never_ran=sorted(op for op in self._ops if not offered["", op]),
             never_tried=[" ".join(choice) for choice in choices if not offered[choice]],
         )
@@ -131,18 +134,36 @@ class _Campaign:
         explaining = (needed for needed in self.causes if needed < seen and self._is_settled(needed))
         return self.causes.get(seen) or next((self.causes[needed] for needed in explaining), None)
 
+    def _in_a_sibling(self, needed: frozenset[str]) -> Cause | None:
+        """Operators that declare the same attributes, as the reductions do, share the code that reads them."""
+        ops = needed & self._ops.keys()
+        if len(ops) != 1 or needed == ops:
+            return None
+        (op,) = ops
+        siblings = (other for other, schema in self._ops.items() if schema.attributes == self._ops[op].attributes)
+        twins = (frozenset(trait.replace(op, other, 1) for trait in needed) for other in siblings)
+        return next((self.causes[twin] for twin in twins if twin in self.causes), None)
+
+    def distinct(self) -> list[Cause]:
+        return list({cause.folder: cause for cause in self.causes.values()}.values())
+
     def _is_settled(self, needed: frozenset[str]) -> bool:
-        return not needed <= self._ops or len(needed) > 1 or self.causes[needed].count >= _SURE_OF_AN_OPERATOR
+        return not needed <= self._ops.keys() or len(needed) > 1 or self.causes[needed].count >= _SURE_OF_AN_OPERATOR
 
     def _enter(self, sample: Sample, original: Failing, reduced: Reduced) -> None:
         if reduced.failing is None:
             self._open[original.traits] = self._open.get(original.traits, 0) + 1
         elif known := self._known(reduced.failing.traits):
             known.count += 1
+        elif sibling := self._in_a_sibling(reduced.failing.traits):
+            sibling.count += 1
+            self.causes[reduced.failing.traits] = sibling
         else:
             finding = reduced.failing.finding
             cause = title(finding, reduced.failing.traits)
-            folder = self._folder / "-".join([f"{len(self.causes) + 1:02}", *re.findall(r"[a-z]+", cause.lower())[:8]])
+            folder = self._folder / "-".join(
+                [f"{len(self.distinct()) + 1:02}", *re.findall(r"[a-z]+", cause.lower())[:8]]
+            )
             repro.require_own_folder(folder)
             for name, content in reduced.contents.items():
                 with files.replacing(folder / name) as draft:
@@ -152,4 +173,4 @@ class _Campaign:
         self._show([])
 
     def _show(self, done: Sequence[Tried]) -> None:
-        self._session.headline = f"{self.outcomes.total() + len(done)} graphs, {counted(len(self.causes), 'fault')}"
+        self._session.headline = f"{self.outcomes.total() + len(done)} graphs, {counted(len(self.distinct()), 'fault')}"

@@ -165,7 +165,9 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     repro.write_case(folder, best, finding, sample.options(workplace.options), reducer.tries)
     if not repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
         return Reduced()
-    return Reduced(_failing(best, finding), {path.name: path.read_bytes() for path in sorted(folder.iterdir())})
+    return Reduced(
+        _failing(best, finding, is_reduced=True), {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    )
 
 
 def _candidates(session: Session, framework: Framework, options: Options) -> Framework:
@@ -220,6 +222,6 @@ def _guilty_alone(checked: Checked, finding: Finding) -> Case | None:
     return checked.case.with_graph(cut) if cut else None
 
 
-def _failing(checked: Checked, finding: Finding) -> Failing:
+def _failing(checked: Checked, finding: Finding, is_reduced: bool = False) -> Failing:
     partition = checked.trial_of(finding).partition if checked.trials else None
-    return Failing(finding, traits(checked.reference.graph, partition, finding))
+    return Failing(finding, traits(checked.reference.graph, partition, finding, is_reduced))

@@ -11,6 +11,7 @@ from partcheck.ir.builder import declared
 from partcheck.ir.graph import Node, Tensor, attribute_numbers
 from partcheck.ir.roles import variable_uses
 from partcheck.search.case import SIZE_KEYS, Case
+from partcheck.search.oddities import less_odd
 
 Specs = Mapping[Tensor, Spec]
 Pass = Callable[[Case, Specs], Iterator[Case]]
@@ -78,6 +79,10 @@ def drop_attributes(case: Case, _: Specs) -> Iterator[Case]:
             yield case.with_graph(surgery.with_nodes(case.graph, {place: replace(node, attrs=attrs)}))
 
 
+def drop_oddities(case: Case, _: Specs) -> Iterator[Case]:
+    return map(case.with_graph, less_odd(case.graph))
+
+
 def shrink_shapes(case: Case, _: Specs) -> Iterator[Case]:
     """A length shrinks wherever it occurs, which keeps most graphs valid."""
     for length in sorted(set(case.lengths()), reverse=True):
@@ -96,5 +101,5 @@ def _resized(node: Node, old: int, new: int) -> Node:
 
 def passes(operators: int) -> list[Pass]:
     lengths = [operators >> halvings for halvings in range(1, operators.bit_length())] or [1]
-    simplifying = [bypass_nodes, drop_outputs, drop_ops, drop_annotations, drop_attributes, shrink_shapes]
-    return [drop_values, *map(drop_stretches, lengths), *simplifying]
+    simplifying = [bypass_nodes, drop_outputs, drop_ops, drop_annotations, drop_attributes, drop_oddities]
+    return [drop_values, *map(drop_stretches, lengths), *simplifying, shrink_shapes]

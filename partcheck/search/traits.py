@@ -9,20 +9,26 @@ from partcheck.generation.taste import needs
 from partcheck.ir import operators
 from partcheck.ir.graph import Graph, Node
 from partcheck.ir.partition import Partition
-from partcheck.results.causes import RANGE, WRONG_VALUES, is_wrong_kernel
+from partcheck.results.causes import RANGE, WRONG_VALUES, is_silent, is_wrong_kernel
 from partcheck.results.finding import Finding
+from partcheck.search.oddities import oddities
 from partcheck.search.shrinking import ESSENTIAL
 
 # These change a layer's size or cost, and hardly ever what a backend does with it.
 _INCIDENTAL = ESSENTIAL | {"pad"}
 
 
-def traits(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
+def traits(graph: Graph, partition: Partition | None, finding: Finding, is_reduced: bool) -> frozenset[str]:
     """What the faulty region looks like. A failure that has all the traits of a reduced case is taken for its fault."""
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
-    if finding.places and not (partition and partition.regions):  # Whatever the symptom, the nodes tell the defect.
-        return frozenset(scenario.union(*(needs(graph.nodes[place]) for place in finding.places)))
-    if not partition or not is_wrong_kernel(finding):
+    if not (partition and partition.regions):
+        general = {*odd, "silent" if is_silent(finding) else finding.kind} if (odd := oddities(graph)) else set()
+        if general and is_reduced:
+            return frozenset(general)
+        # Whatever the symptom, the nodes tell the defect.
+        particular = set().union(*(needs(graph.nodes[place]) for place in finding.places)) or {finding.cause}
+        return frozenset(scenario | general | particular)
+    if not is_wrong_kernel(finding):
         return frozenset({finding.cause, *scenario})
     cause = RANGE if finding.cause == RANGE else WRONG_VALUES
     blamed, lost = set(finding.places), set(partition.lost)
@@ -46,7 +52,7 @@ def traits(graph: Graph, partition: Partition | None, finding: Finding) -> froze
 
 def title(finding: Finding, seen: frozenset[str]) -> str:
     cause = WRONG_VALUES if finding.cause not in seen and finding.kind == "values" else finding.cause
-    return f"{cause} ({', '.join(sorted(seen - {cause}))})" if seen - {cause} else cause
+    return f"{cause} ({', '.join(sorted(shown))})" if (shown := seen - {cause, "silent", finding.kind}) else cause
 
 
 def _kind(node: Node) -> str:
