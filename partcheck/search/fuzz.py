@@ -161,9 +161,8 @@ class _Campaign:
         else:
             finding = reduced.failing.finding
             cause = title(finding, reduced.failing.traits)
-            folder = self._folder / "-".join(
-                [f"{len(self.distinct()) + 1:02}", *re.findall(r"[a-z]+", cause.lower())[:8]]
-            )
+            words = re.findall(r"[a-z]+\d*", cause.lower())[:8]
+            folder = self._folder / "-".join([f"{len(self.distinct()) + 1:02}", *words])
             repro.require_own_folder(folder)
             for name, content in reduced.contents.items():
                 with files.replacing(folder / name) as draft:

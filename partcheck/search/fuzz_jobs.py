@@ -165,9 +165,8 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     repro.write_case(folder, best, finding, sample.options(workplace.options), reducer.tries)
     if not repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
         return Reduced()
-    return Reduced(
-        _failing(best, finding, is_reduced=True), {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
-    )
+    contents = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    return Reduced(_failing(best, finding, is_reduced=True), contents)
 
 
 def _candidates(session: Session, framework: Framework, options: Options) -> Framework:
