@@ -10,7 +10,7 @@ from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
 
 _OPERATOR = re.compile(r"Error in operator (\S+): ")
-_PARTICULARS = re.compile(r"'[^']*'|[\[(][-\d, ?]*[\])]|\(.*? vs\. .*?\)|\w*\d\w*")
+_PARTICULARS = re.compile(r"'[^']*'|[\[(][-\d, ?]*[\])]|\(.*? vs\. .*?\)|\(\w+/\w+\)|\w*\d\w*")
 
 
 def failure_finding(graph: Graph, failure: Failure) -> Finding:

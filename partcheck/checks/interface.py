@@ -34,6 +34,11 @@ def changed_inputs(change: str, names: tuple[str, ...]) -> Finding:
     return Finding(kind="interface", names=names, message=message, cause=change)
 
 
+def unfilled_inputs(names: tuple[str, ...]) -> Finding:
+    message = f"The quantised model has new inputs, and no values for them: {listing(names)}."
+    return Finding(kind="interface", names=names, message=message, cause=causes.GAINED_INPUTS)
+
+
 def changed_output_count(graph: Graph, count: int) -> Finding:
     return Finding(
         kind="interface",

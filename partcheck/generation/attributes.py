@@ -7,6 +7,7 @@ from random import Random
 from typing import Tuple
 
 from partcheck.generation.taste import Taste
+from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.schema import Attribute, Schema
 
 Shape = Tuple[int, ...]
@@ -35,7 +36,8 @@ class Proposer:
     def _text(self, attribute: Attribute) -> str:
         pick, kind = self._random.choice, attribute.kind
         if kind in ("choice", "bool"):
-            words = attribute.choices or tuple(_OTHER_SPELLINGS)
+            # Most processors cannot run bfloat16, which would end the campaign.
+            words = [word for word in attribute.choices or _OTHER_SPELLINGS if word != BFLOAT16]
             counts = [self._taste.offered[self._schema.op, f"{attribute.name}={word}"] for word in words]
             word = self._random.choices(words, [1 / (1 + count) for count in counts])[0]
             return pick(_OTHER_SPELLINGS[word]) if kind == "bool" and self._chance(0.2) else word

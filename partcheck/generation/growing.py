@@ -63,7 +63,7 @@ class _Grower:
         if found is None:
             return False
         specs, results = found
-        inputs = [source if source and not slot else self._operand(node.op, slot, s) for slot, s in enumerate(specs)]
+        inputs = [source if source and not slot else self._operand(schema, slot, s) for slot, s in enumerate(specs)]
         place = self._b.add(replace(node, inputs=tuple(inputs))).node
         self._open.update({Tensor(place, output): spec for output, spec in enumerate(results)})
         self.size, self.last_op = self.size + 1, node.op
@@ -91,12 +91,13 @@ class _Grower:
                 return (given[: len(found.inputs)], results) if is_small and results == found.outputs != [] else None
             given = [*given, found.inputs[len(given)] or self._beside(given[0])]
 
-    def _operand(self, op: str, slot: int, spec: Spec) -> Tensor:
+    def _operand(self, schema: Schema, slot: int, spec: Spec) -> Tensor:
         """An earlier tensor gets several readers, and a later join then makes a diamond."""
+        op, word = schema.op, "".join(schema.inputs[slot : slot + 1]) * self._chance(0.95)  # Names can matter.
         alike = [tensor for tensor, other in self._open.items() if other == spec]
         if alike and slot and not roles.needs_own_input(op, slot) and self._chance(0.4):
             return self._random.choice(alike)
-        variable = self._b.data(f"input{len(self._b.nodes)}", *spec)
+        variable = self._b.data(f"input{len(self._b.nodes)}_{word}".rstrip("_"), *spec)
         if not roles.needs_own_input(op, slot):
             self._open[variable] = spec
         return variable

@@ -270,6 +270,10 @@ class ReplayQuantised(Job[Replayed]):
     calibration: Calibration
     measures_loss: bool
 
+    @property
+    def series(self) -> Hashable:
+        return self.replay.series
+
 
 @dataclass(frozen=True)
 class Backward(Job[Trained]):

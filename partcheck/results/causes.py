@@ -78,7 +78,7 @@ def error_words(finding: Finding) -> list[str]:
 
 def is_silent(finding: Finding) -> bool:
     """A user would get a result, and no warning."""
-    return finding.kind not in ("error", "crash", "hang", "structure")
+    return finding.kind not in ("error", "crash", "hang", "structure", "interface")
 
 
 def is_wrong_output_form(finding: Finding) -> bool:

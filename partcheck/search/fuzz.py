@@ -120,7 +120,7 @@ class _Campaign:
     def _next_wave(self, pending: Pending) -> Pending:
         """Counts the failures that a known fault explains, and picks a few of the others to reduce."""
         wave: Pending = {}
-        for key, (_, failing) in sorted(pending.items(), key=lambda pair: len(pair[1][1].traits)):
+        for key, (_, failing) in sorted(pending.items(), key=lambda pair: pair[1][1].rank):
             if known := self._known(failing.traits):
                 known.count += 1
                 del pending[key]

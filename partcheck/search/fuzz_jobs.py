@@ -17,12 +17,13 @@ from partcheck.formats.symbol_file import parse_symbol, symbol_json
 from partcheck.generation.layers import layered
 from partcheck.generation.taste import Feature, Taste, attribute_features
 from partcheck.ir import operators, surgery
-from partcheck.ir.graph import Graph, Node
+from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.schema import Schema
 from partcheck.options import CompareOptions, Options
 from partcheck.parallel.workplace import Workplace
 from partcheck.protocol.facts import Generated
 from partcheck.protocol.jobs import REGROUPING, Generate, ReadSchemas
+from partcheck.results.causes import is_silent
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.framework import Framework
@@ -84,6 +85,11 @@ class Sample(msgspec.Struct):
 class Failing(msgspec.Struct):
     finding: Finding
     traits: frozenset[str]
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """Silent faults are reduced first, and of those the simplest, which may explain the others."""
+        return not is_silent(self.finding), len(self.traits)
 
 
 class Tried(msgspec.Struct):
@@ -216,9 +222,14 @@ def _features(checked: Checked) -> Iterator[tuple[Feature, bool]]:
 
 def _guilty_alone(checked: Checked, finding: Finding) -> Case | None:
     graph, specs = checked.reference.graph, checked.reference.model.signature.tensors
-    names = {source: f"input{n}" for n, source in enumerate(surgery.sources_of(graph, finding.places))}
+    names = {source: _input_name(graph, source) for source in surgery.sources_of(graph, finding.places)}
     cut = surgery.extract(graph, finding.places, names, specs, surgery.outside_readers(graph))
     return checked.case.with_graph(cut) if cut else None
+
+
+def _input_name(graph: Graph, tensor: Tensor) -> str:
+    node = graph.nodes[tensor.node]
+    return node.name if node.is_variable else f"cut{tensor.node}_{tensor.output}"
 
 
 def _failing(checked: Checked, finding: Finding, is_reduced: bool = False) -> Failing:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from partcheck.checks.failures import failure_finding
+from partcheck.checks.interface import unfilled_inputs
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
@@ -37,6 +38,8 @@ def quantised(reference: Reference, candidate: Candidate, data_set: DataSet | No
     graph, weights = outcome.value.graph, feeds.weights | outcome.value.weights
     if not is_quantised(graph):
         return ScenarioResult(doubts=[f"{setup.backend} quantised no operator, so nothing was put to the test."])
+    if unfilled := set(graph.input_names()) - weights.keys() - set(model.graph.input_names()):
+        return ScenarioResult([unfilled_inputs(tuple(sorted(unfilled)))])
     source = Model("the quantised model", graph, weights, model.source.params_file, borrows=True)
     try:
         own = Feeds(PreparedModel(model.framework, source, model.inputs, feeds.passes[0]))
@@ -51,6 +54,7 @@ def quantised(reference: Reference, candidate: Candidate, data_set: DataSet | No
 
 def _calibration(candidate: Candidate) -> Calibration:
     options = candidate.setup.quantise or {}
-    is_random = any(operators.is_random(node, training=False) for node in candidate.model.graph.nodes)
+    if any(operators.is_random(node, training=False) for node in candidate.model.graph.nodes):
+        return Calibration.UNRELATED  # The quantiser saw other draws.
     sees_all = options["calib_mode"] == "naive" and not any(key.startswith("num_calib") for key in options)
-    return Calibration.EXACT if sees_all and not is_random else Calibration.CLIPPED
+    return Calibration.EXACT if sees_all else Calibration.CLIPPED

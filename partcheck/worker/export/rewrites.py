@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -179,6 +180,19 @@ def summed_windows(site: Site) -> list[str]:
     return [site.op("Mul", means, site.constant(math.prod(kernel) / np.maximum(divisor, 1)))]
 
 
+def lp_pooling(site: Site) -> list[str]:
+    """MXNet takes no absolute values, so an odd power keeps its sign."""
+    power = site.integer("p_value")
+    powers = site.inputs[0]._replace(name=site.op("Pow", site.x, site.constant(power)))
+    (total,) = summed_windows(replace(site, inputs=[powers]))
+    return [site.op("Mul", site.op("Sign", total), site.op("Pow", site.op("Abs", total), site.constant(1 / power)))]
+
+
+def crossed_clip(site: Site) -> list[str]:
+    low, high = (site.constant(site.number(key)) for key in ("a_min", "a_max"))
+    return [site.op("Where", site.op("Greater", site.x, high), high, low)]
+
+
 def adaptive_pooling(site: Site) -> list[str]:
     def averaging(side: int, count: int) -> str:
         windows = [(n * side // count, -(-(n + 1) * side // count)) for n in range(count)]
@@ -189,7 +203,7 @@ def adaptive_pooling(site: Site) -> list[str]:
 
 
 def bilinear_resize(site: Site) -> list[str]:
-    mode = "half_pixel" if site.attrs["align_corners"] == "False" else "align_corners"
+    mode = "pytorch_half_pixel" if site.attrs["align_corners"] == "False" else "align_corners"
     return [site.op("Resize", site.x, "", "", site.result_shape(), mode="linear", coordinate_transformation_mode=mode)]
 
 

@@ -58,10 +58,12 @@ class _Batches(mx.io.DataIter):  # type: ignore[misc]
 
     def __init__(self, job: Quantise) -> None:
         specs = {name: job.batches[0][name].spec for name in job.target.data}
-        self.provide_data = [mx.io.DataDesc(name, *spec) for name, spec in specs.items()]
+        size = specs[job.target.data[0]].shape[0]
+        # Without an N in its layout, an input need not have the batch's length.
+        self.provide_data = [mx.io.DataDesc(name, *spec, "N" * (spec.shape[0] == size)) for name, spec in specs.items()]
         self.provide_label: list[Any] = []
         self._job = job
-        super().__init__(batch_size=self.provide_data[0].shape[0])
+        super().__init__(batch_size=size)
 
     def __iter__(self) -> Iterator[Any]:
         return (mx.io.DataBatch(_arrays(self._job, number)) for number in range(len(self._job.batches)))
