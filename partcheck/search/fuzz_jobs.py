@@ -31,7 +31,7 @@ from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, candidate_framework, check_case, exhibit_of, exporter_of
 from partcheck.search.reducer import Reducer
-from partcheck.search.traits import traits
+from partcheck.search.traits import operator_traits, region_traits
 
 INVALID, REFUSED = "did not run unpartitioned", "refused"
 # Gradients, optimisers, fused and quantised kernels, numpy's forms, and what takes files, pointers or subgraphs.
@@ -233,5 +233,8 @@ def _input_name(graph: Graph, tensor: Tensor) -> str:
 
 
 def _failing(checked: Checked, finding: Finding, is_reduced: bool = False) -> Failing:
+    graph = checked.reference.graph
+    if checked.report.backend in (None, "NONE"):
+        return Failing(finding, operator_traits(graph, finding, is_reduced))
     partition = checked.trial_of(finding).partition if checked.trials else None
-    return Failing(finding, traits(checked.reference.graph, partition, finding, is_reduced))
+    return Failing(finding, region_traits(graph, partition, finding))

@@ -1,4 +1,4 @@
-"""Tells one fault from another, when they share a cause such as "wrong values from a fused convolution"."""
+"""Tells one defect from another. A failure that has all the traits of a reduced case is taken for its fault."""
 
 from __future__ import annotations
 
@@ -18,17 +18,18 @@ from partcheck.search.shrinking import ESSENTIAL
 _INCIDENTAL = ESSENTIAL | {"pad"}
 
 
-def traits(graph: Graph, partition: Partition | None, finding: Finding, is_reduced: bool) -> frozenset[str]:
-    """What the faulty region looks like. A failure that has all the traits of a reduced case is taken for its fault."""
+def operator_traits(graph: Graph, finding: Finding, is_reduced: bool) -> frozenset[str]:
+    """For a candidate that takes each operator by itself. Whatever the symptom, the nodes tell the defect."""
+    general = {*odd, "silent" if is_silent(finding) else finding.kind} if (odd := oddities(graph)) else set()
+    if general and is_reduced:
+        return frozenset(general)
+    return frozenset(general | (set().union(*(needs(graph.nodes[at]) for at in finding.places)) or {finding.cause}))
+
+
+def region_traits(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
+    """For a backend: what the faulty region looks like."""
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
-    if not (partition and partition.regions):
-        general = {*odd, "silent" if is_silent(finding) else finding.kind} if (odd := oddities(graph)) else set()
-        if general and is_reduced:
-            return frozenset(general)
-        # Whatever the symptom, the nodes tell the defect.
-        particular = set().union(*(needs(graph.nodes[place]) for place in finding.places)) or {finding.cause}
-        return frozenset(scenario | general | particular)
-    if not is_wrong_kernel(finding):
+    if not partition or not is_wrong_kernel(finding):
         return frozenset({finding.cause, *scenario})
     cause = RANGE if finding.cause == RANGE else WRONG_VALUES
     blamed, lost = set(finding.places), set(partition.lost)

@@ -65,9 +65,9 @@ def dynamic_findings():
 
 def test_no_released_cause_is_reworded():
     texts = [finding.cause for finding in (*static_findings(), *dynamic_findings())]
-    assert [*texts, causes.CHANGED_MEANING, causes.EXPECTED_DIFFERENCE_GONE] == (
-        STORED / "causes-1.txt"
-    ).read_text().splitlines()
+    texts += [causes.CHANGED_MEANING, causes.EXPECTED_DIFFERENCE_GONE]
+    texts += [causes.OTHER_OUTPUTS, causes.OPTIMISED, causes.NOT_CONVERTED]
+    assert texts == (STORED / "causes-1.txt").read_text().splitlines()
 
 
 def holds(stored, today):

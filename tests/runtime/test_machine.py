@@ -12,6 +12,7 @@ import pytest
 from partcheck.commands.setups import open_framework
 from partcheck.commands.verify import verify
 from partcheck.errors import MachineError
+from partcheck.generation.taste import Taste
 from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
@@ -19,8 +20,9 @@ from partcheck.protocol.jobs import RunScript
 from partcheck.results.finding import Finding
 from partcheck.runtime.machine import shortage
 from partcheck.runtime.session import Session
-from partcheck.search import fuzz
+from partcheck.search import fuzz_jobs
 from partcheck.search.case import Case
+from partcheck.search.fuzz_jobs import Draw
 from partcheck.search.reducer import Reducer
 
 pytestmark = pytest.mark.mxnet
@@ -81,18 +83,20 @@ def workers(session):
     return [psutil.Process(supervisor._process.pid) for supervisor in session._supervisors.values()]
 
 
-def test_lack_of_memory_stops_a_check_a_fuzz_and_a_reduction(save):
+def test_lack_of_memory_stops_a_check_a_fuzz_and_a_reduction(save, monkeypatch):
     workplace, case = Workplace(ONE_ROUTE), Case(spreading(rows=1 << 17), ("sin",))
+    monkeypatch.setattr(fuzz_jobs, "_generated", lambda *_: (case.graph, []))
     with Session() as session:
         assert workplace.framework(session).build and open_framework(session, ONE_ROUTE).build
         for worker in workers(session):
             worker.rlimit(resource.RLIMIT_AS, (worker.memory_info().vms + (400 << 20),) * 2)
         assert verify(session, save(spreading(rows=4)), ONE_ROUTE).verdict == "equivalent"
         finding = Finding(kind="values", message="", cause="", route="bind", scenario="data")
+        draw = Draw("", Taste(), fuzz_jobs.plan(session, workplace, None))
         for work in (
             lambda: verify(session, save(case.graph), ONE_ROUTE),
-            lambda: fuzz._try(session, workplace, fuzz.Sample(case, "bind", ())),
-            lambda: Reducer(workplace.framework(session), ONE_ROUTE, finding)._gate(case),
+            lambda: fuzz_jobs.try_graph(session, workplace, draw),
+            lambda: Reducer(workplace.framework(session), ONE_ROUTE, finding).attempt(case),
         ):
             with pytest.raises(MachineError, match=r"ran out of memory.*--jobs"):
                 work()

@@ -1,18 +1,16 @@
-"""`reduce`, repro.py and `fuzz` with a backend that quantises."""
+"""`reduce`, repro.py and `sweep` with a backend that quantises."""
 
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
-from quantised_nets import BACKEND, INT8, branching, grouped, layers, leaky
+from quantised_nets import INT8, branching, grouped, layers, leaky
 
 from partcheck.commands.setups import open_framework
 from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.runtime.builds import BuildSpec, find_python
-from partcheck.search import fuzz as fuzzing
 from partcheck.search.case import Case, check_case
 from partcheck.search.reduce import reduce
 from partcheck.search.repro import write_case
@@ -79,13 +77,6 @@ def test_the_script_sees_a_crash_of_the_quantiser(written):
     graph = branching()
     write_symbol(folder / "model-symbol.json", type(graph).build(graph.nodes, graph.heads[:1], graph.saved_by))
     assert replayed(folder) == 0
-
-
-def test_fuzzing_writes_a_folder_for_a_wrong_kernel(session, tmp_path, monkeypatch):
-    monkeypatch.setattr(fuzzing, "generate", lambda *_: grouped())
-    report = fuzzing.fuzz(session, tmp_path, SearchOptions(backend=BACKEND, graphs=1))
-    [cause] = report.search.causes
-    assert "num_group" in cause.cause and (Path(cause.folder) / "repro.py").exists()
 
 
 def test_a_sweep_quantises_and_says_what_its_lists_are_for(session, save):

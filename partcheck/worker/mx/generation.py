@@ -8,7 +8,7 @@ import io
 import os
 import warnings
 from random import Random
-from typing import Sequence
+from typing import Any, Sequence
 
 import mxnet as mx
 from mxnet.base import _LIB, c_str_array, check_call
@@ -43,7 +43,7 @@ def _infer(node: Node, given: Sequence[Spec]) -> Inferred | None:
         children = symbol.get_children()
         names = [] if children is None else children.list_outputs()
         arguments, outputs, aux = symbol.infer_shape_partial(**{n: spec.shape for n, spec in zip(names, given)})
-        types = symbol.infer_type(**{name: compat.native(spec.dtype) for name, spec in zip(names, given)})
+        types = _types(symbol, names, given)
     except (mx.base.MXNetError, ValueError, IndexError, KeyError, TypeError):
         return None
     listed = symbol.list_arguments() + symbol.list_auxiliary_states()
@@ -52,6 +52,15 @@ def _infer(node: Node, given: Sequence[Spec]) -> Inferred | None:
     inputs = dict(zip(listed, map(_spec, arguments + aux, dtypes)))
     results = list(map(_spec, outputs, map(dtype_name, types[1]))) if is_typed else []
     return Inferred([inputs.get(name) for name in names], results)
+
+
+def _types(symbol: Symbol, names: list[str], given: Sequence[Spec]) -> Any:
+    try:
+        return symbol.infer_type(**{name: compat.native(spec.dtype) for name, spec in zip(names, given)})
+    except mx.base.MXNetError:
+        if len(given) < len(names):  # Some operators insist on every input's dtype.
+            return None, None, None
+        raise
 
 
 def _composed(node: Node, inputs: list[Symbol]) -> Symbol:

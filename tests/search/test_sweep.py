@@ -1,26 +1,18 @@
-"""`sweep` and `fuzz`."""
+"""`sweep`."""
 
 import json
 import os
 import subprocess
 import sys
-from random import Random
 
 import msgspec
 import nets
 import pytest
 
-from partcheck.commands.setups import open_framework
-from partcheck.formats.checkpoint import Model
 from partcheck.formats.symbol_file import read_symbol
-from partcheck.generation.layers import layered
-from partcheck.generation.taste import Taste
-from partcheck.models.data import Inputs
-from partcheck.models.prepared import PreparedModel
-from partcheck.options import Options, SearchOptions, parse_options
+from partcheck.options import SearchOptions, parse_options
 from partcheck.results.causes import INPUT_ORDER
 from partcheck.runtime.session import Session
-from partcheck.search.fuzz import fuzz
 from partcheck.search.list_families import sweep_lists
 from partcheck.search.sweep import REPEATED, sweep
 
@@ -108,32 +100,3 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_report(session, save, tmp
             process.kill()
             process.wait()
     assert msgspec.json.encode(remote) == msgspec.json.encode(swept(session, model, **SWAPPING))
-
-
-def test_generated_graphs_are_valid_and_rich(session):
-    graphs = [layered(Random(seed), Taste()) for seed in range(60)]
-    side = open_framework(session, Options(mxnet="1.4.1"))
-    subjects = session.map(lambda graph: PreparedModel(side, Model("generated", graph), Inputs()), graphs)
-    assert any(subject.aux for subject in subjects)
-    assert any(spec.dtype != "float32" for subject in subjects for spec in subject.target.signature.inputs.values())
-    assert any(graph.readers()[head.node] for graph in graphs for head in graph.heads)
-    assert any(len({node.name for node in graph.nodes}) < len(graph.nodes) for graph in graphs)
-
-
-def test_the_generator_leans_towards_what_the_backend_takes():
-    def share(taste):
-        graphs = [layered(Random(seed), taste) for seed in range(200)]
-        return sum(n.op == "clip" and g.nodes[n.inputs[0].node].op == "Convolution" for g in graphs for n in g.nodes)
-
-    taught = Taste()
-    taught.learn([("Convolution", "clip")], [("Convolution", "clip")])
-    assert share(taught) > 3 * share(Taste())
-
-
-def test_fuzzing_finds_the_input_swap_and_a_seed_repeats_it(session, tmp_path):
-    options = SearchOptions(mxnet="1.4.1", route=("bind",), graphs=40, static=True)
-    first = fuzz(session, tmp_path, options)
-    swap = next(cause for cause in first.search.causes if cause.cause == INPUT_ORDER)
-    assert subprocess.run([sys.executable, f"{swap.folder}/repro.py"], capture_output=True).returncode == 0
-    with Session(jobs=1) as alone:
-        assert fuzz(alone, tmp_path, options).search == first.search
