@@ -145,7 +145,9 @@ class _Reader:
 
     def _as_a_partition(self) -> Graph:
         """With the same places. Each quantised operator is a region, and reads past the changes of type."""
-        ops = {node.name: node.op for _, node in self._original.operators()}
+        namesakes: dict[str, list[str]] = {}
+        for _, node in self._original.operators():
+            namesakes.setdefault(node.name, []).append(node.op)
 
         def region(node: Node) -> Node:
             node = replace(node, inputs=tuple(map(self._source, node.inputs)))
@@ -153,7 +155,9 @@ class _Reader:
                 return replace(node, op=f"quantised {node.op}") if is_kernel(node) else node
             inner, name = Builder(), node.name[len(_NAME_PREFIX) :]
             inputs = tuple(inner.var(str(slot)) for slot in range(len(node.inputs)))
-            return replace(node, subgraphs=(inner.graph(inner.add(Node(ops.get(name, node.op), name, inputs))),))
+            stem = node.op[len(_OP_PREFIX) :].replace("_", "")  # As `act` is of Activation.
+            op = max(namesakes.get(name, [node.op]), key=lambda op: op.lower().replace("_", "").startswith(stem))
+            return replace(node, subgraphs=(inner.graph(inner.add(Node(op, name, inputs))),))
 
         return Graph(tuple(map(region, self._graph.nodes)), tuple(map(self._source, self._graph.heads)))
 

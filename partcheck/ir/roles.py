@@ -84,6 +84,7 @@ _SLOTS: dict[str, dict[int, Role]] = {
     "Embedding": {0: Role.INDEX, 1: Role.TABLE},
     "one_hot": {0: Role.INDEX},
     "LeakyReLU": {1: Role.SLOPE},
+    "IdentityAttachKLSparseReg": {1: Role.MEAN},
     "RNN": {1: Role.PACKED, 2: Role.STATE, 3: Role.STATE},
 }
 # A variable keeps its role through these: a binarised weight is still a weight.

@@ -31,7 +31,7 @@ from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, candidate_framework, check_case, exhibit_of, exporter_of
 from partcheck.search.reducer import Reducer
-from partcheck.search.traits import operator_traits, region_traits
+from partcheck.search.traits import traits
 
 INVALID, REFUSED = "did not run unpartitioned", "refused"
 # Gradients, optimisers, fused and quantised kernels, numpy's forms, and what takes files, pointers or subgraphs.
@@ -141,10 +141,11 @@ def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     report, features = checked.report, list(_features(checked))
     if any(finding.stage == "export" for finding in report.findings):  # No wrong file comes of that.
         return Tried(REFUSED, offered=[feature for feature, _ in features], failed=missed)
+    faults = [finding for finding in report.findings if finding.side == "candidate"]
     return Tried(
         "unchanged" if report.runs and report.runs[0].outcome == "unchanged" else report.verdict,
         sample,
-        [_failing(checked, finding) for finding in report.findings if finding.side == "candidate"],
+        [Failing(finding, traits(checked, finding, is_reduced=False)) for finding in faults],
         [feature for feature, _ in features],
         [feature for feature, was_taken in features if was_taken],
         missed,
@@ -172,7 +173,7 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     if not repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
         return Reduced()
     contents = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
-    return Reduced(_failing(best, finding, is_reduced=True), contents)
+    return Reduced(Failing(finding, traits(best, finding, is_reduced=True)), contents)
 
 
 def _candidates(session: Session, framework: Framework, options: Options) -> Framework:
@@ -230,11 +231,3 @@ def _guilty_alone(checked: Checked, finding: Finding) -> Case | None:
 def _input_name(graph: Graph, tensor: Tensor) -> str:
     node = graph.nodes[tensor.node]
     return node.name if node.is_variable else f"cut{tensor.node}_{tensor.output}"
-
-
-def _failing(checked: Checked, finding: Finding, is_reduced: bool = False) -> Failing:
-    graph = checked.reference.graph
-    if checked.report.backend in (None, "NONE"):
-        return Failing(finding, operator_traits(graph, finding, is_reduced))
-    partition = checked.trial_of(finding).partition if checked.trials else None
-    return Failing(finding, region_traits(graph, partition, finding))

@@ -1,7 +1,8 @@
-"""Unusual dtypes and spellings. One defect in their handling shows in many operators."""
+"""Unusual dtypes, spellings and structures. One defect in their handling shows in many operators."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -9,28 +10,54 @@ from partcheck.ir import surgery
 from partcheck.ir.blob import DTYPES
 from partcheck.ir.graph import Graph
 
-
-def _as_float32(dtype: str) -> Callable[[str, str], str]:
-    code, usual_code = (str(DTYPES.index(each)) for each in (dtype, "float32"))
-    return lambda key, text: usual_code if (key, text) == ("__dtype__", code) else text.replace(dtype, "float32")
+Rewrite = Callable[[Graph], Graph]
+NAMESAKES = "repeated names"
 
 
-#: From an attribute's key and text to its usual text.
-_USUAL: dict[str, Callable[[str, str], str]] = {
-    "float16": _as_float32("float16"),
-    "float64": _as_float32("float64"),
-    "a boolean in lower case": lambda _, text: text.title() if text in ("true", "false") else text,
-    "a list in brackets": lambda key, text: f"({text[1:-1]})" if text[:1] == "[" and key[:1] != "_" else text,
+def _respelling(usual: Callable[[str, str], str]) -> Rewrite:
+    """From a function of an attribute's key and text."""
+
+    def rewrite(graph: Graph) -> Graph:
+        nodes = (replace(n, attrs={key: usual(key, text) for key, text in n.attrs.items()}) for n in graph.nodes)
+        return surgery.with_nodes(graph, dict(enumerate(nodes)))
+
+    return rewrite
+
+
+def _to_float32(dtype: str) -> Rewrite:
+    code, usual = (str(DTYPES.index(each)) for each in (dtype, "float32"))
+    return _respelling(lambda *pair: usual if pair == ("__dtype__", code) else pair[1].replace(dtype, "float32"))
+
+
+def _in_parentheses(key: str, text: str) -> str:
+    return f"({text[1:-1]})" if text.startswith("[") and not key.startswith("__") else text
+
+
+def _with_own_names(graph: Graph) -> Graph:
+    counts = Counter(node.name for node in graph.nodes)
+    renamed = {at: replace(node, name=f"{node.name}_{at}") for at, node in graph.operators() if counts[node.name] > 1}
+    return surgery.with_nodes(graph, renamed)
+
+
+def _with_final_outputs(graph: Graph) -> Graph:
+    read = {source for node in graph.nodes for source in node.inputs}
+    return surgery.with_heads(graph, [head for head in dict.fromkeys(graph.heads) if head not in read])
+
+
+_WITHOUT: dict[str, Rewrite] = {
+    "float16": _to_float32("float16"),
+    "float64": _to_float32("float64"),
+    "a boolean in lower case": _respelling(lambda _, text: text.title() if text in ("true", "false") else text),
+    "a list in brackets": _respelling(_in_parentheses),
+    NAMESAKES: _with_own_names,
+    "an output that is used again": _with_final_outputs,
 }
 
 
 def oddities(graph: Graph) -> set[str]:
-    stated = [pair for node in graph.nodes for pair in node.attrs.items()]
-    return {name for name, usual in _USUAL.items() if any(usual(key, text) != text for key, text in stated)}
+    return {name for name, without in _WITHOUT.items() if without(graph) != graph}
 
 
 def less_odd(graph: Graph) -> Iterator[Graph]:
     """The graph without each of its oddities in turn."""
-    for usual in (_USUAL[name] for name in sorted(oddities(graph))):
-        attrs = [{key: usual(key, text) for key, text in node.attrs.items()} for node in graph.nodes]
-        yield surgery.with_nodes(graph, {at: replace(node, attrs=attrs[at]) for at, node in enumerate(graph.nodes)})
+    return (usual for without in _WITHOUT.values() if (usual := without(graph)) != graph)

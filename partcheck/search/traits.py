@@ -11,23 +11,30 @@ from partcheck.ir.graph import Graph, Node
 from partcheck.ir.partition import Partition
 from partcheck.results.causes import RANGE, WRONG_VALUES, is_silent, is_wrong_kernel
 from partcheck.results.finding import Finding
-from partcheck.search.oddities import oddities
+from partcheck.search.case import Checked
+from partcheck.search.oddities import NAMESAKES, oddities
 from partcheck.search.shrinking import ESSENTIAL
 
 # These change a layer's size or cost, and hardly ever what a backend does with it.
 _INCIDENTAL = ESSENTIAL | {"pad"}
+_SILENT = "silent"
 
 
-def operator_traits(graph: Graph, finding: Finding, is_reduced: bool) -> frozenset[str]:
-    """For a candidate that takes each operator by itself. Whatever the symptom, the nodes tell the defect."""
-    general = {*odd, "silent" if is_silent(finding) else finding.kind} if (odd := oddities(graph)) else set()
+def traits(checked: Checked, finding: Finding, is_reduced: bool) -> frozenset[str]:
+    graph, has_backend = checked.reference.graph, checked.report.backend not in (None, "NONE")
+    odd = oddities(graph)
+    if has_backend and finding.kind not in ("error", "crash"):  # Structure is what its regions are told apart by.
+        odd &= {NAMESAKES}
+    general = frozenset({*odd, _SILENT if is_silent(finding) else finding.kind} if odd else ())
     if general and is_reduced:
-        return frozenset(general)
-    return frozenset(general | (set().union(*(needs(graph.nodes[at]) for at in finding.places)) or {finding.cause}))
+        return general
+    if has_backend:
+        return general | _of_region(graph, checked.trial_of(finding).partition if checked.trials else None, finding)
+    # Any other candidate takes each operator by itself. Whatever the symptom, the nodes tell the defect.
+    return general.union(*[needs(graph.nodes[place]) for place in finding.places] or [{finding.cause}])
 
 
-def region_traits(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
-    """For a backend: what the faulty region looks like."""
+def _of_region(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
     if not partition or not is_wrong_kernel(finding):
         return frozenset({finding.cause, *scenario})
@@ -53,7 +60,7 @@ def region_traits(graph: Graph, partition: Partition | None, finding: Finding) -
 
 def title(finding: Finding, seen: frozenset[str]) -> str:
     cause = WRONG_VALUES if finding.cause not in seen and finding.kind == "values" else finding.cause
-    return f"{cause} ({', '.join(sorted(shown))})" if (shown := seen - {cause, "silent", finding.kind}) else cause
+    return f"{cause} ({', '.join(sorted(shown))})" if (shown := seen - {cause, _SILENT, finding.kind}) else cause
 
 
 def _kind(node: Node) -> str:

@@ -81,8 +81,18 @@ def test_a_quantiser_gets_a_folder_for_a_wrong_kernel_and_for_a_weight_that_it_l
     assert weight.cause == GAINED_INPUTS and "w_quantize" in weight.finding.names
 
 
+def test_a_quantised_node_is_not_taken_for_its_namesake(fuzzed):
+    b = Builder()
+    pooled = b.op("Pooling", "same", b.data("data", (2, 4, 4, 4)), kernel=(2, 2))
+    report = fuzzed(b.graph(b.op("sin", "same", pooled)), backend=BACKEND, quantize={"quantize_mode": "full"})
+    assert report.search.outcomes == {"equivalent": 1}
+
+
 def test_each_oddity_is_seen_and_can_be_taken_away():
     odd = one("sum", dtype="float64", axis=[0, 1], keepdims="true")
     assert oddities(odd) == {"float64", "a list in brackets", "a boolean in lower case"}
     assert [len(oddities(each)) for each in less_odd(odd)] == [2, 2, 2]
+    b = Builder()
+    first = b.op("sin", "same", b.var("data"))
+    assert oddities(b.graph(b.op("cos", "same", first), first)) == {"repeated names", "an output that is used again"}
     assert not oddities(one("sum", axis=(0, 1), keepdims=True))
