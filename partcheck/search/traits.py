@@ -31,7 +31,7 @@ def traits(checked: Checked, finding: Finding, is_reduced: bool) -> frozenset[st
     if has_backend:
         return general | _of_region(graph, checked.trial_of(finding).partition if checked.trials else None, finding)
     # Any other candidate takes each operator by itself. Whatever the symptom, the nodes tell the defect.
-    return general.union(*[needs(graph.nodes[place]) for place in finding.places] or [{finding.cause}])
+    return general.union(*[needs(graph.nodes[place]) for place in finding.places] or [frozenset({finding.cause})])
 
 
 def _of_region(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
