@@ -17,8 +17,9 @@ _UNARY = ("relu", "sigmoid", "abs", "square", "exp", "sin", "negative", "softmax
 _BINARY = ("elemwise_add", "elemwise_mul", "elemwise_sub")
 
 
-def layered(random: Random, taste: Taste) -> Graph:
-    return _Generator(random, taste).graph()
+def layered(random: Random, taste: Taste, has_bystander: bool = False) -> Graph:
+    """A bystander is an output with an input of its own. A region that spans it changes the order of the inputs."""
+    return _Generator(random, taste).graph(has_bystander)
 
 
 class _Generator:
@@ -40,7 +41,7 @@ class _Generator:
             ),
         }
 
-    def graph(self) -> Graph:
+    def graph(self, has_bystander: bool) -> Graph:
         random, last = self._random, self._input(self._random.choice([4, 4, 2]))
         for _ in range(random.randint(2, 7)):
             # Going back to an earlier tensor gives it several readers, and a later join then makes a diamond.
@@ -54,6 +55,8 @@ class _Generator:
         results = [tensor for tensor in self._ranks if not self._b.nodes[tensor.node].is_variable]
         heads = [tensor for tensor in results if tensor not in read or self._chance(0.2)]
         random.shuffle(heads)
+        if has_bystander:
+            heads.insert(1, self._op("cos", self._b.data("bystander", (2, 3))))
         if self._chance(0.15):
             self._b.nodes = [node if node.is_variable else replace(node, name="same") for node in self._b.nodes]
         return self._b.graph(*heads)

@@ -128,7 +128,7 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
 
 def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     framework, options, random = workplace.framework(session), workplace.local_options(session), Random(draw.seed)
-    graph, missed = _generated(framework, draw, random)
+    graph, missed = _generated(framework, draw, random, options)
     if graph is None:
         return Tried(INVALID, failed=missed)
     sample = _sample(graph, draw.plan, options, random)
@@ -187,10 +187,10 @@ def _is_layer(op: str) -> bool:
     return not (_NOT_A_LAYER.fullmatch(op) or op in operators.CONTROL_FLOW or operators.is_sampler(Node(op, op)))
 
 
-def _generated(framework: Framework, draw: Draw, random: Random) -> Generated:
+def _generated(framework: Framework, draw: Draw, random: Random, options: Options) -> Generated:
     """Networks of the usual layers are what partitioners fuse, so a backend gets more of them."""
     if random.random() < (0.6 if draw.plan.routes else 0.1):
-        return Generated(layered(random, draw.taste), [])
+        return Generated(layered(random, draw.taste, options.backend in REGROUPING and random.random() < 0.5), [])
     return framework.runtime.attempt(Generate(draw.seed, draw.taste, draw.plan.schemas)).value or Generated(None, [])
 
 

@@ -37,7 +37,8 @@ def traits(checked: Checked, finding: Finding, is_reduced: bool) -> frozenset[st
 def _of_region(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
     if not partition or not is_wrong_kernel(finding):
-        return frozenset({finding.cause, *scenario})
+        ops = set(graph.op_types())  # One error may name whichever operator met it.
+        return frozenset({" ".join("_" if word in ops else word for word in finding.cause.split()), *scenario})
     cause = RANGE if finding.cause == RANGE else WRONG_VALUES
     blamed, lost = set(finding.places), set(partition.lost)
     members = {place for region in partition.regions if blamed & set(region.nodes) for place in region.nodes}

@@ -30,14 +30,14 @@ def fuzzed(session, tmp_path, monkeypatch):
     runs = count()
 
     def fuzzed(*graphs, **options):
-        monkeypatch.setattr(fuzz_jobs, "_generated", lambda _, draw, __: Generated(graphs[int(draw.seed[2:])], []))
+        monkeypatch.setattr(fuzz_jobs, "_generated", lambda _, draw, *__: Generated(graphs[int(draw.seed[2:])], []))
         return fuzz(session, tmp_path / str(next(runs)), SearchOptions(graphs=len(graphs), **options))
 
     return fuzzed
 
 
 def test_it_finds_the_input_swap_and_a_seed_repeats_it(session, tmp_path):
-    options = SearchOptions(mxnet="1.4.1", route=("bind",), graphs=80, static=True)
+    options = SearchOptions(mxnet="1.4.1", route=("bind",), graphs=40, static=True)
     first = fuzz(session, tmp_path, options)
     swap = next(cause for cause in first.search.causes if cause.cause == INPUT_ORDER)
     assert subprocess.run([sys.executable, f"{swap.folder}/repro.py"], capture_output=True).returncode == 0

@@ -94,6 +94,10 @@ def reverse(site: Site) -> list[str]:
     return [site.op("Slice", site.x, starts, ends, site.ints(axes), steps)]
 
 
+def whole_ranking(site: Site) -> list[str]:
+    return site.convert(k=site.shape[site.integer("axis")])
+
+
 def strided_slice(site: Site) -> list[str]:
     begins, ends, steps = (re.findall(r"None|-?\d+", site.attrs[key]) for key in ("begin", "end", "step"))
     strides = [1 if step == "None" else int(step) for step in steps]
