@@ -19,6 +19,7 @@ from partcheck.render import terminal
 from partcheck.render.drawing import drawing
 from partcheck.render.gate import verdict_word
 from partcheck.render.layout import place_labels
+from partcheck.render.search import covered_texts
 from partcheck.render.text import printable
 from partcheck.results.causes import grouped
 from partcheck.results.detail import detail_of
@@ -50,6 +51,7 @@ def html_text(report: Report) -> str:
         picture=detail and detail.picture and _data_url(detail.picture),
         terminal=terminal,
         counted=counted,
+        covered_texts=covered_texts,
         order_rows=order_rows,
         place_labels=place_labels,
         entries=[(entry, _of_entry(entry, entry.new), _of_entry(entry, entry.known)) for entry in report.entries],

@@ -19,7 +19,7 @@ def search_lines(report: Report) -> Iterator[str]:
     yield style(printable(title(report)), bold=True)
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(search.outcomes.items()))
     yield from paragraph(f"{counted(search.tried, search.unit)} with seed {report.seed}: {outcomes}")
-    yield from (line for text in covered_texts(search.covered) for line in paragraph(text)) if search.covered else ()
+    yield from (line for text in covered_texts(search.covered) for line in paragraph(text))
     if search.causes:
         yield ""
         yield from table([("count", "cause"), *((cause.count, cause.cause) for cause in search.causes)])
@@ -33,7 +33,9 @@ def search_lines(report: Report) -> Iterator[str]:
     yield from closing_lines(report)
 
 
-def covered_texts(covered: Covered) -> Iterator[str]:
+def covered_texts(covered: Covered | None) -> Iterator[str]:
+    if covered is None:
+        return
     yield (
         f"The candidate took {counted(len(covered.operators), 'operator')}, "
         f"{counted(covered.attribute_values, 'attribute value')} "

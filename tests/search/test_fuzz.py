@@ -12,6 +12,8 @@ from partcheck.formats.symbol_file import read_symbol
 from partcheck.ir.builder import Builder
 from partcheck.options import SearchOptions
 from partcheck.protocol.facts import Generated
+from partcheck.render.html_report import html_text
+from partcheck.render.search import search_lines
 from partcheck.results.causes import GAINED_INPUTS, INPUT_ORDER
 from partcheck.runtime.session import Session
 from partcheck.search import fuzz_jobs
@@ -49,6 +51,7 @@ def test_a_build_agrees_with_itself_and_the_report_tells_what_was_covered(sessio
     report = fuzz(session, tmp_path, SearchOptions(reference_env={"ANY": "1"}, graphs=20))
     covered = report.search.covered
     assert (report.verdict, report.doubts) == ("equivalent", [])
+    assert all("Never run:" in text for text in (html_text(report), "".join(search_lines(report))))
     assert len(covered.operators) > 20 and covered.never_ran and not set(covered.never_ran) & set(covered.operators)
 
 
