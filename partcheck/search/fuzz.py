@@ -93,7 +93,8 @@ class _Campaign:
         self._taste.known = [needed for needed in self.causes if self._is_settled(needed)]
 
     def doubts(self) -> list[str]:
-        unexplained = [each for each in self._open if not any(needed <= each for needed in self.causes)]
+        unexplained = [each for each in self._open if not any(other < each for other in (*self.causes, *self._open))]
+        unexplained = [each for each in unexplained if each not in self.causes]
         return [f"Seen, but not reduced to a confirmed case: {', '.join(sorted(each))}." for each in unexplained]
 
     def covered(self) -> Covered:

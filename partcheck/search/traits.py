@@ -13,11 +13,12 @@ from partcheck.results.causes import RANGE, WRONG_VALUES, is_silent, is_wrong_ke
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
 from partcheck.search.oddities import NAMESAKES, oddities
+import re
 from partcheck.search.shrinking import ESSENTIAL
 
 # These change a layer's size or cost, and hardly ever what a backend does with it.
 _INCIDENTAL = ESSENTIAL | {"pad"}
-_SILENT = "silent"
+_SILENT, _TELLING_WORDS = "silent", 12
 
 
 def traits(checked: Checked, finding: Finding, is_reduced: bool) -> frozenset[str]:
@@ -31,14 +32,15 @@ def traits(checked: Checked, finding: Finding, is_reduced: bool) -> frozenset[st
     if has_backend:
         return general | _of_region(graph, checked.trial_of(finding).partition if checked.trials else None, finding)
     # Any other candidate takes each operator by itself. Whatever the symptom, the nodes tell the defect.
-    return general.union(*[needs(graph.nodes[place]) for place in finding.places] or [frozenset({finding.cause})])
+    return general.union(
+        *[needs(graph.nodes[place]) for place in finding.places] or [frozenset({_symptom(graph, finding)})]
+    )
 
 
 def _of_region(graph: Graph, partition: Partition | None, finding: Finding) -> frozenset[str]:
     scenario = {f"scenario {finding.scenario}"} if finding.scenario in SCENARIOS else set()
     if not partition or not is_wrong_kernel(finding):
-        ops = set(graph.op_types())  # One error may name whichever operator met it.
-        return frozenset({" ".join("_" if word in ops else word for word in finding.cause.split()), *scenario})
+        return frozenset({_symptom(graph, finding), *scenario})
     cause = RANGE if finding.cause == RANGE else WRONG_VALUES
     blamed, lost = set(finding.places), set(partition.lost)
     members = {place for region in partition.regions if blamed & set(region.nodes) for place in region.nodes}
@@ -59,9 +61,18 @@ def _of_region(graph: Graph, partition: Partition | None, finding: Finding) -> f
     return frozenset({cause, *scenario, *map(_kind, nodes), *unusual})
 
 
+def _symptom(graph: Graph, finding: Finding) -> str:
+    """An error goes by its first words, without the operator, dtype or name that happened to meet it."""
+    if finding.kind != "error":
+        return finding.cause
+    words, ops = re.sub(r"\((\w|\(\w+\))*\)", "", finding.cause).split(), graph.op_types()
+    return " ".join([word for word in words if word not in (*ops, "_")][:_TELLING_WORDS])
+
+
 def title(finding: Finding, seen: frozenset[str]) -> str:
     cause = WRONG_VALUES if finding.cause not in seen and finding.kind == "values" else finding.cause
-    return f"{cause} ({', '.join(sorted(shown))})" if (shown := seen - {cause, _SILENT, finding.kind}) else cause
+    needed = sorted(trait for trait in seen - {cause, _SILENT} if not trait.startswith(finding.kind))
+    return f"{cause} ({', '.join(needed)})" if needed else cause
 
 
 def _kind(node: Node) -> str:
