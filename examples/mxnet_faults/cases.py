@@ -85,7 +85,10 @@ EXPORTER = {
     "fixed-gamma": onnx(lambda: norm(x(PICTURE))),
     "exclude": onnx(lambda: sym.mean(x(), axis=1, exclude=True), FORM),
     "nms-classes": onnx(lambda: sym.contrib.box_nms(holding(BOXES), id_index=0)),
-    "lstm-layers": onnx(lambda: sym.RNN(x((5, 2, 3)), mode="lstm", state_size=4, num_layers=2, state_outputs=True, name="rnn")),
+    "lstm-layers": onnx(
+        lambda: sym.RNN(x((5, 2, 3)), mode="lstm", state_size=4, num_layers=2, state_outputs=True, name="rnn"),
+        "Reshape",
+    ),
     "flatten-default": onnx(lambda: dense(x((2, 1, 4))), FORM),
     "lrn-default": onnx(lambda: sym.LRN(x(PICTURE), nsize=3)),
     "boolean-text": onnx(lambda: sym.batch_dot(x(), y(), transpose_b="0")),
@@ -94,31 +97,32 @@ EXPORTER = {
     "namesake-output": onnx(lambda: sym.sin(sym.cos(x(), name="same"), name="same")),
     "float16-constant": onnx(lambda: sym.clip(x(dtype="float16"), 0, 1)),
     "roi-align-opset": Case(
-        lambda: sym.contrib.ROIAlign(x(PICTURE), holding([[0, 1, 1, 5, 5]], "y"), (2, 2), 1), partial(exported, opset=16)
+        lambda: sym.contrib.ROIAlign(x(PICTURE), holding([[0, 1, 1, 5, 5]], "y"), (2, 2), 1),
+        partial(exported, opset=16),
     ),
     "sum-keepdims": onnx(lambda: sym.sum(x(), keepdims=True), FORM),
-    "sum-all-axes": onnx(lambda: sym.sum(x((5,)), axis=0), FORM),
-    "argmax-vector": onnx(lambda: sym.argmax(x((5,)), axis=0), FORM),
-    "squeeze-all": onnx(lambda: sym.squeeze(x((1, 1))), FORM),
+    "scalar-result": onnx(lambda: sym.argmax(x((5,)), axis=0), FORM),
     "broadcast-zero": onnx(lambda: sym.broadcast_to(x((1, 1)), shape=(0, 3)), FORM),
     "layer-norm-axis": onnx(lambda: sym.LayerNorm(x(), axis=-2, name="ln"), "Reshape"),
     "arange-like-axis": onnx(lambda: sym.contrib.arange_like(x(), axis=-1), FORM),
     "arange-start": onnx(lambda: group(internal._arange(start=3), sym.sin(x())), "not a finite value"),
-    "zeros-dtype": onnx(lambda: group(internal._zeros(shape=(2, 3)), sym.sin(x())), "Type"),
+    "zeros-dtype": onnx(lambda: group(internal._zeros(shape=(2, 3)), sym.sin(x())), "Type Error"),
     "prelu-axis": onnx(lambda: sym.LeakyReLU(x(), act_type="prelu", name="act")),
     "l2-eps": onnx(lambda: sym.L2Normalization(x(), mode="channel", eps=0.1)),
     "softmax-output": onnx(lambda: sym.SoftmaxOutput(x(), multi_output=True, name="out")),
-    "softmax-length": onnx(lambda: sym.softmax(x((2, 3)), sym.Cast(holding([0, 2], "y"), dtype="int32"), use_length=True)),
-    "full-average": onnx(lambda: pool("avg", kernel=(3, 3), stride=(3, 3), pad=(1, 0), pooling_convention="full")),
+    "softmax-length": onnx(
+        lambda: sym.softmax(x((2, 3)), sym.Cast(holding([0, 2], "y"), dtype="int32"), use_length=True)
+    ),
     "lp-sign": onnx(lambda: pool("lp", p_value=1)),
     "crossed-clip": onnx(lambda: sym.clip(x(), 1, 0)),
     "align-corners": onnx(lambda: sym.contrib.BilinearResize2D(x(PICTURE), height=9, width=12, align_corners=False)),
     "embedding-index": onnx(lambda: sym.Embedding(holding([2, -1]), input_dim=5, output_dim=4, name="table")),
     "one-hot-index": onnx(lambda: sym.one_hot(holding([2, -1]), depth=4)),
-    "dtype-tracking": onnx(lambda: sym.argsort(x(), dtype="int32") + 1, "Type"),
+    "dtype-tracking": onnx(lambda: sym.argsort(x(), dtype="int32") + 1, "Type Error"),
     "sequence-reverse": onnx(lambda: sym.SequenceReverse(x(PICTURE)), "Split"),
     "gemm-names": onnx(lambda: sym.linalg.gemm2(same := x(), same, transpose_a=True, transpose_b=True), "Duplicate"),
-    "ceil-pooling": onnx(lambda: pool("max", kernel=(1, 1), stride=(4, 4), pooling_convention="full"), FORM),
+    "scalar-default": onnx(lambda: internal._maximum_scalar(x())),
+    "softmax-dtype": onnx(lambda: sym.softmax(x(), dtype="float64"), "Type Error"),
     "topk-all": onnx(lambda: sym.topk(x(), k=0), FORM),
 }
 
@@ -157,7 +161,6 @@ DEFAULT = {
         regrouped("elemwise_sub", dedup_subgraph=True),
     ),
     "reloaded-region": Case(lambda: sym.sin(x()), regrouped("sin", reload=True), "type_ != nullptr"),
-    "no-gradient": Case(lambda: sym.argmax_channel(x(ROWS)), regrouped("argmax_channel"), "non-differentiable"),
     "sort-gradient": Case(lambda: sym.sort(x()), regrouped("sort"), "Invalid Parameter format"),
 }
 
@@ -175,6 +178,8 @@ QUANTISER = {
     "int8-inner-output": int8(lambda: group(sym.sin(inner := conv(x(PICTURE))), inner), "Shape inconsistent"),
     "int8-weight-name": int8(lambda: dense(x(ROWS), weight=sym.var("kernel")), "kernel_quantize"),
     "int8-unsigned-product": int8(lambda: sym.abs(x()) * y(), "data type do not match"),
+    "int8-zero-input": int8(lambda: conv(sym.zeros_like(x(PICTURE))), calib_mode="none"),
+    "int8-sum-overflow": int8(lambda: (same := holding([[-1, 0.5]])) + same, calib_mode="none"),
     "int8-tiny-range": int8(lambda: dense(x(ROWS) * 1e-8, no_bias=True)),
     "int8-batch-norm-axis": int8(lambda: norm(x((2, 4, 4, 4)), axis=2, fix_gamma=False)),
 }

@@ -41,6 +41,8 @@ _TINY_ELEMENTS = 200_000
 class Job(Generic[Result]):
     #: Whether the job runs the model, and so needs MXNet's threads and more time.
     computes = False
+    #: The job is the candidate, and so are all of its series. Its crash counts, though a new process might have passed.
+    answers_for_series = False
 
     @property
     def series(self) -> Hashable:

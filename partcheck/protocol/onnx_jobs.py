@@ -44,6 +44,7 @@ class SurveyOnnxRuntime(Job[OnnxRuntime]):
 
 @dataclass(frozen=True)
 class _OnFile(Job[Result]):
+    answers_for_series = True
     path: str
 
     @property

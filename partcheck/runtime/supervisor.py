@@ -84,7 +84,7 @@ class Supervisor:
                 # An earlier job may be to blame for a failure, unless a new process has failed just so.
                 with contextlib.suppress(EOFError, OSError):
                     outcome = serve(used)
-                    if not outcome.failure or (series, outcome.failure) in self._errors:
+                    if not outcome.failure or job.answers_for_series or (series, outcome.failure) in self._errors:
                         return outcome
             outcome = serve(self._start(spawn))
             self._has_served = True

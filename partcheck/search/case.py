@@ -115,6 +115,8 @@ def check_lists(reference: Reference, lists: OpLists, options: Options) -> tuple
         return verify_lists(reference, lists, options)
     exporter = exporter_of(session, options)
     tried = exporter.check(reference, replace(options.scope, investigates=True), cures=False).tried
+    if any(trial.result.findings for trial in tried.trials):
+        reference.liveness()  # A file that does not load is no fault if the model does not run either.
     return onnx_report(tried, exporter.onnx_runtime, "MXNet's export", options, ("compare", label)), tried.trials
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from partcheck.commands.setups import listed_ops
-from partcheck.errors import counted
+from partcheck.errors import PartcheckError, counted
 from partcheck.formats import files
 from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.generation.taste import Taste
@@ -32,7 +32,7 @@ from partcheck.search.traits import title
 Pending = dict[str, tuple[Sample, Failing]]
 _DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 4
 _LIMIT_S = 20  # These graphs take milliseconds, so a hang need not be waited out.
-_MOST_UNCONFIRMED = 2
+_MOST_UNCONFIRMED, _MOST_DOUBTS = 2, 3
 # A defect that needs nothing but an operator may hide others of that operator, so this many are reduced first.
 _SURE_OF_AN_OPERATOR = 3
 
@@ -40,6 +40,8 @@ _SURE_OF_AN_OPERATOR = 3
 def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
     check = options.of_one_check()
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
+    if (options.provider or options.opset) and not options.export:
+        raise PartcheckError("--provider and --opset need --export onnx.")
     files.require_writable(folder / "fault")
     with open_pool(session, Workplace(check), options.scheduler) as pool:
         ((_, plan),) = pool.run(fuzz_jobs.plan, [None])
@@ -58,8 +60,8 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         seed=options.seed,
         command=msgspec.structs.replace(options, scheduler=None).command("fuzz", output=str(folder)),
         findings=[cause.finding for cause in causes],
-        doubts=plan.doubts + campaign.doubts(),
-        remarks=journal.finish(),
+        doubts=campaign.doubts(),
+        remarks=plan.remarks + journal.finish(),
         search=Search(
             unit="graph", tried=outcomes.total(), outcomes=dict(outcomes), causes=causes, covered=campaign.covered()
         ),
@@ -76,13 +78,18 @@ class _Campaign:
         self.causes: dict[frozenset[str], Cause] = {}
         #: The traits of failures that were not reduced to a confirmed case, and how many reductions were tried.
         self._open: dict[frozenset[str], int] = {}
+        self._doubts: list[str] = []
 
     def play_round(self, numbers: range) -> None:
         taste = copy.deepcopy(self._taste)
         draws = {f"graph {number}": Draw(f"{self._options.seed} {number}", taste, self._plan) for number in numbers}
         pending: Pending = {}
-        for key, tried in self._journal.run(fuzz_jobs.try_graph, Tried, draws, self._show).items():
+        results = self._journal.run(fuzz_jobs.try_graph, Tried, draws, self._show)
+        if not numbers.start:
+            self._require_some_to_run(list(results.values()))
+        for key, tried in results.items():
             self.outcomes[tried.outcome] += 1
+            self._doubts += [tried.doubt] if tried.doubt else []
             self._taste.learn(tried.offered, tried.taken, tried.failed)
             if tried.sample:
                 pending |= {f"{key}, fault {n}": (tried.sample, failing) for n, failing in enumerate(tried.failures)}
@@ -95,7 +102,11 @@ class _Campaign:
     def doubts(self) -> list[str]:
         unexplained = [each for each in self._open if not any(other < each for other in (*self.causes, *self._open))]
         unexplained = [each for each in unexplained if each not in self.causes]
-        return [f"Seen, but not reduced to a confirmed case: {', '.join(sorted(each))}." for each in unexplained]
+        doubts = [f"Seen, but not reduced to a confirmed case: {', '.join(sorted(each))}." for each in unexplained]
+        if (unproved := self.outcomes["inconclusive"]) > self.outcomes["equivalent"]:
+            doubts.append(f"{counted(unproved, 'graph')} proved nothing, which is more than passed.")
+        uses_library = any(self._taste.offered["", op] for op in self._plan.library_ops)
+        return [*(() if uses_library else self._plan.doubts), *doubts, *self._doubts[:_MOST_DOUBTS]]
 
     def covered(self) -> Covered:
         offered, taken = self._taste.offered, +self._taste.taken
@@ -117,6 +128,14 @@ class _Campaign:
             never_ran=sorted(op for op in self._ops if not offered["", op]),
             never_tried=[" ".join(choice) for choice in choices if not offered[choice]],
         )
+
+    def _require_some_to_run(self, results: Sequence[Tried]) -> None:
+        """If no graph runs and one error comes back, it is the options that are wrong."""
+        if all(tried.outcome == fuzz_jobs.INVALID for tried in results):
+            for problem, count in Counter(tried.problem for tried in results if tried.problem).most_common(1):
+                if count > 1:
+                    self._journal.finish()
+                    raise PartcheckError(problem)
 
     def _next_wave(self, pending: Pending) -> Pending:
         """Counts the failures that a known fault explains, and picks a few of the others to reduce."""

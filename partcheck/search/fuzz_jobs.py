@@ -12,7 +12,7 @@ import msgspec
 from partcheck.commands.setups import backend_setups, unused_libraries
 from partcheck.engine.candidate import Kinship
 from partcheck.engine.scenarios import EDGES
-from partcheck.errors import PartcheckError
+from partcheck.errors import PartcheckError, listing
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
 from partcheck.generation.layers import layered
 from partcheck.generation.taste import Feature, Taste, attribute_features
@@ -33,10 +33,10 @@ from partcheck.search.case import Case, Checked, candidate_framework, check_case
 from partcheck.search.reducer import Reducer
 from partcheck.search.traits import traits
 
-INVALID, REFUSED = "did not run unpartitioned", "refused"
+INVALID, REFUSED, UNCHANGED = "did not run unpartitioned", "refused", "unchanged"
 # Gradients, optimisers, fused and quantised kernels, numpy's forms, and what takes files, pointers or subgraphs.
 _NOT_A_LAYER = re.compile(
-    r".*(backward|_update|quantize|intgemm|dgl_|_sg_|_cv|Fused|CachedOp).*|_np.*|Custom|_N.*", re.I
+    r"(?i:.*(backward|_update|quantize|intgemm|dgl_|_sg_|_cv|Fused|CachedOp).*)|_np.*|Custom|_N.*"
 )
 # Unless --scenario says otherwise. `reload` is left out: under `default` it always fails.
 _SCENARIO_MIX = [("new-weights",), ("reshape",), ("train",), (EDGES,), *[()] * 6]
@@ -55,7 +55,10 @@ class Plan(msgspec.Struct):
     schemas: list[Schema]
     builds: list[BuildRecord]
     fingerprint: str
+    #: They stand unless one of `library_ops` runs.
     doubts: list[str]
+    library_ops: list[str]
+    remarks: list[str]
 
 
 class Draw(NamedTuple):
@@ -100,6 +103,10 @@ class Tried(msgspec.Struct):
     taken: list[Feature] = []
     #: Operators that could not be used.
     failed: list[str] = []
+    #: Why the graph did not run.
+    problem: str = ""
+    #: A failure was seen, but cannot be laid to the candidate.
+    doubt: str = ""
 
 
 class Reduced(msgspec.Struct):
@@ -112,6 +119,8 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     framework, options = workplace.framework(session), workplace.local_options(session)
     theirs = _candidates(session, framework, options)
     names = set(framework.build.ops.values()) & set(theirs.build.ops.values())
+    lacking = sorted(filter(_is_layer, set(framework.build.ops.values()) - names))
+    remarks = [f"Not tried, since the candidate's build lacks them: {listing(lacking)}."] if lacking else []
     builds = (
         [framework.record()] if theirs is framework else [framework.record("reference"), theirs.record("candidate")]
     )
@@ -123,7 +132,8 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     setups = backend_setups(theirs, {"": None}, options) if options.backend not in (None, "NONE") else []
     routes = tuple(dict.fromkeys(setup.route for _, setup in setups))
     ops, doubts = theirs.canonical_ops(options.ops)[0], unused_libraries(theirs, options.backend)
-    return Plan(routes, ops, schemas, builds, framework.build.fingerprint + theirs.build.fingerprint, doubts)
+    fingerprint = framework.build.fingerprint + theirs.build.fingerprint
+    return Plan(routes, ops, schemas, builds, fingerprint, doubts, list(theirs.build.extension_ops), remarks)
 
 
 def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
@@ -137,19 +147,25 @@ def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     except PartcheckError as error:
         session.raise_if_machine(error)
         named = [node.op for _, node in graph.operators() if f"node {node.name}" in str(error)]
-        return Tried(INVALID, failed=missed + (named or graph.op_types()))
+        return Tried(INVALID, failed=missed + (named or graph.op_types()), problem=str(error))
     report, features = checked.report, list(_features(checked))
-    if any(finding.stage == "export" for finding in report.findings):  # No wrong file comes of that.
-        return Tried(REFUSED, offered=[feature for feature, _ in features], failed=missed)
+    offered, taken = [feature for feature, _ in features], [feature for feature, was_taken in features if was_taken]
+    if any((finding.kind, finding.stage) == ("error", "export") for finding in report.findings):
+        return Tried(REFUSED, offered=offered, failed=missed)  # No wrong file comes of that.
     faults = [finding for finding in report.findings if finding.side == "candidate"]
-    return Tried(
-        "unchanged" if report.runs and report.runs[0].outcome == "unchanged" else report.verdict,
-        sample,
-        [Failing(finding, traits(checked, finding, is_reduced=False)) for finding in faults],
-        [feature for feature, _ in features],
-        [feature for feature, was_taken in features if was_taken],
-        missed,
-    )
+    is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not (taken or report.findings)
+    failures = [Failing(finding, traits(checked, finding, is_reduced=False)) for finding in faults]
+    outcome = UNCHANGED if is_unchanged and not report.findings else report.verdict
+    return Tried(outcome, sample, failures, offered, taken, missed, doubt=_unexplained(checked))
+
+
+def _unexplained(checked: Checked) -> str:
+    """Other doubts are of one graph's values alone, as when they are dead."""
+    for finding in checked.report.findings:
+        if finding.side == "reference":
+            return f"The reference departs from a graph. {finding.message}"
+    results = (result for trial in checked.trials for result in trial.results.values())
+    return next((each.doubts[-1] for each in results if each.control_failure and each.doubts), "")
 
 
 def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, Failing]) -> Reduced:

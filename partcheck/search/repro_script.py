@@ -90,7 +90,7 @@ def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> st
     return _template("repro_onnx.py.jinja").render(
         format=FORMAT,
         finding=finding,
-        raises=finding.kind not in ("values", "shape", "dtype"),
+        errors=_error_texts(finding),
         limit=_limit(finding, _precision(checked, options)),
         provider=next((file.provider for file in files), CPU_PROVIDER),
         exports=bool(options.export),
@@ -104,7 +104,10 @@ def build_script_text(checked: Checked, finding: Finding, options: CompareOption
     return _template("repro_build.py.jinja").render(
         format=FORMAT,
         finding=finding,
-        raises=finding.kind not in ("values", "shape", "dtype"),
+        errors=_error_texts(finding),
+        crashes=finding.kind == "crash",
+        libraries=[os.path.abspath(library) for library in options.library],
+        device=own.device,
         limit=_limit(finding, _precision(checked, options)),
         version=checked.report.version_of("candidate"),
         outputs=len(checked.case.graph.heads),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from partcheck.engine.scenarios import SCENARIOS
@@ -13,7 +14,6 @@ from partcheck.results.causes import RANGE, WRONG_VALUES, is_silent, is_wrong_ke
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
 from partcheck.search.oddities import NAMESAKES, oddities
-import re
 from partcheck.search.shrinking import ESSENTIAL
 
 # These change a layer's size or cost, and hardly ever what a backend does with it.

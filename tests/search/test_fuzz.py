@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from quantised_nets import BACKEND, grouped
 
+from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import read_symbol
 from partcheck.ir.builder import Builder
 from partcheck.options import SearchOptions
@@ -89,6 +90,26 @@ def test_a_quantised_node_is_not_taken_for_its_namesake(fuzzed):
     pooled = b.op("Pooling", "same", b.data("data", (2, 4, 4, 4)), kernel=(2, 2))
     report = fuzzed(b.graph(b.op("sin", "same", pooled)), backend=BACKEND, quantize={"quantize_mode": "full"})
     assert report.search.outcomes == {"equivalent": 1}
+
+
+def test_options_that_stop_every_graph_are_an_error(fuzzed):
+    with pytest.raises(PartcheckError, match="--opset 999"):
+        fuzzed(one("sin"), one("cos"), export="onnx", opset=999)
+    with pytest.raises(PartcheckError, match="need --export"):
+        fuzzed(one("sin"), opset=17)
+
+
+def test_graphs_that_prove_nothing_do_not_pass_on_the_strength_of_one(fuzzed):
+    dead, options = one("_mul_scalar", scalar=0), {"reference_env": {"ANY": "1"}}
+    assert fuzzed(one("sin"), one("cos"), dead, **options).verdict == "equivalent"
+    assert fuzzed(one("sin"), dead, dead, **options).verdict == "inconclusive"
+
+
+def test_the_script_of_an_error_accepts_no_other_error(fuzzed):
+    [cause] = fuzzed(one("SequenceReverse", (2, 2)), export="onnx").search.causes
+    script = Path(cause.folder, "repro.py")
+    script.write_text(script.read_text().replace("opset_version=13", "unheard_of=13"))
+    assert subprocess.run([sys.executable, script], capture_output=True).returncode == 2
 
 
 def test_each_oddity_is_seen_and_can_be_taken_away():
