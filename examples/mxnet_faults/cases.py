@@ -123,6 +123,7 @@ EXPORTER = {
     "gemm-names": onnx(lambda: sym.linalg.gemm2(same := x(), same, transpose_a=True, transpose_b=True), "Duplicate"),
     "scalar-default": onnx(lambda: internal._maximum_scalar(x())),
     "softmax-dtype": onnx(lambda: sym.softmax(x(), dtype="float64"), "Type Error"),
+    "float32-constant": onnx(lambda: sym.LayerNorm(x(dtype="float64"), name="ln"), "Type Error"),
     "topk-all": onnx(lambda: sym.topk(x(), k=0), FORM),
 }
 

@@ -59,6 +59,11 @@ def _in_float32(site: Site) -> list[str]:
     return [site.cast(name, result.dtype) for name, result in zip(translate(wide), site.results)]
 
 
+def _cast_first(site: Site) -> list[str]:
+    (data, *others), dtype = site.inputs, site.results[0].dtype
+    return translate(replace(site, inputs=[data._replace(name=site.cast(data.name, dtype), dtype=dtype), *others]))
+
+
 def _always(_: Site) -> bool:
     return True
 
@@ -125,6 +130,10 @@ CURES = (
          rewrites.filled, Example([], {"shape": (2, 3)})),
     Cure("_arange", lambda site: "stop" not in site.attrs or site.integer("repeat") > 1, "`repeat` is refused.",
          rewrites.arange, Example([], {"start": 1, "stop": 3, "repeat": 2})),
+    Cure("LayerNorm", lambda site: site.inputs[0].dtype == "float64", "In float64, its `eps` stays float32.",
+         rewrites.layer_norm, Example([_ROWS], dtype="float64")),
+    Cure("softmax log_softmax", lambda site: site.inputs[0].dtype != site.results[0].dtype, "`dtype` is ignored.",
+         _cast_first, Example([_ROWS], {"dtype": "float64"})),
     Cure("LayerNorm repeat broadcast_axis SwapAxis _contrib_arange_like", _counts_from_the_back,
          "A negative axis is ignored, taken for another or refused.",
          rewrites.from_the_front, Example([_ROWS, (4,), (4,)], {"axis": -2})),

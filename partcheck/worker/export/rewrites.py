@@ -50,6 +50,15 @@ def batch_norm(site: Site) -> list[str]:
     return [site.op("Transpose", site.convert(site.op("Transpose", site.x, perm=swap), scale, axis=1)[0], perm=swap)]
 
 
+def layer_norm(site: Site) -> list[str]:
+    axes, eps = site.axes(), site.constant(np.float32(site.number("eps")))  # As MXNet parses it.
+    centred = site.op("Sub", site.x, site.op("ReduceMean", site.x, axes=axes))
+    variance = site.op("ReduceMean", site.op("Mul", centred, centred), axes=axes)
+    normed = site.op("Div", centred, site.op("Sqrt", site.op("Add", variance, eps)))
+    gamma, beta = (site.reshape(each.name, -1, *[1] * (site.rank - axes[0] - 1)) for each in site.inputs[1:])
+    return [site.op("Add", site.op("Mul", normed, gamma), beta)]
+
+
 def reduction(site: Site) -> list[str]:
     listed, every = site.axes(), list(range(site.rank))
     axes = [axis for axis in every if (axis in listed) != site.flag("exclude")] if listed else every
