@@ -62,9 +62,7 @@ def fused(symbol: Symbol) -> list[Any]:
 
 def training(backend: str) -> Run:
     """Whether a training pass drops anything."""
-    return lambda symbol: [
-        np.array([(out == 0).any()], "float32") for out in forward(symbol, values(symbol), backend, True)
-    ]
+    return lambda symbol: [np.array([(out == 0).any()]) for out in forward(symbol, values(symbol), backend, True)]
 
 
 def gradients(backend: str | None) -> Run:

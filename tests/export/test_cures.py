@@ -16,7 +16,7 @@ def op_of(cure):
 
 def graph_of(cure):
     b, example = Builder(), cure.example
-    dtypes = ["float32"] * (len(example.shapes) - 1) + [example.dtype]
+    dtypes = [example.dtype if "float" in example.dtype else "float32"] * (len(example.shapes) - 1) + [example.dtype]
     inputs = [b.data(f"in{slot}", *form) for slot, form in enumerate(zip(example.shapes, dtypes))]
     result = b.op(op_of(cure), "guilty", *inputs, **example.attrs)
     if example.then:

@@ -24,7 +24,7 @@ class Example(NamedTuple):
     attrs: Mapping[str, object] = {}
     #: By default, the row's first.
     op: str = ""
-    #: Of the last input.
+    #: Of every input or, if it is no float, of the last.
     dtype: str = "float32"
     #: For the first input, where no valid data shows the fault.
     data: Sequence[float] = ()
@@ -131,7 +131,7 @@ CURES = (
     Cure("_arange", lambda site: "stop" not in site.attrs or site.integer("repeat") > 1, "`repeat` is refused.",
          rewrites.arange, Example([], {"start": 1, "stop": 3, "repeat": 2})),
     Cure("LayerNorm", lambda site: site.inputs[0].dtype == "float64", "In float64, its `eps` stays float32.",
-         rewrites.layer_norm, Example([_ROWS], dtype="float64")),
+         rewrites.layer_norm, Example([_ROWS, (4,), (4,)], dtype="float64")),
     Cure("softmax log_softmax", lambda site: site.inputs[0].dtype != site.results[0].dtype, "`dtype` is ignored.",
          _cast_first, Example([_ROWS], {"dtype": "float64"})),
     Cure("LayerNorm repeat broadcast_axis SwapAxis _contrib_arange_like", _counts_from_the_back,
