@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from typing import Any
 
@@ -33,9 +32,11 @@ def export(job: ExportZooModel) -> list[str]:
 
 
 def _untrained(factory: Any) -> Any:
-    if "pretrained_base" in inspect.signature(factory).parameters:
+    """Many pass their options on unseen, so only a call tells whether they have a backbone to fetch."""
+    try:
         return factory(pretrained=False, pretrained_base=False)
-    return factory(pretrained=False)
+    except TypeError:
+        return factory(pretrained=False)
 
 
 def _flattened(outputs: Any) -> list[Any]:
