@@ -21,8 +21,7 @@ MODELS = """
     resnet18_v1:64 resnet18_v2:64 resnet34_v1b:64 resnet50_v1d_0.11:64 resnext50_32x4d:64 se_resnet18_v1:64
     resnest14:64 mobilenet0.25:64 mobilenetv2_0.5:64 mobilenetv3_small:64 squeezenet1.0:224 squeezenet1.1:224
     googlenet:224 darknet53:64 hrnet_w18_small_v1_c:64 cifar_resnet20_v1:32 cifar_resnet20_v2:32
-    cifar_wideresnet16_10:32 dla34:224 residualattentionnet56:224
-    fcn_resnet50_ade:64 psp_resnet50_ade:64 deeplab_resnet50_ade:480 fastscnn_citys:256
+    cifar_wideresnet16_10:32 dla34:224 fcn_resnet50_ade:64
 """.split()
 
 

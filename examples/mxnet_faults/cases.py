@@ -172,6 +172,7 @@ QUANTISER = {
     "int8-gelu": int8(lambda: sym.LeakyReLU(conv(x(PICTURE) / 10, no_bias=True), act_type="gelu")),
     "int8-leaky": int8(lambda: dense(sym.LeakyReLU(dense(x(ROWS)), slope=0.9), "last")),
     "int8-clip": int8(lambda: sym.clip(conv(x(PICTURE)), 0, 1), calib_mode="none"),
+    "int8-dense-clip": int8(lambda: sym.clip(dense(x(ROWS)), 0, 6), calib_mode="none"),
     "int8-first-batch": int8(lambda: dense(x(ROWS)), calib_mode="none", first_batch_gain=0.2),
     "int8-mixed-add": int8(lambda: sym.abs(same := x(PICTURE)) + (sym.sin(same) / 4 - sym.abs(same))),
     "int8-unsigned-relu": int8(lambda: relu(sym.abs(x(PICTURE)))),

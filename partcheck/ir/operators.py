@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Sequence
 
 from partcheck.ir.graph import Graph, Node, Tensor
 
@@ -159,8 +160,10 @@ def terms_summed(node: Node, first_input: int, second_input: int, output: int) -
     return first_input // max(1, output) if node.op in _SUMS and not is_exact(node) else 1
 
 
-def cancels(node: Node) -> bool:
-    """Whether its formula subtracts nearly equal terms, so that a small result has the rounding of a large one."""
+def cancellation(node: Node, shape: Sequence[int]) -> float:
+    """If its formula subtracts nearly equal terms, how large they are beside its input of this shape. Otherwise 0."""
+    if node.op == "InstanceNorm" and set(shape[2:]) <= {1}:  # A value less its own mean, which no nudge moves.
+        return max(float(node.attrs.get("eps", 1e-3)), 1e-12) ** -0.5
     kinds = ("softrelu", "log_sigmoid", "mish", "elu", "selu", "gelu")
     return node.op == "log_softmax" or (node.op in ("Activation", "LeakyReLU") and node.attrs.get("act_type") in kinds)
 

@@ -31,13 +31,14 @@ def nudged(array: Array, size: float, seed: int, may_count: bool = True) -> Arra
     if array.dtype.kind != "f":
         return array
     values = as_float(array).reshape(-1)
-    pattern = _pattern(seed) * size
+    pattern, least = _pattern(seed) * size, np.finfo(array.dtype).tiny  # Subnormals round as the least normal does.
     moved = np.empty(values.shape, array.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
         for at in range(0, values.size, _PATTERN_LENGTH):
             block = values[at : at + _PATTERN_LENGTH]
             stays = (block == np.rint(block)) & (may_count | (np.abs(block) <= 1))
-            moved[at : at + block.size] = np.where(stays, block, block + block * pattern[: block.size])
+            scales = np.copysign(np.maximum(np.abs(block), least), block)
+            moved[at : at + block.size] = np.where(stays, block, block + scales * pattern[: block.size])
     return moved.reshape(array.shape)
 
 

@@ -152,3 +152,12 @@ def test_a_later_file_of_a_data_set_must_fit_like_the_first(contrast, save, capp
     b = Builder()
     with pytest.raises(PartcheckError, match=r"3\.npy gives \(3, 6\)"):
         contrast(save(b.graph(b.op("relu", "y", b.var("a")))), capped, input={"a": tmp_path / "set"})
+
+
+@pytest.mark.parametrize(("side", "eps", "is_wrong"), [(1, 1e-5, False), (3, 0.1, True)])
+def test_a_norm_of_one_value_may_round_as_its_terms_do(contrast, save, written, side, eps, is_wrong):
+    shape, weights = (64, 2, side), {"g": np.float32([2, 3]), "b": np.float32([0.1, -0.1])}
+    b = Builder()
+    graph = b.graph(b.op("InstanceNorm", "y", b.data("a", shape), b.var("g"), b.var("b"), eps=1e-5))
+    file = written([node("InstanceNormalization", "a g b", "y", epsilon=eps)], [port("a", shape)], **weights)
+    assert bool(contrast(save(graph, **weights), file, edges=False).findings) == is_wrong

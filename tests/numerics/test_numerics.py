@@ -154,3 +154,9 @@ def test_a_gap_is_the_largest_distance_in_each_channel(candidate, reference):
     gap = measure_gap(candidate, reference)
     assert gap.differences.tolist() == distance(candidate, reference).max(axis=(0, 2, 3)).tolist()
     assert gap.scales.tolist() == np.where(np.isfinite(reference), abs(reference), 0).max(axis=(0, 2, 3)).tolist()
+
+
+def test_a_nudge_moves_subnormals_by_a_few_steps_and_zero_not_at_all():
+    values = np.float32([5e-44] * 50 + [0])
+    moved = np.abs(nudged(values, 1e-6, seed=0) - values)
+    assert 0 < moved.max() < 1e-43 and moved[-1] == 0

@@ -97,8 +97,9 @@ class Reruns:
             sums_in_float32 = node.op in operators.LINEAR and self._is_bfloat16(place)
             gain = 1 if sums_in_float32 else max(1, LONG_SUM * terms**0.5)
             outputs = [nudge(Tensor(place, number), output, gain) for number, output in enumerate(outputs)]
-            if operators.cancels(self._graph.nodes[place]):
-                shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size, next(seeds))
+            scale = operators.cancellation(node, inputs[0].shape if inputs else ())
+            if scale:
+                shaken = rounding.shaken(outputs[0].asnumpy(), inputs[0].asnumpy(), size * scale, next(seeds))
                 outputs[0] = compat.to_ndarray(shaken, outputs[0].context)
             if self._tolerance.has_rough_sigmoid and operators.has_sigmoid(node) and place not in magnified:
                 # An RNN's gates multiply its states.
