@@ -77,7 +77,9 @@ class _Campaign:
         #: By what a reduced case needs. Several may stand for one defect.
         self.causes: dict[frozenset[str], Cause] = {}
         #: The traits of failures that were not reduced to a confirmed case, and how many reductions were tried.
-        self._open: dict[frozenset[str], int] = {}
+        self._open: Counter[frozenset[str]] = Counter()
+        #: The first graph that showed each of them.
+        self._samples: dict[frozenset[str], Path] = {}
         self._doubts: list[str] = []
 
     def play_round(self, numbers: range) -> None:
@@ -102,7 +104,10 @@ class _Campaign:
     def doubts(self) -> list[str]:
         unexplained = [each for each in self._open if not any(other < each for other in (*self.causes, *self._open))]
         unexplained = [each for each in unexplained if each not in self.causes]
-        doubts = [f"Seen, but not reduced to a confirmed case: {', '.join(sorted(each))}." for each in unexplained]
+        doubts = [
+            f"Seen in {self._samples[each]}, but not reduced to a confirmed case: {', '.join(sorted(each))}."
+            for each in unexplained
+        ]
         if (unproved := self.outcomes["inconclusive"]) > self.outcomes["equivalent"]:
             doubts.append(f"{counted(unproved, 'graph')} proved nothing, which is more than passed.")
         uses_library = any(self._taste.offered["", op] for op in self._plan.library_ops)
@@ -144,7 +149,7 @@ class _Campaign:
             if known := self._known(failing.traits):
                 known.count += 1
                 del pending[key]
-            elif self._open.get(failing.traits, 0) >= _MOST_UNCONFIRMED:
+            elif self._open[failing.traits] >= _MOST_UNCONFIRMED:
                 del pending[key]
             elif len(wave) < _REDUCED_AT_ONCE and not any(other.traits <= failing.traits for _, other in wave.values()):
                 wave[key] = pending.pop(key)
@@ -172,7 +177,10 @@ class _Campaign:
 
     def _enter(self, sample: Sample, original: Failing, reduced: Reduced) -> None:
         if reduced.failing is None:
-            self._open[original.traits] = self._open.get(original.traits, 0) + 1
+            self._open[original.traits] += 1
+            if original.traits not in self._samples:
+                path = self._samples[original.traits] = self._folder / "unconfirmed" / f"{len(self._open)}-symbol.json"
+                files.write_text(path, sample.symbol)
         elif known := self._known(reduced.failing.traits):
             known.count += 1
         elif sibling := self._in_a_sibling(reduced.failing.traits):

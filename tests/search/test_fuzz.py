@@ -112,6 +112,13 @@ def test_the_script_of_an_error_accepts_no_other_error(fuzzed):
     assert subprocess.run([sys.executable, script], capture_output=True).returncode == 2
 
 
+def test_a_failure_that_no_script_confirms_is_a_doubt_and_its_graph_is_kept(fuzzed, monkeypatch, tmp_path):
+    monkeypatch.setattr(fuzz_jobs.repro, "reproduces", lambda *_: False)
+    report = fuzzed(graph := one("sum", axis=1, exclude=True), one("sin"), export="onnx")
+    [kept] = tmp_path.glob("*/unconfirmed/*")
+    assert report.verdict == "inconclusive" and str(kept) in report.doubts[0] and read_symbol(kept) == graph
+
+
 def test_each_oddity_is_seen_and_can_be_taken_away():
     odd = one("sum", dtype="float64", axis=[0, 1], keepdims="true")
     assert oddities(odd) == {"float64", "a list in brackets", "a boolean in lower case"}
