@@ -1,6 +1,8 @@
 """Runs partcheck beside the plain script, in turn, and prints its time and memory as shares of the script's.
 
-python benchmarks/speed.py OPS_FILE [--only verify,memory,sweep,start,scale] [--repeats N]
+python benchmarks/speed.py [--ops-file FILE] [--only verify,memory,pictures,sweep,start,scale] [--repeats N]
+
+Without a file, the op list is all of a graph's ops, on which MXNet does not race.
 """
 
 import argparse
@@ -13,7 +15,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import mean, median
 
+import numpy as np
 from footprint import Footprint, measure
+from PIL import Image
 from rnn_graphs import long_chain
 
 from partcheck.commands.setups import open_framework
@@ -36,10 +40,9 @@ _SAMPLED_LISTS = 5
 
 
 class Bench:
-    def __init__(self, folder: Path, ops_file: Path, repeats: int, models: Sequence[str]) -> None:
+    def __init__(self, folder: Path, ops_file: Path | None, repeats: int, models: Sequence[str]) -> None:
         self._models = models
         self._folder, self._ops_file, self._repeats = folder, ops_file, repeats
-        self._ops = ",".join(read_op_list(ops_file))
         # MXNet's default threads, and a cache of this run's own.
         self._env = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
         self._env["PARTCHECK_CACHE"] = str(folder / "cache")
@@ -52,16 +55,23 @@ class Bench:
     def memory(self) -> None:
         """Apart from the times, since sampling takes a core that the script has to spare and partcheck has not."""
         for backend in ("default", "MKLDNN"):
-            script = self._script(FASTER_RCNN, backend, self._ops, "check", memory=True)
+            script = self._script(FASTER_RCNN, backend, "check", memory=True)
             ours = self._cold(self._command(FASTER_RCNN, backend), memory=True)
             print(f"verify {FASTER_RCNN} {backend}: memory {ours.peak_bytes / script.peak_bytes:.2f}")
+
+    def pictures(self) -> None:
+        few, many = (self._pictures(count) for count in (25, 100))
+        on_few, on_many = ([*self._command(SSD, "default"), "--input", f"data={each}"] for each in (few, many))
+        share = self._cold(on_many).seconds / self._script(SSD, "default", many).seconds
+        growth = self._cold(on_many, memory=True).peak_bytes / self._cold(on_few, memory=True).peak_bytes
+        print(f"100 pictures on {SSD}: time {share:.2f}; memory {growth:.2f} of that for 25")
 
     def sweep(self) -> None:
         rows = ((FASTER_RCNN, 200, ("--static",), "bind"), (SSD, 100, (), "check"))
         for model, count, flags, mode in (row for row in rows if row[0] in self._models):
             lists = sweep_lists(read_symbol(Path(self._prefix(model) + "-symbol.json")), (), count, seed=0)
             sampled = lists[:: len(lists) // _SAMPLED_LISTS]
-            script = mean(self._script(model, "default", ",".join(ops), mode).seconds for ops in sampled)
+            script = mean(self._script(model, "default", mode, ",".join(ops)).seconds for ops in sampled)
             ours = self._cold(["sweep", *self._model(model), "--lists", str(count), *flags])
             share = ours.seconds / script / len(lists)
             print(f"sweep {' '.join(flags)} of {len(lists)} lists on {model}: time {share:.3f}")
@@ -74,7 +84,7 @@ class Bench:
         )
         example, prefix = HERE.parent / "examples" / "faster-rcnn-symbol.json", self._folder / "example"
         _save_with_weights(example, prefix)
-        script = [sys.executable, str(HERE / "baseline.py"), str(prefix), "224", "default", self._ops]
+        script = [sys.executable, str(HERE / "baseline.py"), str(prefix), "224", "default", self._ops(str(prefix))]
         self._print(
             "the README's first command",
             lambda: self._cold(["verify", str(example), "--backend", "default"]),
@@ -82,27 +92,24 @@ class Bench:
         )
 
     def scale(self) -> None:
-        found = []
-        for steps in (500, 5000):
-            write_symbol(self._folder / "unrolled.json", long_chain(steps))
-            found.append(
-                self._cold(
-                    ["verify", str(self._folder / "unrolled.json"), "--backend", "default", "--route", "bind"], True
-                )
-            )
-        small, large = found
-        time, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
-        print(f"20,000 nodes against 2,000: time {time:.1f}, memory {memory:.1f}")
+        def run(steps: int, ops: str) -> Footprint:
+            write_symbol(path := self._folder / "unrolled.json", long_chain(steps))
+            return self._cold(["verify", str(path), "--backend", "default", "--route", "bind", "--ops", ops], True)
+
+        for label, ops in (("many regions", "FullyConnected"), ("one region", ",".join(long_chain(1).op_types()))):
+            small, large = run(500, ops), run(5000, ops)
+            time, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
+            print(f"20,000 nodes against 2,000, as {label}: time {time:.1f}, memory {memory:.1f} (exit {large.status})")
 
     def _verify(self, model: str, backend: str) -> None:
         command = self._command(model, backend)
         rows: dict[str, list[float]] = {}
         for _ in range(self._repeats):
-            script = self._script(model, backend, self._ops, "check")
+            script = self._script(model, backend, "check")
             runs = {"empty cache": self._cold(command)}
             if backend == "default":
                 runs["warm cache"] = self._run([*PARTCHECK, *command])
-            runs["floor"] = self._script(model, backend, self._ops, "floor")
+            runs["floor"] = self._script(model, backend, "floor")
             for label, run in runs.items():
                 rows.setdefault(label, []).append(run.seconds / script.seconds)
         shares = ", ".join(f"{label} {median(values):.2f}" for label, values in rows.items())
@@ -112,7 +119,20 @@ class Bench:
         print(f"{label}: time {median(ours().seconds / theirs().seconds for _ in range(self._repeats)):.3f}")
 
     def _command(self, model: str, backend: str) -> list[str]:
-        return ["verify", *self._model(model), "--backend", backend, "--ops-file", str(self._ops_file)]
+        return ["verify", *self._model(model), "--backend", backend, "--ops", self._ops(self._prefix(model))]
+
+    def _ops(self, prefix: str) -> str:
+        graph = read_symbol(Path(f"{prefix}-symbol.json"))
+        return ",".join(read_op_list(self._ops_file) if self._ops_file else graph.op_types())
+
+    def _pictures(self, count: int) -> str:
+        folder, random = self._folder / f"{count}-pictures", np.random.default_rng(0)
+        folder.mkdir(exist_ok=True)
+        for number in range(count):
+            Image.fromarray(random.integers(0, 256, (48, 64, 3), "uint8")).resize((640, 480)).save(
+                folder / f"{number}.jpg"
+            )
+        return str(folder)
 
     def _model(self, model: str) -> list[str]:
         return [self._prefix(model), "--shape", f"data=1,3,{SIDES[model]},{SIDES[model]}", "--route", "bind"]
@@ -126,11 +146,10 @@ class Bench:
             )
         return str(prefix)
 
-    def _script(self, model: str, backend: str, ops: str, mode: str, memory: bool = False) -> Footprint:
-        return self._run(
-            [sys.executable, str(HERE / "baseline.py"), self._prefix(model), str(SIDES[model]), backend, ops, mode],
-            memory,
-        )
+    def _script(self, model: str, backend: str, mode: str, ops: str = "", memory: bool = False) -> Footprint:
+        prefix = self._prefix(model)
+        arguments = [prefix, str(SIDES[model]), backend, ops or self._ops(prefix), mode]
+        return self._run([sys.executable, str(HERE / "baseline.py"), *arguments], memory)
 
     def _cold(self, arguments: Sequence[str], memory: bool = False) -> Footprint:
         shutil.rmtree(self._env["PARTCHECK_CACHE"], ignore_errors=True)
@@ -152,8 +171,8 @@ def _save_with_weights(symbol: Path, prefix: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("ops_file", type=Path)
-    parser.add_argument("--only", default="verify,memory,sweep,start,scale")
+    parser.add_argument("--ops-file", type=Path)
+    parser.add_argument("--only", default="verify,memory,pictures,sweep,start,scale")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the rows of verify and sweep"
