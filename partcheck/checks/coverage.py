@@ -14,6 +14,7 @@ from partcheck.numerics.sketch import has_changed
 #: Healthy detectors reach 95% or more: only a few masks and filler values stay the same from picture to picture.
 LEAST_COVERAGE = 0.9
 _COSTLY_TO_READ = 1 << 16
+_ADVICE = "Give trained weights with --params, or real data with --input."
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], com
         doubt = (
             f"Values stop depending on the data at {deaths}. "
             f"Only {len(seen)} of the {len(relevant)} operators under test respond to it, so a fault could hide. "
-            "Give trained weights with --params, or real data with --input."
+            f"{_ADVICE}"
         )
     return Coverage(len(relevant), len(relevant & liveness.live), doubt)
 
@@ -86,8 +87,7 @@ def unproved_outputs(
                 deaths = listing(graph.names(_deaths(graph, liveness, [head.node])), 3) or graph.label(head)
                 yield (
                     f"Output {graph.label(head)} is the same whatever the data, so its agreement proves nothing. "
-                    f"Values stop depending on the data at {deaths}. "
-                    "Give trained weights with --params, or real data with --input."
+                    f"Values stop depending on the data at {deaths}. {_ADVICE}"
                 )
             else:
                 yield f"Output {graph.label(head)} was not compared: an operator before it varies from run to run."

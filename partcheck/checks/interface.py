@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from partcheck.errors import counted, listing
@@ -22,11 +22,16 @@ def check_interface(graph: Graph, aux: Collection[str], bound: Bound, allowed: S
         causes.STATES_BECAME_ARGUMENTS: set(aux) & set(bound.arguments),
         causes.ARGUMENTS_BECAME_STATES: before & set(bound.aux) - set(aux),
     }
+    yield from unallowed_changes(changes, allowed)
+    if bound.output_count != len(graph.heads):
+        yield changed_output_count(graph, bound.output_count)
+
+
+def unallowed_changes(changes: Mapping[str, Collection[str]], allowed: Sequence[str]) -> Iterator[Finding]:
+    """`changes` has the names of inputs, by cause."""
     for change, changed in changes.items():
         if names := tuple(sorted(name for name in changed if not is_allowed(name, allowed))):
             yield changed_inputs(change, names)
-    if bound.output_count != len(graph.heads):
-        yield changed_output_count(graph, bound.output_count)
 
 
 def changed_inputs(change: str, names: tuple[str, ...]) -> Finding:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from partcheck.checks.interface import changed_inputs, changed_output_count, is_allowed
+from partcheck.checks.interface import changed_output_count, unallowed_changes
 from partcheck.errors import counted
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph
@@ -17,9 +17,7 @@ def check_names(graph: Graph, needed: Collection[str], onnx: OnnxGraph, allowed:
     """`needed` is the data that the model's outputs depend on."""
     theirs = {port.name for port in onnx.inputs}
     changes = {causes.LOST_INPUTS: set(needed) - theirs, causes.GAINED_INPUTS: theirs - set(graph.input_names())}
-    for change, changed in changes.items():
-        if names := tuple(sorted(name for name in changed if not is_allowed(name, allowed))):
-            yield changed_inputs(change, names)
+    yield from unallowed_changes(changes, allowed)
     if len(onnx.outputs) != len(graph.heads):
         yield changed_output_count(graph, len(onnx.outputs))
 

@@ -19,6 +19,7 @@ from partcheck.runtime.session import Session
 
 OpLists = dict[str, tuple[str, ...] | None]
 LabelledSetups = list[tuple[str, Setup]]
+_NO_QUANTISER = f"--quantize needs a backend that quantises: {listing(QUANTISERS)}."
 
 
 def open_framework(session: Session, options: Options) -> Framework:
@@ -77,7 +78,7 @@ def backend_setups(framework: Framework, lists: OpLists, options: Options) -> La
     ]
     if not options.quantises:
         if options.quantize and not options.static:
-            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(QUANTISERS)}.")
+            raise PartcheckError(_NO_QUANTISER)
         return setups
     how = {"calib_mode": "naive", "quantized_dtype": "auto"} | options.quantize
     quantising = [("", Setup(route, options.backend, quantise=how)) for route in options.route or ["symbol"]]
@@ -103,7 +104,7 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
         if options.then:
             raise PartcheckError("--then says what follows a backend. Add --backend NAME.")
         if options.quantize:
-            raise PartcheckError(f"--quantize needs a backend that quantises: {listing(QUANTISERS)}.")
+            raise PartcheckError(_NO_QUANTISER)
         if options.ops or options.ops_file or options.backend_option or set(options.route) - {"bind"}:
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
         return [("", Setup(model.plain_route, fusion=options.backend is None))], []
