@@ -14,3 +14,9 @@ function filled(element, attributes, children) {
 const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+// A row for the "cards" table in `holder`. Each cell is labelled with its column's heading.
+function cardRow(holder, attributes, cells) {
+  const headings = holder.querySelectorAll("th");
+  return html("tr", attributes, cells.map((cell, at) => html("td", { "data-label": headings[at].textContent }, cell)));
+}

@@ -23,11 +23,10 @@ function listLargest(errors, onPick) {
     .filter((each) => each.status !== "unstable" && each.error !== 0)
     .sort((a, b) => isWrong(b) - isWrong(a) || size(b) - size(a))
     .slice(0, MOST_ERRORS);
-  const labels = [...byId("largest").querySelectorAll("th")].map((cell) => cell.textContent);
   const row = (each) => {
     const link = html("button", { class: "link", onclick: () => onPick(each) }, each.name);
     const cells = [link, figure(each.error), figure(each.budget), each.label, RESULTS[each.status]];
-    return html("tr", { class: each.status }, cells.map((cell, at) => html("td", { "data-label": labels[at] }, cell)));
+    return cardRow(byId("largest"), { class: each.status }, cells);
   };
   byId("largest").hidden = !largest.length;
   byId("largest").querySelector("tbody").replaceChildren(...largest.map(row));

@@ -19,12 +19,9 @@ function drawPlot(errors, deepest, onPick) {
   const level = (power) => PLOT.bottom - ((power - low) / (high - low)) * (PLOT.bottom - PLOT.top);
   const y = (value) => (value === null ? PLOT.infinite : value === 0 ? PLOT.zero : level(Math.log10(value)));
 
-  const parts = [["infinite", PLOT.infinite], ["0", PLOT.zero]].flatMap(([text, at]) => [
-    svg("rect", { class: "band", x: PLOT.left, y: at - 10, width: right - PLOT.left, height: 20 }),
-    axisLabel(text, at),
-  ]);
+  const parts = [...band("infinite", PLOT.infinite, right), ...band("0", PLOT.zero, right)];
   for (let power = high; power >= low; power -= Math.ceil((high - low) / 9)) {
-    parts.push(svg("path", { class: "rule", d: `M${PLOT.left} ${level(power)}H${right}` }), axisLabel(`1e${power}`, level(power)));
+    parts.push(...rule(`1e${power}`, level(power), right));
   }
   parts.push(...depthAxis(deepest, right));
 
@@ -50,6 +47,8 @@ function drawPlot(errors, deepest, onPick) {
 
 const depthAt = (depth, deepest, right) => PLOT.left + 14 + (depth / Math.max(deepest, 1)) * (right - PLOT.left - 28);
 const axisLabel = (text, at) => svg("text", { x: PLOT.left - 8, y: at + 4, "text-anchor": "end" }, text);
+const band = (text, at, right) => [svg("rect", { class: "band", x: PLOT.left, y: at - 10, width: right - PLOT.left, height: 20 }), axisLabel(text, at)];
+const rule = (text, at, right) => [svg("path", { class: "rule", d: `M${PLOT.left} ${at}H${right}` }), axisLabel(text, at)];
 // One path for each kind of mark stays quick however many tensors there are.
 const marks = (style, points, piece) => svg("path", { class: style, d: points.map(piece).join("") });
 

@@ -20,10 +20,9 @@ function drawPrecision(layers, deepest, onPick) {
   const x = (each) => depthAt(each.depth, deepest, right);
   const y = (level) => (level === null ? PLOT.infinite : PLOT.zero - ((level - low) / (high - low)) * (PLOT.zero - PLOT.top));
 
-  const band = svg("rect", { class: "band", x: PLOT.left, y: PLOT.infinite - 10, width: right - PLOT.left, height: 20 });
-  const parts = [band, axisLabel("infinite", PLOT.infinite), ...depthAxis(deepest, right)];
+  const parts = [...band("infinite", PLOT.infinite, right), ...depthAxis(deepest, right)];
   for (let level = low; level <= high; level += 10 * Math.ceil((high - low) / 90)) {
-    parts.push(svg("path", { class: "rule", d: `M${PLOT.left} ${y(level)}H${right}` }), axisLabel(`${level} dB`, y(level)));
+    parts.push(...rule(`${level} dB`, y(level), right));
   }
   parts.push(
     marks("gap", layers, (each) => `M${x(each)} ${y(each.own)}V${y(each.total)}`),
@@ -35,10 +34,9 @@ function drawPrecision(layers, deepest, onPick) {
   const describe = (each) => (each ? describeLayer(each) : "Point at a layer, or step through them with the arrow keys.");
   showPlot(byId("decibels"), width, parts, points, (each) => (reading.textContent = describe(each)), onPick);
 
-  const labels = [...section.querySelectorAll("th")].map((cell) => cell.textContent);
   const row = (each) => {
     const cells = [html("button", { class: "link", onclick: () => onPick(each) }, each.name), inDecibels(each.own), inDecibels(each.total)];
-    return html("tr", {}, cells.map((cell, at) => html("td", { "data-label": labels[at] }, cell)));
+    return cardRow(section, {}, cells);
   };
   section.querySelector("tbody").replaceChildren(...costliest.map(row));
 }
