@@ -90,7 +90,7 @@ def _grown(shape: Shape, steps: Shape, samples: int) -> Shape:
 def _larger_batches(
     model: PreparedModel, shapes: Mapping[str, tuple[int, ...]], axes: tuple[int, ...]
 ) -> Iterator[dict[str, tuple[int, ...]]]:
-    """All data whose axis is as long as the first input's grows with it; then all data; then the first input alone."""
+    """All data whose axis is as long as the first input's grows with it; then the first input alone."""
     main = [name for name in shapes if model.uses[name].role.is_main_data] or list(shapes)
     states = {model.graph.label(s) for _, node in model.graph.operators() if node.op == "RNN" for s in node.inputs[2:]}
     for axis in axes if main else ():

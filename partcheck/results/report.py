@@ -26,7 +26,8 @@ class DataRecord(msgspec.Struct, frozen=True):
     name: str
     shape: tuple[int, ...]
     dtype: str
-    #: A file, "given" for synthetic data of a given shape, or "worked out".
+    #: A file, "recorded", "zeros", or how synthetic data got its shape: "given" or "worked out".
+    #: The outputs that `inspect` lists are "inferred".
     source: str
 
 
@@ -117,7 +118,7 @@ class Entry(msgspec.Struct, kw_only=True):
     known: list[Finding] = []
     #: The causes in the baseline that are gone.
     fixed: list[str] = []
-    #: Its error or its doubts, and where the backend takes fewer nodes than in the baseline.
+    #: Its error or its doubts, where the backend takes fewer nodes than in the baseline, and what known faults hide.
     notes: list[str] = []
     builds: list[BuildRecord] = []
     seed: int = 0
