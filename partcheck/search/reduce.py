@@ -70,7 +70,7 @@ def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> tu
     )
     # A static fault needs no forward pass, either to find or to reduce.
     static = [] if options.quantises or options.export else [msgspec.structs.replace(options, static=True)]
-    looks = [*static, *[options] * (0 if options.static else _FIRST_LOOKS)]
+    looks = [options] if options.static else [*static, *[options] * _FIRST_LOOKS]
     for look in looks:
         report, trials = check_lists(reference, lists, look)
         if report.findings:
