@@ -1,4 +1,4 @@
-"""Shapes, op lists and commands, as people type them."""
+"""Shapes, ranges, op lists and commands, as people type them."""
 
 from __future__ import annotations
 

@@ -107,7 +107,7 @@ def is_exact(node: Node) -> bool:
 
 def hides(node: Node) -> bool:
     """Whether its result stays the same under most small changes to its input."""
-    is_step = node.op in _STEPS | RANKING or _without_numpy_prefix(node.op) in _STEPS
+    is_step = node.op in RANKING or _without_numpy_prefix(node.op) in _STEPS
     return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
 
 

@@ -79,6 +79,11 @@ def outside_readers(graph: Graph) -> dict[int, list[tuple[int, Tensor]]]:
     return found
 
 
+def results_of(places: Collection[int], readers: Mapping[int, Sequence[tuple[int, Tensor]]]) -> list[Tensor]:
+    """What the rest of the graph reads of these operators."""
+    return sorted({tensor for place in places for reader, tensor in readers[place] if reader not in places})
+
+
 def extract(
     graph: Graph,
     places: Collection[int],
@@ -87,8 +92,7 @@ def extract(
     readers: Mapping[int, Sequence[tuple[int, Tensor]]],
 ) -> Graph | None:
     """These operators alone, reading variables with these `names`. None if a shape is unknown or they are unused."""
-    sources = sources_of(graph, places)
-    heads = sorted({tensor for place in places for reader, tensor in readers[place] if reader not in places})
+    sources, heads = sources_of(graph, places), results_of(places, readers)
     if not heads or not all(tensor in specs for tensor in (*sources, *heads)):
         return None
     numbers = {place: number for number, place in enumerate(sorted(places), len(sources))}

@@ -153,7 +153,7 @@ def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     if any((finding.kind, finding.stage) == ("error", "export") for finding in report.findings):
         return Tried(REFUSED, offered=offered, failed=missed)  # No wrong file comes of that.
     faults = [finding for finding in report.findings if finding.side == "candidate"]
-    is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not (taken or report.findings)
+    is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not taken
     failures = [Failing(finding, traits(checked, finding, is_reduced=False)) for finding in faults]
     outcome = UNCHANGED if is_unchanged and not report.findings else report.verdict
     return Tried(outcome, sample, failures, offered, taken, missed, doubt=_unexplained(checked))

@@ -69,7 +69,7 @@ def _smaller_first(trial: Trial, finding: Finding, options: Options) -> Iterator
     specs, sources = each.target.signature.tensors, surgery.sources_of(graph, finding.places)
     names = {**candidate.names, **{Tensor(place): node.name for place, node in graph.variables()}}
     readers = surgery.outside_readers(graph)
-    heads = sorted({tensor for place in finding.places for by, tensor in readers[place] if by not in finding.places})
+    heads = surgery.results_of(finding.places, readers)
     new_names = {source: names.get(source, "") for source in sources}
     cut = surgery.extract(graph, finding.places, new_names, specs, readers)
     if cut and names.keys() >= {*sources, *heads}:

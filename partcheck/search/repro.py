@@ -45,14 +45,17 @@ def require_own_folder(folder: Path) -> None:
 
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
-    is_plain = finding.route == ROUTE or isinstance(options, CompareOptions)
     written = (
         _write_plain(folder, checked, finding, options)
-        if is_plain
+        if _is_comparison(finding, options)
         else _write(folder, checked, finding, options, tries)
     )
     for name in set(CASE_FILES) - set(written):
         (folder / name).unlink(missing_ok=True)
+
+
+def _is_comparison(finding: Finding, options: Options) -> bool:
+    return finding.route == ROUTE or isinstance(options, CompareOptions)
 
 
 def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Options) -> list[str]:
@@ -119,7 +122,7 @@ def confirmation(framework: Framework, folder: Path, needs_onnx: bool) -> str:
     return f"{folder / SCRIPT} did NOT reproduce it: the fault may not reach the outputs. Use the command above."
 
 
-def reproduces(framework: Framework, folder: Path, needs_onnx: bool = False) -> bool:
+def reproduces(framework: Framework, folder: Path, needs_onnx: bool) -> bool:
     imported = [each.name for each in framework.runtime.imports if Import.is_file(each.name)]
     job = RunScript([str(folder.absolute() / SCRIPT), *framework.runtime.libraries, *imported])
     runtime = Runtime(framework.session, BuildSpec(worker="export")) if needs_onnx else framework.runtime
@@ -132,10 +135,7 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
     own = msgspec.structs.replace(
         options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
     )
-    words = [
-        "compare" if finding.route == ROUTE or isinstance(options, CompareOptions) else "verify",
-        str(folder / MODEL_FILE),
-    ]
+    words = ["compare" if _is_comparison(finding, options) else "verify", str(folder / MODEL_FILE)]
     if finding.route == ROUTE and not options.export:
         words.append(str(folder / ONNX_FILE))
         own = msgspec.structs.replace(own, input=dict.fromkeys(given, str(folder / PASSES_FILE)))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Callable, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
 from partcheck.ir.blob import Array
 from partcheck.ir.graph import Node, Tensor
+from partcheck.ir.operators import fixes_gamma
 from partcheck.ir.quantised import Claim, calibrated_range
 from partcheck.numerics.quanta import LEVELS, Scale
 from partcheck.protocol.facts import HALVED, SATURATED
@@ -117,7 +117,7 @@ class Kernel:
     ) -> Iterator[tuple[Array, str]]:
         def product(weight: Array) -> Array:
             arrays = [compat.to_ndarray(each, self._interpreter.context) for each in (data.array, weight)]
-            attrs = replace(layer, attrs={**layer.attrs, "no_bias": "True"}).op_attrs
+            attrs = {**layer.op_attrs, "no_bias": "True"}
             return compat.invoke(layer.op, [each.astype("float32", copy=False) for each in arrays], attrs)[0].asnumpy()
 
         exact, is_signed = product(codes), data.array.dtype == np.int8
@@ -150,7 +150,7 @@ class Kernel:
         if norm.op != "BatchNorm" or int(norm.attrs.get("axis", 1)) % weight.ndim != 1:
             return 0, weight, bias
         gamma, beta, mean, variance = (self._read(source).real for source in norm.inputs[1:])
-        is_fixed = norm.flag("fix_gamma") or "fix_gamma" not in norm.attrs
+        is_fixed = fixes_gamma(norm)
         gain = ((1 if is_fixed else gamma) / np.sqrt(variance.astype("float64") + _eps(norm))).astype("float32")
         return 1, weight * gain.reshape(-1, *[1] * (weight.ndim - 1)), beta + gain * (bias - mean)
 
