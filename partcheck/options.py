@@ -13,7 +13,7 @@ import msgspec
 from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS, Scope
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats import files
-from partcheck.formats.text import parse_op_list, parse_range, parse_shape, shell_word
+from partcheck.formats.text import parse_op_list, parse_range, parse_shape, shell_word, split_pair
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.numerics.precision import Tolerance
@@ -110,7 +110,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             edges=True if EDGES in self.scenario else self.edges,
             repeat=self.repeat,
             saves=bool(self.save),
-            grad_requests=dict(text.rpartition("=")[::2] for text in self.grad_req),
+            grad_requests=dict(split_pair("grad_req", text) for text in self.grad_req),
         )
 
     def narrowed(self: AnyOptions, finding: Finding) -> AnyOptions:
@@ -184,6 +184,10 @@ class CompareOptions(Options, frozen=True, kw_only=True):
         if side == "reference" and (own["mxnet"] or own["python"]):
             shared["library"] = ()  # A library fits only the release that it was compiled for.
         return Options(**shared | {key: value for key, value in own.items() if value} | {"env": self.env | own["env"]})
+
+
+#: Any of these makes a check a comparison.
+COMPARE_KEYS = {"candidate", "export"} | set(CompareOptions.__struct_fields__) - set(Options.__struct_fields__)
 
 
 class SearchOptions(CompareOptions, frozen=True, kw_only=True):
@@ -260,11 +264,10 @@ def _coerced(key: str, value: Any, default: Any) -> Any:
 
 
 def _pair(key: str, text: object) -> tuple[str, str]:
-    # An input's name may hold a "=", and these values never do.
-    name, equals, value = (str.rpartition if key in ("shape", "dtype", "range") else str.partition)(str(text), "=")
-    if not equals or not name.strip():
+    name, value = split_pair(key, str(text))
+    if not name:
         raise PartcheckError(f"--{key.replace('_', '-')} {text}: write NAME=VALUE, as in --shape data=1,3,224,224.")
-    return name.strip(), value.strip()
+    return name, value
 
 
 def _require_among(what: str, given: tuple[str, ...], valid: tuple[str, ...]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from click import unstyle
 
 from partcheck.api import AnyModel, Report, compare, verify
+from partcheck.options import COMPARE_KEYS
 from partcheck.render.terminal import report_lines
 
 __all__ = ["assert_equivalent"]
@@ -20,7 +21,7 @@ def assert_equivalent(model: AnyModel | Report, candidate: AnyModel | None = Non
     __tracebackhide__ = True
     if isinstance(model, Report):
         report = model
-    elif candidate is not None or any(key.startswith(("reference_", "candidate_", "expected")) for key in options):
+    elif candidate is not None or COMPARE_KEYS & options.keys():
         report = compare(model, candidate, **options)
     else:
         report = verify(model, **options)

@@ -21,7 +21,7 @@ from partcheck.cli.running import Command
 def verify(model: str, **arguments: Any) -> None:
     """Does this backend keep the model's interface and values?
 
-    MODEL is a symbol file, a checkpoint prefix, or gluoncv:NAME.
+    MODEL is a symbol file, a checkpoint prefix, gluoncv:NAME or suite:NAME.
     """
     command = Command(arguments, draws_graph=True)
     with command.session(head_start=True) as session:

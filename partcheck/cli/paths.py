@@ -15,7 +15,7 @@ import msgspec
 from partcheck.cli.job_summary import is_job_summary
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
-from partcheck.formats.checkpoint import checkpoint_paths, model_files
+from partcheck.formats.checkpoint import checkpoint_paths, model_files, prefix_of
 from partcheck.models import dataset
 
 _MODEL_KEYS = ("model", "models", "reference", "candidate")
@@ -45,7 +45,7 @@ def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
                     yield from map(Path, _data_files(data_set))
     if arguments.get("convert"):
         for candidate in _words(arguments.get("candidate")):
-            yield from checkpoint_paths(re.sub(r"(-symbol)?\.json$", "", candidate))
+            yield from checkpoint_paths(prefix_of(candidate))
 
 
 def outputs(command: str, output: str | Path) -> list[Path]:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import click
 
+from partcheck.formats.text import split_pair
+
 NOTES = "partcheck.notes"
 
 
@@ -33,7 +35,7 @@ def _notes(option: click.Option, count: int, value: object) -> Iterator[str]:
         if not option.is_flag:
             yield f"{flag} was given {count} times, and takes one value. The last wins: {value}."
     elif "=" in (option.metavar or ""):
-        names = [pair.partition("=")[0].strip() for pair in value]
+        names = [split_pair(option.name or "", pair)[0] for pair in value]
         for name, last in dict(zip(names, value)).items():
             if names.count(name) > 1:
-                yield f"{flag} was given {names.count(name)} times for {name}. The last wins: {last}."
+                yield f"{flag} was given {names.count(name)} times for {name or 'all inputs'}. The last wins: {last}."

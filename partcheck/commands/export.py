@@ -17,10 +17,11 @@ from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
 from partcheck.formats.onnx_file import is_onnx
+from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
-from partcheck.models.prepared import PreparedModel, Shape
+from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.results.report import Report

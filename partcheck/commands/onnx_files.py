@@ -13,11 +13,11 @@ from partcheck.engine.onnx.file import OnnxFile
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
-from partcheck.ir.blob import Blob
+from partcheck.ir.blob import Blob, Shape
 from partcheck.ir.roles import Role, variable_uses
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
-from partcheck.models.prepared import PreparedModel, Shape
+from partcheck.models.prepared import PreparedModel
 from partcheck.options import CompareOptions, Options
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.framework import Framework

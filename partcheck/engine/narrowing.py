@@ -12,12 +12,11 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.engine.candidate import Candidate
-from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.gradients import Training
 from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.onnx.locating import located
 from partcheck.engine.reference import Reference
-from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
 from partcheck.formats.checkpoint import Model
@@ -155,8 +154,7 @@ def _fails_on_any_graph(trial: Trial, finding: Finding) -> bool:
 def _faults_up_to(trial: Trial, finding: Finding, places: list[int]) -> list[Finding] | None:
     """Those like `finding` in the graph that ends at these nodes. None if it cannot be cut so."""
     reference, candidate, members = trial.reference, trial.candidate.source or trial.candidate, set(places)
-    readers = surgery.outside_readers(reference.graph)
-    heads = sorted({tensor for place in places for reader, tensor in readers[place] if reader not in members})
+    heads = surgery.results_of(members, surgery.outside_readers(reference.graph))
     twins = {ours: theirs for theirs, ours in candidate.counterparts.items()}
     if not heads or (candidate.has_own_graph and not twins.keys() >= set(heads)):
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from partcheck.ir.roles import Role
 from partcheck.models.feeds import Feeds
 from partcheck.numerics import draws
 from partcheck.protocol.jobs import Step, Target
+from partcheck.results.finding import Finding
 
 DEFAULT, GRADIENTS, EDGES = "data", "gradients", "edges"
 #: More data, for the outputs that stayed the same in the default passes.
@@ -80,6 +81,12 @@ class Scenario:
     def labels(self) -> tuple[str, ...]:
         """They tell it from any other on the same model."""
         return (self.name, *(each.label for each in self.passes))
+
+
+def failing_pass(finding: Finding, passes: Sequence[Pass]) -> Pass:
+    """A failure knows its pass by number, and one that came before any pass goes with the first."""
+    stages = {stage: each for number, each in enumerate(passes, 1) for stage in (each.label, f"pass {number}")}
+    return stages.get(finding.stage, passes[0])
 
 
 def make_scenario(feeds: Feeds, name: str) -> Scenario | None:

@@ -73,9 +73,12 @@ def model_files(name: str) -> list[Path]:
     return [*symbols, *(epoch for symbol in symbols if os.path.isfile(symbol) for epoch in epochs_beside(symbol))]
 
 
+def prefix_of(name: str) -> str:
+    return re.sub(r"(-symbol)?\.json$", "", name)
+
+
 def epochs_beside(symbol: Path) -> list[Path]:
-    prefix = re.sub(r"(-symbol)?\.json$", "", symbol.name)
-    pattern = re.compile(re.escape(prefix) + r"-(\d{4,})\.params")
+    pattern = re.compile(re.escape(prefix_of(symbol.name)) + r"-(\d{4,})\.params")
     matches = [(pattern.fullmatch(path.name), path) for path in symbol.parent.iterdir()]
     return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
 

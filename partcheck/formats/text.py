@@ -14,6 +14,14 @@ _NAME = re.compile(r"[A-Za-z_][\w.]*")
 _PYTHON_STRING = re.compile(r"""\b[ub]?(["'])(.*?)\1|(["'])(.*?)\3""")
 
 
+def split_pair(option: str, text: str) -> tuple[str, str]:
+    """NAME=VALUE. Without a "=", all of it is the value."""
+    # An input's name may hold a "=", and these values never do.
+    is_plain = option in ("shape", "dtype", "range", "grad_req") or "=" not in text
+    name, _, value = text.rpartition("=") if is_plain else text.partition("=")
+    return name.strip(), value.strip()
+
+
 def parse_shape(text: str) -> tuple[int, ...]:
     """Reads `1,3,224,224`, `1x3x224x224`, `(1, 3, 224, 224)` or `[1 3 224 224]`."""
     words = re.split(r"\s*[,xX×*]\s*|\s+", text.strip().strip("()[]").strip().rstrip(","))

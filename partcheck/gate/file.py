@@ -15,8 +15,9 @@ import msgspec
 
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats import files
+from partcheck.formats.text import split_pair
 from partcheck.models.suite import SAMPLES, SUITES, sample
-from partcheck.options import QUANTISERS, CompareOptions, Options, parse_options
+from partcheck.options import COMPARE_KEYS, QUANTISERS, CompareOptions, Options, parse_options
 from partcheck.protocol.jobs import REGROUPING
 
 FORMAT = 1
@@ -26,7 +27,6 @@ _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
 _AXES = ("model", "backend", "ops", "ops_file", "mxnet", "python", "reference_mxnet", "candidate_mxnet", "provider")
 _BACKEND_KEYS = ("backend", "route", "ops", "ops_file", "library", "backend_option", "then", "quantize")
-_COMPARE_KEYS = {"candidate", "export"} | set(CompareOptions.__struct_fields__) - set(Options.__struct_fields__)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_defaults(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """A compare runs each side as it ships, unless it names a backend itself."""
-    unwanted = _BACKEND_KEYS if _COMPARE_KEYS & table.keys() and "backend" not in table else ()
+    unwanted = _BACKEND_KEYS if COMPARE_KEYS & table.keys() and "backend" not in table else ()
     merged = {key: value for key, value in defaults.items() if key not in unwanted} | table
     if not any(backend in QUANTISERS for backend in _values("backend", merged.get("backend"))):
         if "quantize" in table:
@@ -148,7 +148,7 @@ def _shapes(value: object) -> Iterator[tuple[object, bool]]:
     elif _is_list_of(value, str):
         by_input: dict[str, list[str]] = {}
         for text in dict.fromkeys(reversed(value)):
-            by_input.setdefault(text.partition("=")[0].strip(), []).insert(0, text)
+            by_input.setdefault(split_pair("shape", text)[0], []).insert(0, text)
         sets = list(product(*reversed(by_input.values())))
         yield from ((shapes, len(sets) > 1) for shapes in sets)
     else:
@@ -181,7 +181,7 @@ def _values(key: str, value: object) -> list[Any]:
 
 def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
     given = {key: value for key, value in chosen.items() if key not in _OWN_KEYS}
-    options = parse_options(CompareOptions if _COMPARE_KEYS & chosen.keys() else Options, given)
+    options = parse_options(CompareOptions if COMPARE_KEYS & chosen.keys() else Options, given)
     if not options.backend and not isinstance(options, CompareOptions):
         raise PartcheckError('it needs a backend, as in backend = "default".')
     said = {key: getattr(options, key) for key in _AXES[1:] if key in given} | {"ops": ",".join(sorted(options.ops))}

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from random import Random
-from typing import Tuple
 
 from partcheck.generation.taste import Taste
 from partcheck.ir.bfloat16 import BFLOAT16
+from partcheck.ir.blob import Shape
 from partcheck.ir.schema import Attribute, Schema
 
-Shape = Tuple[int, ...]
 # They say where or how fast to compute, or belong to a fused or quantised node.
 LEFT_ALONE = re.compile(r"ctx|workspace|cudnn_.*|.*_calib_range|mkldnn_off")
 _WINDOW = re.compile(r"kernel|stride|dilate|pad|adj")

@@ -6,10 +6,10 @@ from dataclasses import replace
 from random import Random
 from typing import Callable, Mapping, NamedTuple, Optional, Sequence
 
-from partcheck.generation.attributes import Proposer, Shape
+from partcheck.generation.attributes import Proposer
 from partcheck.generation.taste import Taste
 from partcheck.ir import roles
-from partcheck.ir.blob import Spec
+from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.schema import Schema

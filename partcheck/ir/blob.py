@@ -6,13 +6,14 @@ import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
 from partcheck.ir.bfloat16 import BFLOAT16, BITS, widened
 
 Array = Any  # numpy.typing is newer than the numpy of some builds.
+Shape = Tuple[int, ...]
 #: In the order of MXNet's type codes.
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64"),
@@ -34,7 +35,7 @@ def dtype_name(dtype: Any) -> str:
 class Spec(NamedTuple):
     """A tensor's shape and dtype."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: str
 
     @classmethod

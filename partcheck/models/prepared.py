@@ -14,7 +14,7 @@ from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.files import require_room
 from partcheck.ir import operators, sparsity
-from partcheck.ir.blob import Blob, Spec
+from partcheck.ir.blob import Blob, Shape, Spec
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import variable_uses
 from partcheck.models import data
@@ -32,7 +32,6 @@ Result = TypeVar("Result")
 Passes = TypeVar("Passes", Forward, Backward)
 # A pass is given a minute, and the time that a slow core needs for its multiplications.
 _LEAST_PATIENCE_S, _SLOWEST_RATE, _TIMES_SLOWER = 60, 1e9, 20
-Shape = tuple[int, ...]
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
 _LARGE_TENSOR_BYTES = 512 << 20
 # Multiplications in one pass.

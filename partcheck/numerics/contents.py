@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable, Mapping, Tuple
+from typing import Any, Callable, Iterable, Mapping
 
 import numpy as np
 
-from partcheck.ir.blob import Array, Spec
+from partcheck.ir.blob import Array, Shape, Spec
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Content, Kind, Use, origin, takes_coordinates
 from partcheck.numerics.draws import is_channels_last
 
-Shape = Tuple[int, ...]
 # Few enough that boxes of one class meet.
 _CLASSES = 3
 # Two writes to one element would race.

@@ -10,9 +10,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.onnx.candidate import ROUTE, OnnxCandidate
-from partcheck.engine.scenarios import DEFAULT
+from partcheck.engine.scenarios import DEFAULT, failing_pass
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import save_checkpoint

@@ -21,6 +21,7 @@ from partcheck.options import Options, SearchOptions
 from partcheck.results import causes
 from partcheck.search.reduce import reduce
 from partcheck.search.reduce_onnx import reduce_onnx
+from partcheck.testing import assert_equivalent
 
 
 def convnet():
@@ -288,6 +289,16 @@ def test_reduce_shrinks_a_fault_of_mxnets_exporter(session, save, tmp_path):
     report = reduce(session, save(chain("_rminus_scalar", scalar=1)), tmp_path / "case", SearchOptions(export="onnx"))
     assert report.remarks[0] == "Reduced from 3 to 1 operator."
     assert report.remarks[1].endswith("reproduces it in a fresh process.")
+
+
+def test_reduce_can_be_held_to_the_static_checks(session, save, tmp_path):
+    model = save(chain("_rminus_scalar", scalar=1))
+    assert reduce(session, model, tmp_path / "case", SearchOptions(export="onnx", static=True)).verdict == "equivalent"
+
+
+def test_the_assertion_takes_an_export_for_a_comparison(session, save):
+    with pytest.raises(AssertionError, match="FAIL"):
+        assert_equivalent(save(chain("_rminus_scalar", scalar=1)), export="onnx")
 
 
 def test_the_gate_holds_files_to_its_baseline(session, sound, edited, tmp_path):

@@ -82,7 +82,7 @@ def _of_layer(node: Node, magnitude: float, feeds: Feeds) -> Bounds | None:
     if node.op == "LayerNorm":
         gains = weight * (weight.size - 1) ** 0.5
     elif node.op == "BatchNorm":
-        gamma = weight if node.attrs.get("fix_gamma", "true").lower() in ("false", "0") else 1
+        gamma = 1 if operators.fixes_gamma(node) else weight
         gains = gamma * (magnitude + others[1]) / np.sqrt(others[2] + float(node.attrs.get("eps", 1e-3)))
     else:
         gains = magnitude * weight.reshape(len(weight), -1).sum(axis=1)

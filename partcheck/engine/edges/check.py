@@ -11,14 +11,13 @@ import msgspec
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.edges import sizes
 from partcheck.engine.edges.bench import Bench
-from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.edges.probes import Probe, kernel_probes, pair_probes
 from partcheck.engine.edges.quantised import quantised_probes
 from partcheck.engine.edges.whole import judge_whole, whole_passes
 from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import EDGES, Pass, Scope
+from partcheck.engine.scenarios import EDGES, Pass, Scope, failing_pass
 from partcheck.errors import listing
 from partcheck.ir import surgery
 from partcheck.ir.blob import Blob

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from partcheck.checks.values import having
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
@@ -13,7 +11,6 @@ from partcheck.engine.values.passes import judge_values
 from partcheck.ir.partition import Partition
 from partcheck.numerics.judgement import Status
 from partcheck.results import causes
-from partcheck.results.finding import Finding
 
 
 def judge_edges(
@@ -28,9 +25,3 @@ def judge_edges(
         findings = []
     wrong = having(Status.WRONG, judged.comparisons) if findings else []
     return ScenarioResult(findings, comparisons=wrong, control_failure=judged.control_failure)
-
-
-def failing_pass(finding: Finding, passes: Sequence[Pass]) -> Pass:
-    """A failure knows its pass by number, and one that came before any pass goes with the first."""
-    stages = {stage: each for number, each in enumerate(passes, 1) for stage in (each.label, f"pass {number}")}
-    return stages.get(finding.stage, passes[0])

@@ -7,11 +7,10 @@ from dataclasses import replace
 from itertools import cycle
 
 from partcheck.ir import surgery
-from partcheck.ir.blob import Spec
+from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Role, variable_uses
 
-Shape = tuple[int, ...]
 Resize = Callable[[Shape], Shape]
 # 19 channels fill a vector of 16, 8 or 4 lanes, and leave a tail.
 _BATCH, _CHANNELS, _SIDES = 3, 19, (7, 5, 3)

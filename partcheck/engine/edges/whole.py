@@ -8,12 +8,12 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.engine.candidate import Candidate
-from partcheck.engine.edges.judging import failing_pass, judge_edges
+from partcheck.engine.edges.judging import judge_edges
 from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.onnx.locating import traced
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import Pass, Scope, edge_pass
+from partcheck.engine.scenarios import Pass, Scope, edge_pass, failing_pass
 from partcheck.errors import listing
 from partcheck.numerics.edge_values import USUAL
 from partcheck.protocol.jobs import Target

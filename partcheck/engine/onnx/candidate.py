@@ -13,11 +13,10 @@ from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.onnx.file import OnnxFile
 from partcheck.engine.scenarios import Scenario, Scope
 from partcheck.ir import operators
-from partcheck.ir.blob import Blob
+from partcheck.ir.blob import Blob, Shape
 from partcheck.ir.graph import Tensor
 from partcheck.ir.onnx_graph import onnx_names
 from partcheck.models.feeds import Feeds
-from partcheck.models.prepared import Shape
 from partcheck.protocol.facts import Bound, Observed
 from partcheck.protocol.jobs import Setup, Step
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER, RunOnnx

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.onnx.candidate import OnnxCandidate
-from partcheck.engine.scenarios import Pass
+from partcheck.engine.scenarios import Pass, failing_pass
 from partcheck.errors import listing
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Tensor

@@ -13,11 +13,10 @@ import msgspec
 
 from partcheck.checks.failures import failure_finding
 from partcheck.engine.departures import shipped_departures, weigh_departures
-from partcheck.engine.edges.judging import failing_pass
 from partcheck.engine.narrowing import investigated
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import DEFAULT, Pass, Scenario
+from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError
 from partcheck.models.dataset import DataSet
