@@ -6,6 +6,7 @@ import shutil
 import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
@@ -30,8 +31,14 @@ Made = TypeVar("Made")
 class Reference:
     """One serves any number of candidates, from any thread."""
 
-    def __init__(self, feeds: Feeds, tolerance: Tolerance, serves_many_lists: bool = False) -> None:
-        """Over many op lists it pays to take the digest of every tensor, and to let binds share a process."""
+    def __init__(
+        self, feeds: Feeds, tolerance: Tolerance, serves_many_lists: bool = False, serves_a_data_set: bool = False
+    ) -> None:
+        """Over many op lists it pays to take the digest of every tensor, and to let binds share a process.
+
+        Over those or many files, replays share one too, which keeps its compiled kernels.
+        """
+        self._replays_often = serves_many_lists or serves_a_data_set
         self.feeds, self.model, self.graph = feeds, feeds.model, feeds.model.graph
         self.tolerance, self.serves_many_lists = tolerance, serves_many_lists
         self.session, self.control, model = feeds.model.framework.session, Control(feeds), feeds.model
@@ -45,6 +52,7 @@ class Reference:
         # What only zeros reach cannot be asked to change, unless there is nothing else: then all is dead.
         self._varied = set(model.data) - set(feeds.zeros) or set(model.data)
         self._implied = implied_liveness(self.graph, model.signature.tensors, self._varied)
+        self.operator_count = len(list(self.graph.operators()))
         self._tensor_count = len(read_tensors(self.graph)) - len(model.uses)
         self._replays: dict[Hashable, Replayed] = {}
         self._memos = self.session.new_path()
@@ -66,7 +74,7 @@ class Reference:
 
     def replay(self, each: Pass, observed: Observed, exact: bool = False) -> Replayed:
         """`exact` says that bit-identical tensors are likely, so that the reference's digests are worth keeping."""
-        if self._is_known(each, observed):
+        if self.gives(each, observed):
             identical = Judgement(Status.IDENTICAL)
             compared = [
                 *((tensor, None) for tensor in observed.taps),
@@ -75,18 +83,35 @@ class Reference:
             return Replayed([Comparison(tensor, position, identical) for tensor, position in compared])
         key = (each.label, _identity(observed))
         if key not in self._replays:
-            is_default = any(each is default for default in self.default_scenario.passes)
-            sketches = is_default and self._liveness is None and each.label not in self._sketches
-            digests = exact and self.serves_many_lists and not self._has_all_digests(each)
-            memo = None if observed.taps or observed.overwritten else str(self._memos / each.label)
-            replayed = self._run(each, observed, self._implied if sketches else None, digests, memo)
-            if replayed.digests:
-                self.digests[each.label] = self.digests.get(each.label, {}) | replayed.digests
-                self._has_news = True
-            if sketches and not having(Status.WRONG, replayed.comparisons):
-                self._sketches[each.label] = replayed.sketches
-            self._replays[key] = Replayed(replayed.comparisons, replayed.inputs)
+            self._replays[key] = self._learn(each, observed, exact)
         return self._replays[key]
+
+    def learn_outputs(self, each: Pass) -> None:
+        """Takes the digests of the reference's own outputs. If it fails, so will a replay, which says why."""
+        if not self.digests.get(each.label, {}).keys() >= set(self.graph.heads):
+            with suppress(JobError):
+                self._learn(each, Observed(), exact=True)
+
+    def gives(self, each: Pass, observed: Observed) -> bool:
+        """Whether all of it is known to be the reference's own, bit for bit."""
+        digests = self.digests.get(each.label, {})
+        seen = [(tensor, tap) for tensor, taps in observed.taps.items() for tap in taps]
+        seen += zip(self.graph.heads, observed.outputs)
+        return not observed.overwritten and all(digests.get(tensor) == tap.digest for tensor, tap in seen)
+
+    def _learn(self, each: Pass, observed: Observed, exact: bool) -> Replayed:
+        is_default = DEFAULT in self._made and any(each is default for default in self.default_scenario.passes)
+        sketches = is_default and self._liveness is None and each.label not in self._sketches
+        digests = exact and self.serves_many_lists and not self._has_all_digests(each)
+        has_only_outputs = observed.outputs and not (observed.taps or observed.overwritten)
+        memo = str(self._memos / each.label) if has_only_outputs else None
+        replayed = self._run(each, observed, self._implied if sketches else None, digests, memo)
+        if replayed.digests:
+            self.digests[each.label] = self.digests.get(each.label, {}) | replayed.digests
+            self._has_news = True
+        if sketches and not having(Status.WRONG, replayed.comparisons):
+            self._sketches[each.label] = replayed.sketches
+        return Replayed(replayed.comparisons, replayed.inputs)
 
     def liveness(self) -> Liveness:
         with self._preparing:
@@ -156,16 +181,10 @@ class Reference:
         unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
         seed = self.model.inputs.seed
         job = Replay(each.target, each.step, observed, self.tolerance, seed, unsketched, digests, memo, stand_ins)
-        return self.model.require(job, f"reference, {each.label}")
+        return self.model.require(job, f"reference, {each.label}", each.target if self._replays_often else None)
 
     def _has_all_digests(self, each: Pass) -> bool:
         return len(self.digests.get(each.label, ())) >= self._tensor_count
-
-    def _is_known(self, each: Pass, observed: Observed) -> bool:
-        digests = self.digests.get(each.label, {})
-        seen = [(tensor, tap) for tensor, taps in observed.taps.items() for tap in taps]
-        seen += zip(self.graph.heads, observed.outputs)
-        return not observed.overwritten and all(digests.get(tensor) == tap.digest for tensor, tap in seen)
 
 
 def _identity(observed: Observed) -> Hashable:

@@ -62,7 +62,7 @@ class Scope:
 
     def scenario_names(self) -> list[str]:
         asked = SCENARIOS if "all" in self.scenarios else dict.fromkeys(self.scenarios)
-        return [] if self.static else [DEFAULT, *asked, *[GRADIENTS] * self.grad]
+        return [DEFAULT, *asked, *[GRADIENTS] * self.grad]
 
 
 class Pass(NamedTuple):

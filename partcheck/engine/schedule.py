@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from partcheck.engine.candidate import Candidate
 from partcheck.engine.departures import Departures, weigh_departures
@@ -43,15 +43,15 @@ def run_trials(
         reference.default_scenario  # noqa: B018  Quantisers need the weights and the data, and must not race to make them.
     reference.session.map(lambda task: task(), tasks if scope.static else [*tasks, reference.draw_data])
     sound = [trial for trial in tried.trials if trial.can_run]
-    for name in scope.scenario_names() if sound else ():
-        scenario = sound[0].passes_of(name)
-        if scenario:
-            _run_scenario(tried, name, scenario, sound, departures)
-        if name == DEFAULT:
-            _prove_outputs(tried, departures)
-        tried.shared.add(_shortfall(name, scenario, sound, scope))
-    if sound and not scope.static and (scope.edges is not False or scope.proves_sizes):
-        _run_edges(tried, scope)
+    if sound and not scope.static:
+        tasks = [partial(_run_scenarios, tried, sound, scope, departures)]
+        first = min(_chosen(reference, DEFAULT, sound), key=sound.index, default=None)
+        # Mere regrouping is seldom wrong, so its probes need not wait to learn which nodes are.
+        if first and first.candidate.setup.only_regroups and scope.investigates and scope.edges is not False:
+            tasks.append(first.try_edges_early)
+        reference.session.map(lambda task: task(), tasks)
+        if scope.edges is not False or scope.proves_sizes:
+            _run_edges(tried, scope)
     borrow_places(tried.trials)
     for trial in tried.trials if scope.investigates else ():
         narrow_findings(trial)
@@ -65,18 +65,36 @@ def run_trials(
     return tried
 
 
+def _run_scenarios(tried: TrialSet, sound: list[Trial], scope: Scope, departures: Departures | None) -> None:
+    for name in scope.scenario_names():
+        scenario = sound[0].passes_of(name)
+        if scenario:
+            _run_scenario(tried, name, scenario, sound, departures)
+        if name == DEFAULT:
+            _prove_outputs(tried, departures)
+        tried.shared.add(_shortfall(name, scenario, sound, scope))
+
+
 def _run_scenario(
     tried: TrialSet, name: str, scenario: Scenario, sound: list[Trial], departures: Departures | None
 ) -> None:
     done: list[Trial] = []
+
+    def check(trial: Trial) -> None:
+        if name == GRADIENTS:
+            trial.check_gradients()
+        else:
+            trial.check_values(scenario, _free_runs(trial, name, done))
+
     # A route that turns out to be unusable leaves its partition to another.
     while fresh := [trial for trial in _chosen(tried.reference, name, sound) if trial not in done]:
         done += fresh
-        for trial in fresh:
-            if name == GRADIENTS:
-                trial.check_gradients()
-            else:
-                trial.check_values(scenario, _free_runs(trial, name, done))
+        # The first shows what the reference gives. Those that give the same bits then need no replay and no scratch.
+        check(fresh[0])
+        tried.reference.session.map(check, [trial for trial in fresh[1:] if trial.candidate.setup.only_regroups])
+        for trial in fresh[1:]:
+            if not trial.candidate.setup.only_regroups:
+                check(trial)
     if departures and name != GRADIENTS:
         tried.shared.add(weigh_departures(sound, scenario, departures(scenario)))
 
@@ -85,12 +103,13 @@ def _free_runs(trial: Trial, scenario: str, chosen: list[Trial]) -> int:
     """The routes that give one partition share its runs."""
     model, scope = trial.reference.model, trial.scope
     # MXNet's own regions run through the engine, and race where they meet the nodes around them.
-    is_exposed = trial.candidate.setup.only_regroups and len(trial.taken) < len(list(model.graph.operators()))
+    is_exposed = trial.candidate.setup.only_regroups and len(trial.taken) < trial.reference.operator_count
     is_worth_it = trial.candidate.setup.backend and (model.is_cheap or is_exposed)
     if scenario != DEFAULT or not scope.investigates or not is_worth_it:
         return scope.repeat
-    sharing = sum(other.outline == trial.outline for other in chosen)
-    return max(scope.repeat, math.ceil((_RACE_RUNS_IF_COSTLY if model.is_costly else _RACE_RUNS) / sharing))
+    sharing = [other for other in chosen if other.outline == trial.outline]
+    runs = range(_RACE_RUNS_IF_COSTLY if model.is_costly else _RACE_RUNS)
+    return max(scope.repeat, len(runs[sharing.index(trial) :: len(sharing)]))
 
 
 def _prove_outputs(tried: TrialSet, departures: Departures | None) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from partcheck.checks.coverage import check_coverage, unproved_outputs
 from partcheck.checks.interface import moved_inputs
 from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.edges.check import Exhibit, check_edges
+from partcheck.engine.edges.check import EdgesChecked, Exhibit, check_edges, probed_kinds
 from partcheck.engine.gradients import judge_gradients
 from partcheck.engine.int8.quantiser import quantised
 from partcheck.engine.reference import Reference
@@ -41,6 +41,7 @@ class Trial:
     #: How many regions and operators were tried alone at the edges, and those that were wrong there.
     probes: int = 0
     exhibits: dict[tuple[int, ...], Exhibit] = field(default_factory=dict)
+    _early_edges: EdgesChecked | None = None
 
     @property
     def result(self) -> ScenarioResult:
@@ -117,8 +118,14 @@ class Trial:
         judged = judge_values(self.reference, self.candidate, scenario, partition, self.scope, free_runs)
         self.record(scenario.name, judged)
 
+    def try_edges_early(self) -> None:
+        """While its passes still run. What comes of it counts only if they find nothing."""
+        self._early_edges = check_edges(self.reference, self.candidate, self.partition, self.scope, ScenarioResult())
+
     def check_edges(self) -> None:
-        if checked := check_edges(self.reference, self.candidate, self.partition, self.scope, self.result):
+        early = None if self.result.findings else self._early_edges
+        if checked := early or check_edges(self.reference, self.candidate, self.partition, self.scope, self.result):
+            probed_kinds(self.reference, self.candidate, self.scope).update(checked.kinds)
             self.record(EDGES, checked.result)
             self.probes, self.exhibits = checked.probes, checked.exhibits
 

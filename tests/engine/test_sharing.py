@@ -50,10 +50,11 @@ def test_the_death_of_a_process_that_binds_share_is_no_fault_of_the_next_list():
     with Session(jobs=1) as session:
         reference = reference_of(session, nets.chain("sin", "cos"), options, many_lists=True)
         [supervisor] = set(psutil.Process().children()) - before
+        others = set(supervisor.children())
 
         def process_after(op):
             assert verify_lists(reference, {"": (op,)}, options)[0].verdict == "equivalent"
-            return nets.wait_for(lambda: len(children := supervisor.children()) == 1 and children[0])
+            return nets.wait_for(lambda: len(new := set(supervisor.children()) - others) == 1 and new.pop())
 
         first = process_after("sin")
         assert process_after("cos") == first

@@ -43,6 +43,12 @@ class EdgesChecked:
     probes: int = 0
     #: By the places of each finding.
     exhibits: dict[tuple[int, ...], Exhibit] = field(default_factory=dict)
+    #: The outlines of the regions and operators that it settles for later candidates too.
+    kinds: frozenset[Hashable] = frozenset()
+
+
+def probed_kinds(reference: Reference, candidate: Candidate, scope: Scope) -> set[Hashable]:
+    return reference.once((EDGES, candidate.setup.route if scope.every_route else None), set)
 
 
 def check_edges(
@@ -65,11 +71,8 @@ def check_edges(
         checked.result.add(ScenarioResult() if bench.failed else judge_whole(reference, candidate, scope))
         return checked
 
-    setup = candidate.setup
-    done: set[Hashable] = reference.once((EDGES, setup.route if scope.every_route else None), set)
-    every = kernel_probes(reference, candidate, partition)
+    done, every = probed_kinds(reference, candidate, scope), kernel_probes(reference, candidate, partition)
     fresh = {key: probe for key, probe in every.items() if key not in done and wrong.isdisjoint(probe.places)}
-    done.update(fresh)
     if not fresh:
         return None
     origins = _resized(reference, fresh.values(), lambda graph: list(sizes.variants(graph)))
@@ -78,7 +81,7 @@ def check_edges(
         again = _resized(reference, left, sizes.like_the_models)
         origins |= again
         bench.screen(list(again))
-    checked = _told(reference, bench, origins)
+    checked = replace(_told(reference, bench, origins), kinds=frozenset(fresh))
     if left := _left_out(fresh.values(), bench, origins):
         names = listing(reference.graph.names(probe.instances[0][-1] for probe in left), 3)
         checked.result.remarks.append(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
+from math import gcd
 
 from partcheck.ir import surgery
 from partcheck.ir.blob import Shape, Spec
@@ -15,6 +16,7 @@ Resize = Callable[[Shape], Shape]
 # 19 channels fill a vector of 16, 8 or 4 lanes, and leave a tail.
 _BATCH, _CHANNELS, _SIDES = 3, 19, (7, 5, 3)
 _WIDTHS = ("num_filter", "num_hidden", "input_dim", "output_dim")
+_LONGEST, _SMALL_FACTORS = 4096, 16 * 9 * 25 * 7
 MOST_ELEMENTS = 1 << 22
 
 
@@ -30,7 +32,7 @@ def variants(graph: Graph) -> Iterator[Graph]:
 
     def keeping(axis: int) -> Resize:
         return lambda shape: tuple(
-            old if n == axis % len(shape) else new for n, (old, new) in enumerate(zip(shape, odd(shape)))
+            _shortened(old) if n == axis % len(shape) else new for n, (old, new) in enumerate(zip(shape, odd(shape)))
         )
 
     yield _resized(graph, inferred, odd, narrow=True)
@@ -88,6 +90,11 @@ def _convolved(node: Node, shape: Shape) -> Shape:
 
 def is_small(graph: Graph) -> bool:
     return sum(Spec(_shape(node), "").size for _, node in graph.variables()) <= MOST_ELEMENTS
+
+
+def _shortened(length: int) -> int:
+    """A long list of boxes is cut to a divisor, which keeps the small factors that a Reshape may need."""
+    return length if length <= _LONGEST else gcd(length, _SMALL_FACTORS)
 
 
 def _shape(variable: Node) -> Shape:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from partcheck.checks import values
 from partcheck.checks.shapes import check_output_forms, positional_mixups
-from partcheck.engine.candidate import Candidate
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.int8.passes import beyond_kernels, replay_quantised
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import ScenarioResult
@@ -24,8 +27,10 @@ from partcheck.protocol.facts import Comparison, Observed, Replayed
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import own_words
+from partcheck.runtime.process import Outcome
 from partcheck.runtime.runtime import JobError
 
+Run = Outcome[list[Observed]]
 _KEPT_OUTPUT_BYTES = 1 << 22
 
 
@@ -63,15 +68,27 @@ def _judge_runs(
     free_runs: int,
 ) -> ScenarioResult:
     session = reference.session
-    expected = [reference.digests.get(each.label) for each in scenario.passes]
     with session.spool() as tapped_spool, session.spool() as free_spool:
-        runs = [(tapped_spool, True, expected), (free_spool, False, [])][: 1 + free_runs]
-        tapped, *others = session.map(lambda arguments: candidate.run(scenario, *arguments), runs)
-        free = others[0] if others else tapped
+
+        def run_tapped() -> Run:
+            expected = [reference.digests.get(each.label) for each in scenario.passes]
+            return candidate.run(scenario, tapped_spool, True, expected)
+
+        def run_freely() -> Run:
+            return candidate.run(scenario, free_spool, tapped=False)
+
+        if not free_runs:
+            tapped = free = run_tapped()
+        elif _shows_only_outputs(reference, candidate, partition):
+            free = _beside_the_reference(reference, scenario, run_freely)
+            is_exact = not free.failure and all(map(reference.gives, scenario.passes, free.value or ()))
+            tapped = free if is_exact else run_tapped()
+        else:
+            tapped, free = session.map(lambda run: run(), [run_tapped, run_freely])
         result = ScenarioResult()
         if tapped.failure:
             # Whatever fails only while it is being watched is not the candidate's fault.
-            free = free if others else candidate.run(scenario, free_spool, tapped=False)
+            free = free if free_runs else run_freely()
             if free.failure:
                 return reference.control.account_for(candidate, free.failure, lambda it: it.run(scenario, None, False))
             if candidate.quantisation:
@@ -92,6 +109,17 @@ def _judge_runs(
                 FreeRuns(reference, candidate, scenario, tapped.value).judge(free, free_runs, scope.investigates)
             )
         return result
+
+
+def _shows_only_outputs(reference: Reference, candidate: Candidate, partition: Partition | None) -> bool:
+    """One region of all nodes has no tensor to tap, and if it only regroups them, gives the reference's very bits."""
+    is_whole = partition and [len(region.nodes) for region in partition.regions] == [reference.operator_count]
+    return bool(is_whole) and candidate.setup.only_regroups and candidate.kinship is Kinship.PARTITIONED
+
+
+def _beside_the_reference(reference: Reference, scenario: Scenario, run: Callable[[], Run]) -> Run:
+    tasks: list[Callable[[], Any]] = [run, *(partial(reference.learn_outputs, each) for each in scenario.passes)]
+    return reference.session.map(lambda task: task(), tasks)[0]
 
 
 class _Passes:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from partcheck.checks.failures import failure_finding
+from partcheck.engine.candidate import Kinship
 from partcheck.engine.departures import shipped_departures, weigh_departures
 from partcheck.engine.narrowing import investigated
 from partcheck.engine.reference import Reference
@@ -19,6 +20,7 @@ from partcheck.engine.result import ScenarioResult
 from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError
+from partcheck.ir.graph import Tensor
 from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.protocol.jobs import Step
@@ -40,7 +42,7 @@ def try_samples(trials: Sequence[Trial], data_set: DataSet, reference_fuses: boo
     session = trials[0].reference.session
     counts = not session.headline  # A gate counts its entries there.
     try:
-        for batch in _batches(trials[0].reference.feeds, data_set):
+        for batch in _batches(trials[0].reference.feeds, data_set, _spooled(trials)):
             if counts:
                 session.headline = f"file {batch[0].number + 1} of {len(data_set.samples)}"
             _merge(shared, _try_or_blame(trials, batch, data_set, reference_fuses))
@@ -65,7 +67,14 @@ def with_sample(finding: Finding, data_set: DataSet, number: int = 0) -> Finding
     )
 
 
-def _batches(feeds: Feeds, data_set: DataSet) -> Iterator[list[_Sample]]:
+def _spooled(trials: Sequence[Trial]) -> set[Tensor] | None:
+    """The tensors that the first file's passes read. None where a candidate has others than the reference's."""
+    if any(trial.candidate.kinship is not Kinship.PARTITIONED for trial in trials):
+        return None
+    return {comparison.tensor for trial in trials for comparison in trial.result.comparisons}
+
+
+def _batches(feeds: Feeds, data_set: DataSet, spooled: set[Tensor] | None) -> Iterator[list[_Sample]]:
     # An input that only the candidate has is fed once for a whole batch.
     most = _BATCH_FILES if set(data_set.varied) <= set(feeds.model.data) else 1
     batch: list[_Sample] = []
@@ -75,7 +84,9 @@ def _batches(feeds: Feeds, data_set: DataSet) -> Iterator[list[_Sample]]:
         except JobError as error:
             raise _refusal(data_set, number, error) from None
         signature = feeds.model.signature
-        room = min(most, _BATCH_BYTES // max(1, sum(spec.nbytes for spec in signature.tensors.values())))
+        specs = [spec for tensor, spec in signature.tensors.items() if spooled is None or tensor in spooled]
+        specs += [signature.inputs[name] for name in feeds.model.data]
+        room = min(most, _BATCH_BYTES // max(1, sum(spec.nbytes for spec in specs)))
         if batch and (len(batch) >= room or signature.inputs != batch[0].feeds.model.signature.inputs):
             yield batch
             batch = []
@@ -99,7 +110,7 @@ def _try_or_blame(trials: Sequence[Trial], batch: list[_Sample], data_set: DataS
 
 def _try_batch(trials: Sequence[Trial], batch: list[_Sample], data_set: DataSet, fuses: bool) -> ScenarioResult:
     first, feeds = batch[0]
-    reference, target = Reference(feeds, trials[0].reference.tolerance), feeds.model.target
+    reference, target = Reference(feeds, trials[0].reference.tolerance, serves_a_data_set=True), feeds.model.target
     passes = [
         Pass(f"sample {number + 1}", target, Step(feeds.weights | each.draw_data(target.signature, 0), is_own=True))
         for number, each in batch

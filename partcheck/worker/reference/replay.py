@@ -40,7 +40,7 @@ class _Replayer:
         self._job, self._graph = job, job.target.graph
         self._interpreter = Interpreter(job.target, job.step.training)
         self._reader = compat.Reader()
-        self._read = operators.read_tensors(self._graph)
+        self._read, self._heads = operators.read_tensors(self._graph), set(self._graph.heads)
         self._outputs: dict[Tensor, list[int]] = defaultdict(list)
         for position, head in enumerate(self._graph.heads[: len(job.observed.outputs)]):
             self._outputs[head].append(position)
@@ -89,7 +89,7 @@ class _Replayer:
             result.kept[tensor] = Blob.of(array.asnumpy())
         taps = [seen for seen in job.observed.taps.get(tensor, []) if _is_comparable(seen, array)]
         wants_sketch = job.sketch_all_but is not None and tensor.node not in job.sketch_all_but
-        wants_digest = self._is_pure and (job.all_digests or tensor in self._outputs)
+        wants_digest = self._is_pure and (job.all_digests or tensor in self._heads)
         if tensor not in self._read or not (taps or wants_sketch or wants_digest or tensor in self._outputs):
             return array
         reference = self._reader.read(array)
