@@ -129,9 +129,8 @@ class Bench:
         folder, random = self._folder / f"{count}-pictures", np.random.default_rng(0)
         folder.mkdir(exist_ok=True)
         for number in range(count):
-            Image.fromarray(random.integers(0, 256, (48, 64, 3), "uint8")).resize((640, 480)).save(
-                folder / f"{number}.jpg"
-            )
+            blots = Image.fromarray(random.integers(0, 256, (48, 64, 3), "uint8"))
+            blots.resize((640, 480)).save(folder / f"{number}.jpg")
         return str(folder)
 
     def _model(self, model: str) -> list[str]:

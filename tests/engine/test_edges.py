@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy import compile_toy
 
+from partcheck.commands.setups import open_framework
 from partcheck.engine.edges import sizes
 from partcheck.formats.symbol_file import read_symbol
 from partcheck.ir import surgery
@@ -16,7 +17,8 @@ from partcheck.ir.blob import Spec
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import edge_values
-from partcheck.options import SearchOptions, parse_options
+from partcheck.options import Options, SearchOptions, parse_options
+from partcheck.protocol.jobs import Choose
 from partcheck.search.reduce import reduce
 
 
@@ -173,3 +175,22 @@ def test_edge_values_are_finite_and_within_their_bounds(kind, dtype, is_bounded)
     assert (
         values.dtype == dtype and np.isfinite(values).all() and bounds[0] <= values.min() <= values.max() <= bounds[1]
     )
+
+
+@pytest.mark.parametrize(("shape", "is_taken"), [((3, 20), True), ((3, 19), False)])
+def test_a_size_that_a_reshape_cannot_divide_is_not_chosen(session, shape, is_taken):
+    b = Builder()
+    graph = b.graph(b.op("Reshape", "boxes", b.data("data", shape), shape=(0, -1, 4)))
+    chosen = open_framework(session, Options()).runtime.attempt(Choose([[graph]], sizes.MOST_ELEMENTS)).value
+    assert chosen == [0 if is_taken else -1]
+
+
+def test_a_long_list_of_boxes_is_probed_short_and_in_one_batch(check, session, monkeypatch):
+    b, lines = Builder(), []
+    monkeypatch.setattr(session, "log", lines.append)
+    boxes = b.op("Reshape", "boxes", b.op("tanh", "tanh", b.data("data", (1, 24528))), shape=(0, -1, 4))
+    graph = b.graph(boxes)
+    [run] = check(graph, route="bind").runs
+    assert (run.outcome, run.edge_probes) == ("equivalent", 2)
+    assert sum(line.endswith("edges: bind") for line in lines) == 1
+    assert "(3, 336)" in [each.nodes[0].attrs["__shape__"] for each in sizes.variants(graph)]

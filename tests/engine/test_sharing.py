@@ -7,7 +7,9 @@ import pytest
 
 from partcheck.commands.setups import open_framework
 from partcheck.commands.verify import verify_lists
+from partcheck.engine.candidate import Candidate
 from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import Scenario
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob, digest
 from partcheck.ir.builder import Builder
@@ -16,6 +18,7 @@ from partcheck.models.prepared import PreparedModel
 from partcheck.numerics.judgement import Status
 from partcheck.options import Options
 from partcheck.protocol.facts import Observed, Seen
+from partcheck.protocol.jobs import Setup
 from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 
@@ -88,3 +91,41 @@ def test_a_second_wrong_output_is_judged_without_rerunning_the_model():
         assert judged(np.exp(waves) * 1.01, waves) == ([0], False)
         assert judged(np.exp(waves), waves * (1 + 1.5e-5)) == ([], True)  # A small error needs finer nudges.
         assert judged(np.exp(waves), waves * (1 - 1.5e-5)) == ([], False)
+
+
+def activities(session, monkeypatch):
+    lines = []
+    monkeypatch.setattr(session, "log", lines.append)
+    return lines
+
+
+@pytest.mark.parametrize(("ops", "is_tapped"), [("sin,cos", False), ("sin", True)])
+def test_only_one_region_of_all_nodes_goes_without_a_tapped_run(check, session, monkeypatch, ops, is_tapped):
+    lines = activities(session, monkeypatch)
+    report = check(nets.chain("sin", "cos"), ops=ops, route="bind", edges=False)
+    assert (report.verdict, report.coverage) == ("equivalent", 1)
+    assert any("with inner tensors read" in line for line in lines) == is_tapped
+
+
+def test_the_outputs_of_another_graph_are_not_taken_for_the_references(session):
+    options = Options(backend="default", route=("bind",), edges=False)
+    reference = reference_of(session, nets.chain("sin", "cos"), options)
+    other = PreparedModel(reference.model.framework, Model("other", nets.chain("sin", "tanh")), options.inputs)
+    candidate = Candidate(reference.feeds, Setup("bind", "default", ("sin", "cos", "tanh")))
+    passes = reference.default_scenario.passes
+    for each in passes:
+        reference.learn_outputs(each)
+    with session.spool() as spool:
+        own, wrong = (
+            candidate.run(Scenario("data", [each._replace(target=target) for each in passes]), spool, False).value
+            for target in (reference.model.target, other.target)
+        )
+    assert all(map(reference.gives, passes, own))
+    assert not any(map(reference.gives, passes, wrong))
+
+
+def test_routes_with_one_partition_share_six_free_runs(check, session, monkeypatch):
+    lines = activities(session, monkeypatch)
+    routes = ("bind", "bind-arrays", "symbol", "optimize_for")
+    assert check(nets.chain("sin", "cos"), ops="sin", route=routes, edges=False).verdict == "equivalent"
+    assert sum(line.endswith("listed ops: pass 1") for line in lines) == 6
