@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
@@ -34,10 +35,7 @@ class Reference:
     def __init__(
         self, feeds: Feeds, tolerance: Tolerance, serves_many_lists: bool = False, serves_a_data_set: bool = False
     ) -> None:
-        """Over many op lists it pays to take the digest of every tensor, and to let binds share a process.
-
-        Over those or many files, replays share one too, which keeps its compiled kernels.
-        """
+        """Over many op lists it pays to take the digest of every tensor, and to let binds share a process."""
         self._replays_often = serves_many_lists or serves_a_data_set
         self.feeds, self.model, self.graph = feeds, feeds.model, feeds.model.graph
         self.tolerance, self.serves_many_lists = tolerance, serves_many_lists
@@ -181,7 +179,7 @@ class Reference:
         unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
         seed = self.model.inputs.seed
         job = Replay(each.target, each.step, observed, self.tolerance, seed, unsketched, digests, memo, stand_ins)
-        return self.model.require(job, f"reference, {each.label}", each.target if self._replays_often else None)
+        return self.model.require(replace(job, is_one_of_many=self._replays_often), f"reference, {each.label}")
 
     def _has_all_digests(self, each: Pass) -> bool:
         return len(self.digests.get(each.label, ())) >= self._tensor_count

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -127,9 +127,9 @@ class PreparedModel:
                 return runtime.attempt(job, activity, self.is_large, patience=self._patience)
         return outcome
 
-    def require(self, job: Job[Result], activity: str, series: Hashable = None) -> Result:
+    def require(self, job: Job[Result], activity: str) -> Result:
         """For a job on the unpartitioned model, without which nothing can be said."""
-        return self.framework.runtime.require(job, *self.cannot_run, activity, self.is_large, series)
+        return self.framework.runtime.require(job, *self.cannot_run, activity, self.is_large)
 
     def reshaped(self, weights: Mapping[str, Blob]) -> Target | None:
         """The same graph with a larger batch or, if it takes none, larger pictures."""

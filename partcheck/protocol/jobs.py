@@ -182,8 +182,10 @@ class _Walk(Job[Result]):
 
     @property
     def series(self) -> Hashable:
-        is_tiny = sum(spec.size for spec in self.target.signature.tensors.values()) <= _TINY_ELEMENTS
-        return (_Walk, self.target.graph.is_numpy_style) if is_tiny else None
+        return (_Walk, self.target.graph.is_numpy_style) if self._shares_a_process() else None
+
+    def _shares_a_process(self) -> bool:
+        return sum(spec.size for spec in self.target.signature.tensors.values()) <= _TINY_ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -239,6 +241,11 @@ class Replay(_Walk[Replayed]):
     keep: frozenset[Tensor] = frozenset()
     #: Tensors that have been judged already. The walk starts from them.
     granted: Mapping[Tensor, Blob] = field(default_factory=dict)
+    #: Many more of this graph will follow, and can use the kernels that it compiles.
+    is_one_of_many: bool = False
+
+    def _shares_a_process(self) -> bool:
+        return self.is_one_of_many or super()._shares_a_process()
 
 
 @dataclass(frozen=True)

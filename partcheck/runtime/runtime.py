@@ -53,7 +53,6 @@ class Runtime:
                 raise PartcheckError(f"{library}: not a shared library. Give the .so file that g++ wrote.")
         self.session, self.spec, self.device, self.timeout = session, spec, device, timeout
         self.libraries = tuple(str(library.resolve()) for library in libraries)
-        self._runs_users_code = bool(libraries or imports)  # Which may keep state from job to job.
         self._supervisor = session.supervisor(spec)
         # Left to itself MXNet takes half the logical cores.
         threads = environment(spec).get("OMP_NUM_THREADS") or str(max(1, usable_cores() // 2))
@@ -79,7 +78,7 @@ class Runtime:
                 self.session.tell(f"{activity}: {stage}")
 
         spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully and self.spec.worker == "mx")
-        if series is None and job.series and not self._runs_users_code:
+        if series is None and job.series and not (self.libraries or self.imports):  # A user's code may keep state.
             series = job.series, self.device
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
@@ -104,11 +103,9 @@ class Runtime:
         """A backend that has corrupted a size asks for absurd amounts. If the model does, so will the control."""
         return bool(getattr(job, "setup", Setup()).backend) and refuses_only_the_absurd(self._supervisor.pid)
 
-    def require(
-        self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False, series: Hashable = None
-    ) -> Result:
+    def require(self, job: Job[Result], problem: str, fix: str, activity: str = "", large: bool = False) -> Result:
         """Runs a job without which nothing can be said, as the reference's are."""
-        outcome = self.attempt(job, activity, large, None if self._runs_users_code else series)
+        outcome = self.attempt(job, activity, large)
         if outcome.failure and outcome.failure.stage == "library":
             problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's lib_api.h."
         if outcome.failure and "Cannot find custom operator" in outcome.failure.output:

@@ -194,3 +194,11 @@ def test_a_long_list_of_boxes_is_probed_short_and_in_one_batch(check, session, m
     assert (run.outcome, run.edge_probes) == ("equivalent", 2)
     assert sum(line.endswith("edges: bind") for line in lines) == 1
     assert "(3, 336)" in [each.nodes[0].attrs["__shape__"] for each in sizes.variants(graph)]
+
+
+@pytest.mark.parametrize("width", [24528, 50257])
+def test_a_backend_that_takes_only_wide_rows_is_offered_the_models_own(width):
+    b = Builder()
+    graph = b.graph(b.op("softmax", "scores", b.data("data", (128, width))))
+    assert sizes.like_the_models(graph)[1].nodes[0].attrs["__shape__"] == f"(3, {width})"
+    assert "(3, 1)" not in [each.nodes[0].attrs["__shape__"] for each in sizes.variants(graph)]

@@ -16,11 +16,11 @@ Resize = Callable[[Shape], Shape]
 # 19 channels fill a vector of 16, 8 or 4 lanes, and leave a tail.
 _BATCH, _CHANNELS, _SIDES = 3, 19, (7, 5, 3)
 _WIDTHS = ("num_filter", "num_hidden", "input_dim", "output_dim")
-_LONGEST, _SMALL_FACTORS = 4096, 16 * 9 * 25 * 7
+_LONG, _LEAST_SHORTENED, _SMALL_FACTORS = 4096, 100, 16 * 9 * 25 * 7
 MOST_ELEMENTS = 1 << 22
 
 
-def variants(graph: Graph) -> Iterator[Graph]:
+def variants(graph: Graph, shortens: bool = True) -> Iterator[Graph]:
     """The oddest first, and the model's own sizes last."""
     uses = variable_uses(graph)
     inferred = {name for name, use in uses.items() if use.role.is_parameter or use.role in (Role.STATE, Role.LABEL)}
@@ -30,9 +30,14 @@ def variants(graph: Graph) -> Iterator[Graph]:
         zip(dict.fromkeys(n for shape in shapes for n in shape if n > 1), cycle((_CHANNELS, *_SIDES, 11, 9)))
     )
 
+    def kept(length: int) -> int:
+        """A long list of boxes is cut to a divisor, which keeps the small factors that a Reshape may need."""
+        divisor = gcd(length, _SMALL_FACTORS)
+        return divisor if shortens and length > _LONG and divisor >= _LEAST_SHORTENED else length
+
     def keeping(axis: int) -> Resize:
         return lambda shape: tuple(
-            _shortened(old) if n == axis % len(shape) else new for n, (old, new) in enumerate(zip(shape, odd(shape)))
+            kept(old) if n == axis % len(shape) else new for n, (old, new) in enumerate(zip(shape, odd(shape)))
         )
 
     yield _resized(graph, inferred, odd, narrow=True)
@@ -44,7 +49,7 @@ def variants(graph: Graph) -> Iterator[Graph]:
 
 def like_the_models(graph: Graph) -> list[Graph]:
     """For a backend that takes only certain sizes: the model's own or, if those are too large, its own channels."""
-    return [graph, list(variants(graph))[2]]
+    return [graph, list(variants(graph, shortens=False))[2]]
 
 
 def outline(graph: Graph) -> Hashable:
@@ -90,11 +95,6 @@ def _convolved(node: Node, shape: Shape) -> Shape:
 
 def is_small(graph: Graph) -> bool:
     return sum(Spec(_shape(node), "").size for _, node in graph.variables()) <= MOST_ELEMENTS
-
-
-def _shortened(length: int) -> int:
-    """A long list of boxes is cut to a divisor, which keeps the small factors that a Reshape may need."""
-    return length if length <= _LONGEST else gcd(length, _SMALL_FACTORS)
 
 
 def _shape(variable: Node) -> Shape:
