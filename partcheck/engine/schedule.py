@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from partcheck.engine.candidate import Candidate
+from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.departures import Departures, weigh_departures
 from partcheck.engine.narrowing import borrow_places, narrow_findings
 from partcheck.engine.reference import Reference
@@ -46,8 +46,7 @@ def run_trials(
     if sound and not scope.static:
         tasks = [partial(_run_scenarios, tried, sound, scope, departures)]
         first = min(_chosen(reference, DEFAULT, sound), key=sound.index, default=None)
-        # Mere regrouping is seldom wrong, so its probes need not wait to learn which nodes are.
-        if first and first.candidate.setup.only_regroups and scope.investigates and scope.edges is not False:
+        if first and _is_seldom_wrong(first.candidate) and scope.investigates and scope.edges is not False:
             tasks.append(first.try_edges_early)
         reference.session.map(lambda task: task(), tasks)
         if scope.edges is not False or scope.proves_sizes:
@@ -63,6 +62,12 @@ def run_trials(
         problem, fix = reference.model.cannot_run
         raise PartcheckError(f"{problem}: {tried.trials[0].result.control_failure}. {fix}")
     return tried
+
+
+def _is_seldom_wrong(candidate: Candidate) -> bool:
+    """As a build's own backends are. Their probes can fill the core that their passes leave idle."""
+    is_own = set(candidate.setup.chain).isdisjoint(candidate.model.framework.build.extensions)
+    return is_own and candidate.kinship is Kinship.PARTITIONED
 
 
 def _run_scenarios(tried: TrialSet, sound: list[Trial], scope: Scope, departures: Departures | None) -> None:

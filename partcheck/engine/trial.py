@@ -9,7 +9,7 @@ import msgspec
 from partcheck.checks.coverage import check_coverage, unproved_outputs
 from partcheck.checks.interface import moved_inputs
 from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.edges.check import EdgesChecked, Exhibit, check_edges, probed_kinds
+from partcheck.engine.edges.check import EdgesChecked, Exhibit, check_edges, check_edges_early, probed_kinds
 from partcheck.engine.gradients import judge_gradients
 from partcheck.engine.int8.quantiser import quantised
 from partcheck.engine.reference import Reference
@@ -119,8 +119,7 @@ class Trial:
         self.record(scenario.name, judged)
 
     def try_edges_early(self) -> None:
-        """While its passes still run. What comes of it counts only if they find nothing."""
-        self._early_edges = check_edges(self.reference, self.candidate, self.partition, self.scope, ScenarioResult())
+        self._early_edges = check_edges_early(self.reference, self.candidate, self.partition, self.scope)
 
     def check_edges(self) -> None:
         early = None if self.result.findings else self._early_edges

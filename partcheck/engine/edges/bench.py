@@ -25,6 +25,8 @@ from partcheck.runtime.runtime import JobError
 
 # Each costs about a second. Only a candidate that is wrong all over, or keeps crashing, needs more.
 _MOST_RUNS = 40
+# One at odd sizes, and one for the probes that the backend takes only at the model's.
+_RUNS_IF_SOUND = 2
 
 
 class Shown(NamedTuple):
@@ -40,9 +42,10 @@ class Shown(NamedTuple):
 
 
 class Bench:
-    def __init__(self, reference: Reference, candidate: Candidate, scope: Scope) -> None:
+    def __init__(self, reference: Reference, candidate: Candidate, scope: Scope, gives_up: bool = False) -> None:
+        """With `gives_up`, it makes no more runs than a sound candidate needs."""
         self._reference, self._candidate, self._scope = reference, candidate, scope
-        self._runs = 0
+        self._runs, self._most_runs = 0, _RUNS_IF_SOUND if gives_up else _MOST_RUNS
         #: The probes that were put to the test, and the outcome of each that failed alone.
         self.tried: list[Probe] = []
         self.failed: dict[Probe, Shown] = {}
@@ -53,7 +56,7 @@ class Bench:
         """Single operators must come first: a region is not blamed again for one of them."""
         blamed = {place for probe in self.failed for place in probe.places}
         probes = [probe for probe in probes if blamed.isdisjoint(probe.places)]
-        if self._runs >= _MOST_RUNS:
+        if self._runs >= self._most_runs:
             self.unsettled += probes
             return
         outcome = self.run(probes) if probes else None

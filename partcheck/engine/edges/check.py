@@ -70,7 +70,22 @@ def check_edges(
         checked = _told(reference, bench, {})
         checked.result.add(ScenarioResult() if bench.failed else judge_whole(reference, candidate, scope))
         return checked
+    return _on_kernels(reference, candidate, partition, scope, bench, wrong)
 
+
+def check_edges_early(
+    reference: Reference, candidate: Candidate, partition: Partition | None, scope: Scope
+) -> EdgesChecked | None:
+    """For a partitioned candidate whose passes still run. None unless all is well, as those may yet say why not."""
+    checked = _on_kernels(
+        reference, candidate, partition, scope, Bench(reference, candidate, scope, gives_up=True), set()
+    )
+    return checked if checked and not (checked.result.findings or checked.result.doubts) else None
+
+
+def _on_kernels(
+    reference: Reference, candidate: Candidate, partition: Partition | None, scope: Scope, bench: Bench, wrong: set[int]
+) -> EdgesChecked | None:
     done, every = probed_kinds(reference, candidate, scope), kernel_probes(reference, candidate, partition)
     fresh = {key: probe for key, probe in every.items() if key not in done and wrong.isdisjoint(probe.places)}
     if not fresh:
