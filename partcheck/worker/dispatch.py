@@ -38,6 +38,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
 def run(request: Request, channel: Channel) -> Any:
     progress.connect(channel)
     words.unbuffer_native_output()
+    words.die_at_once()
     compat.start_openmp()
     for each in request.imports:
         imports.run(each)

@@ -136,8 +136,8 @@ def test_an_option_given_twice_gets_a_note(run):
     said = run("verify net --seed 1 --seed -2 --env A=1 --env B=1 --env A=2 --edges --no-edges --route a --route b")
     assert [line.split("The last wins: ")[1] for line in said.splitlines()[:-1]] == ["-2.", "A=2.", "--no-edges."]
     assert "last wins" not in run("verify net --seed -2 --env A=1 --env B=1 --grad --grad")
-    assert "last wins" not in run("verify net --shape a=x=1,2 --shape a=y=1,2")
-    assert "The last wins: add" in run("verify net --grad --grad-req write --grad-req add")
+    assert "last wins" not in run("verify net --seed -2 --env A=1 --shape a=x=1,2 --shape a=y=1,2")
+    assert "The last wins: add" in run("verify net --seed -2 --env A=1 --grad --grad-req write --grad-req add")
 
 
 def test_a_shell_gets_back_the_bytes_of_a_path():

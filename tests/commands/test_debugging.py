@@ -41,6 +41,7 @@ def test_an_error_comes_with_its_node_and_the_backends_own_words(toy):
 def test_a_crash_comes_with_its_node_its_signal_and_a_backtrace(toy):
     (finding,) = toy("segfault").findings
     assert (finding.kind, finding.nodes, finding.printed[0]) == ("crash", ("leaky",), "SIGSEGV, at:")
+    assert "killed by SIGSEGV" in finding.message  # MXNet's own handler would exit, abort or hang.
     assert "libtoy.so" in finding.printed[1]
 
 

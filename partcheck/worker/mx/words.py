@@ -27,6 +27,11 @@ def print_error_messages(libraries: Iterable[str]) -> None:
             print((message.value or b"").decode(errors="replace").rstrip(), file=sys.stderr, flush=True)
 
 
+def die_at_once() -> None:
+    """MXNet's own handler of a segfault calls exit(), which can wait forever for the thread that crashed."""
+    _libc.signal(signal.SIGSEGV, None)
+
+
 def trace_crashes() -> None:
     """Release builds print no backtrace. Python in a signal handler can deadlock, so this is for a second run only."""
     _libc.backtrace((ctypes.c_void_p * 1)(), 1)  # The first call loads a library.
