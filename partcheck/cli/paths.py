@@ -16,6 +16,7 @@ from partcheck.cli.job_summary import is_job_summary
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import checkpoint_paths, model_files, prefix_of
+from partcheck.gate.file import DEFAULT_BASELINE
 from partcheck.models import dataset
 
 _MODEL_KEYS = ("model", "models", "reference", "candidate")
@@ -101,7 +102,7 @@ def _data_files(data_set: str) -> list[str]:
 
 
 def _baseline_of(gate: Path) -> Path:
-    return gate.parent / next(_words(_toml(gate).get("baseline")), "partcheck-baseline.json")
+    return gate.parent / next(_words(_toml(gate).get("baseline")), DEFAULT_BASELINE)
 
 
 def is_readable_gate(gate: Path) -> bool:

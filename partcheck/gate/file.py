@@ -22,6 +22,7 @@ from partcheck.protocol.jobs import REGROUPING
 
 FORMAT = 1
 MAX_ENTRIES = 10_000
+DEFAULT_BASELINE = "partcheck-baseline.json"
 _TOP_KEYS = ("format", "baseline", "strict", "defaults", "check")
 _OWN_KEYS = ("name", "model", "candidate")
 #: A list under one of these keys gives one entry for each of its values.
@@ -97,7 +98,7 @@ def _gate(document: dict[str, Any]) -> Gate:
     for name, count in Counter(check.name for check in checks).items():
         if count > 1:
             raise PartcheckError(f'two entries are called {name!r}. Give one of their checks a name = "…".')
-    return Gate(str(document.get("baseline", "partcheck-baseline.json")), strict, checks)
+    return Gate(str(document.get("baseline", DEFAULT_BASELINE)), strict, checks)
 
 
 def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
