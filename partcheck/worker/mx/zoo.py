@@ -35,7 +35,7 @@ def _untrained(factory: Any) -> Any:
     """Many pass their options on unseen, so only a call tells whether they have a backbone to fetch."""
     try:
         return factory(pretrained=False, pretrained_base=False)
-    except TypeError:
+    except (TypeError, Warning):  # Darknet raises a Warning for an option that it does not know.
         return factory(pretrained=False)
 
 

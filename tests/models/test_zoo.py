@@ -1,0 +1,15 @@
+from pathlib import Path
+
+import pytest
+
+from partcheck.formats.symbol_file import read_symbol
+from partcheck.models import zoo
+from partcheck.protocol.jobs import ExportZooModel
+
+
+# The first would fetch a backbone, and the others refuse the option that prevents it, each in its own way.
+@pytest.mark.parametrize("name", ["fcn_resnet50_ade", "mobilenet0.25", "darknet53"])
+def test_a_model_is_built_whichever_options_its_factory_takes(session, name):
+    prefix = str(session.new_path())
+    zoo._run(session, ExportZooModel(name, prefix))  # Past the cache, which would hide a failure.
+    assert "Convolution" in read_symbol(Path(f"{prefix}-symbol.json")).op_types()
