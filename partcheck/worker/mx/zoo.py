@@ -13,8 +13,9 @@ from partcheck.worker import progress
 
 def export(job: ExportZooModel) -> list[str]:
     progress.stage("import")
-    from gluoncv.model_zoo import model_zoo
+    from gluoncv.model_zoo import model_store, model_zoo
 
+    model_store.download = _refuse_download  # Some factories fetch trained weights whatever they are told.
     names = sorted(model_zoo.get_model_list())
     if job.name in names:
         progress.stage("export")
@@ -37,6 +38,10 @@ def _untrained(factory: Any) -> Any:
         return factory(pretrained=False, pretrained_base=False)
     except (TypeError, Warning):  # Darknet raises a Warning for an option that it does not know.
         return factory(pretrained=False)
+
+
+def _refuse_download(*_: Any, **__: Any) -> None:
+    raise RuntimeError("it cannot be built without trained weights, and partcheck downloads none")
 
 
 def _flattened(outputs: Any) -> list[Any]:
