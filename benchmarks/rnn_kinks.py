@@ -48,7 +48,7 @@ def one_seed(framework: Framework, seed: int) -> list[str]:
     events = {
         "false alarms, partcheck": judged.findings or judged.doubts,
         "false alarms, allclose(rtol=1e-2, atol=1e-4)": not all(close),
-        "passed by flipping a ReLU": any("other framework" in remark for remark in judged.remarks),
+        "passed by flipping a ReLU": any("other side" in remark for remark in judged.remarks),
         "blocked gradient caught": any(finding.kind == "gradients" for finding in broken.findings),
     }
     return [f"{event}: {'yes' if happened else 'no'}" for event, happened in events.items()]
