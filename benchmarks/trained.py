@@ -1,11 +1,13 @@
 """timm's trained ResNet-18, as weights for GluonCV's resnet18_v1b."""
 
+import os
 import re
 from dataclasses import replace
 
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob
 from partcheck.models.zoo import open_model
+from partcheck.privacy import NO_TELEMETRY
 from partcheck.runtime.session import Session
 
 REPOSITORY = "timm/resnet18.a1_in1k"
@@ -13,6 +15,7 @@ _GLUON_NAME = re.compile(r"resnetv1b_(?:(layers|down)(\d)_)?(conv|batchnorm|dens
 
 
 def trained_resnet(session: Session) -> Model:
+    os.environ.update(NO_TELEMETRY)
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import mxnet as mx
 import numpy as np

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from partcheck import testing
     from partcheck.api import Finding, PartcheckError, Report, compare, verify
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["Finding", "PartcheckError", "Report", "compare", "testing", "verify"]
 
 

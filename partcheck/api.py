@@ -58,7 +58,8 @@ def compare(reference: AnyModel, candidate: AnyModel | None = None, **options: A
         data = {*parsed.input, *parsed.shape}
         ours, theirs = (bool(parsed.params or own) for own in (parsed.reference_params, parsed.candidate_params))
         name = saved.model(reference, "reference", data, ours and (theirs or candidate is not None))
-        other = None if candidate is None else saved.model(candidate, "candidate", data, theirs)
+        # A second model keeps its own weights: `params` is for the reference, and for a model that has none.
+        other = None if candidate is None else saved.model(candidate, "candidate", data, bool(parsed.candidate_params))
         with Session() as session:
             return comparing.compare(session, name, other or None, parsed)
 

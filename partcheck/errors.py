@@ -14,6 +14,10 @@ class MachineError(PartcheckError):
     """The machine ran short. That says nothing about the graph or the candidate, so it ends the whole command."""
 
 
+class OverloadError(MachineError):
+    """The machine ran short of something that each running job takes its share of."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid names nearest to a mistaken one."""
     by_lower = {known.lower(): known for known in sorted(set(valid), reverse=True)}

@@ -6,9 +6,11 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
+import numpy as np
 
 from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS, Scope
 from partcheck.errors import PartcheckError, suggest
@@ -16,7 +18,10 @@ from partcheck.formats import files
 from partcheck.formats.text import parse_op_list, parse_range, parse_shape, shell_word, split_pair
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
+from partcheck.models.dataset import files_in
 from partcheck.numerics.precision import Tolerance
+from partcheck.privacy import HIDDEN, is_secret, without_secret_assignments
+from partcheck.protocol.channel import Import
 from partcheck.protocol.facts import ROUTES
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET
 from partcheck.results.encoding import all_legible
@@ -35,6 +40,17 @@ _QUANTISER: dict[str, tuple[str, ...]] = {
     "quantize_granularity": ("tensor-wise", "channel-wise"),
     **dict.fromkeys(["excluded_sym_names", "excluded_op_names", "num_calib_examples", "num_calib_batches"], ()),
 }
+_FILE_OPTIONS = ("params", "reference_params", "candidate_params", "ops_file", "output_grad", "expected")
+_PATH_OPTIONS = (
+    *_FILE_OPTIONS,
+    "input",
+    "library",
+    "import_",
+    "save",
+    "python",
+    "reference_python",
+    "candidate_python",
+)
 AnyOptions = TypeVar("AnyOptions", bound="Options")
 
 
@@ -133,10 +149,19 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         """With one sample in place of a data set."""
         return msgspec.structs.replace(self, input={**self.input, **files}, samples=None) if files else self
 
+    def files(self) -> Iterator[Path]:
+        """Yields every file that these options read."""
+        yield from map(Path, (*self.single_files().values(), *self.library, *filter(Import.is_file, self.import_)))
+        yield from (Path(file) for path in self.input.values() for file in files_in(path))
+
+    def single_files(self) -> dict[str, str]:
+        """Returns the options that name one file each."""
+        return {key: name for key in _FILE_OPTIONS if (name := getattr(self, key, None))}
+
     def command(self, *words: str, output: str | None = None) -> str:
         """The shell command that has these options."""
         paths = (f"./{word}" if word.startswith("-") else word for word in words)
-        return " ".join(map(shell_word, ["partcheck", *paths, *(["-o", output] if output else []), *self._flags()]))
+        return " ".join([*map(shell_word, ["partcheck", *paths, *(["-o", output] if output else [])]), *self._flags()])
 
     def _flags(self) -> Iterator[str]:
         defaults = type(self)()
@@ -146,11 +171,15 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 continue
             if isinstance(value, bool):
                 yield flag if value else f"--no-{key}"
+            elif key.endswith("env"):
+                yield from (f"{flag} {_setting(name, text)}" for name, text in value.items())
+            elif key == "convert":
+                yield f"{flag} {shell_word(without_secret_assignments(value))}"
             elif isinstance(value, dict):
-                yield from (word for name, entry in value.items() for word in (flag, f"{name}={_text(entry)}"))
+                yield from (f"{flag} {shell_word(f'{name}={_text(entry)}')}" for name, entry in value.items())
             else:
                 entries = value if isinstance(value, tuple) and key != "ops" else [value]
-                yield from (word for entry in entries for word in (flag, _text(entry)))
+                yield from (f"{flag} {shell_word(_text(entry))}" for entry in entries)
 
 
 class CompareOptions(Options, frozen=True, kw_only=True):
@@ -217,7 +246,8 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         if key not in defaults:
             raise PartcheckError(f"There is no option {spelling!r}. {suggest(key, defaults)}")
         if value is not None:
-            values[key] = _coerced(key, value, defaults[key])
+            value = _coerced(key, _without_numpy(value), defaults[key])
+            values[key] = _each(os.path.expanduser, str, value) if key in _PATH_OPTIONS else value
     try:
         options = msgspec.convert(all_legible(values), kind)
     except msgspec.ValidationError as error:
@@ -250,6 +280,21 @@ def parse_verify_options(given: Mapping[str, Any]) -> Options:
     return parse_options(CompareOptions, given) if given.get("reference_env") else options
 
 
+def _each(convert: Callable[[Any], Any], kind: Any, value: Any) -> Any:
+    """Converts whatever is of this kind, within any lists and dictionaries."""
+    if isinstance(value, kind):
+        return convert(value)
+    if isinstance(value, Mapping):
+        return {name: _each(convert, kind, entry) for name, entry in value.items()}
+    return [_each(convert, kind, entry) for entry in value] if isinstance(value, list | tuple) else value
+
+
+def _without_numpy(value: Any) -> Any:
+    """Turns numpy's numbers and arrays into Python's, and its dtypes into their names."""
+    value = _each(lambda number: number.tolist(), np.generic | np.ndarray, value)
+    return _each(lambda dtype: np.dtype(dtype).name, np.dtype | type, value)
+
+
 def _coerced(key: str, value: Any, default: Any) -> Any:
     if isinstance(default, tuple):
         entries = value if isinstance(value, list | tuple | set | frozenset) else [value]
@@ -274,6 +319,13 @@ def _require_among(what: str, given: tuple[str, ...], valid: tuple[str, ...]) ->
     for name in given:
         if name not in valid:
             raise PartcheckError(f"There is no {what} {name!r}. {suggest(name, valid)}")
+
+
+def _setting(name: str, value: str) -> str:
+    """Spells NAME=VALUE for a shell. A secret is left for the shell to fill in."""
+    if not is_secret(name):
+        return shell_word(f"{name}={value}")
+    return f'{name}="${name}"' if name.isidentifier() else shell_word(f"{name}={HIDDEN}")
 
 
 def _text(value: object) -> str:

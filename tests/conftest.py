@@ -11,12 +11,14 @@ from partcheck.commands.verify import verify
 from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.ir.blob import Blob
 from partcheck.options import CompareOptions, Options, parse_options
+from partcheck.privacy import NO_TELEMETRY
 from partcheck.runtime.session import Session
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
 # With one thread, jobs are forked and need no import of their own. One test covers the other way.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(NO_TELEMETRY)  # Some tests import ONNX Runtime themselves.
 LIMIT_S = 60
 
 

@@ -120,6 +120,7 @@ def quantised(first_batch_gain: float = 1, **options: str) -> Run:
 
 
 def exported(symbol: Symbol, opset: int = 13) -> list[Any]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnx
     import onnxruntime
     from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph

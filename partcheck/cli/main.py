@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import NoReturn
@@ -15,6 +16,7 @@ from partcheck.cli import checking, models, searching
 from partcheck.cli.running import report_misuse
 from partcheck.cli.streams import guard_streams
 from partcheck.errors import PartcheckError
+from partcheck.privacy import without_secret_assignments
 from partcheck.render.text import printable
 
 _ERROR, _INTERRUPTED = 2, 130
@@ -46,7 +48,9 @@ def partcheck() -> None:
 
 def main() -> NoReturn:
     atexit.register(gc.freeze)  # Python would spend a tenth of a second collecting what the exit frees anyway.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     guard_streams()
     try:
         sys.exit(partcheck.main(prog_name="partcheck", standalone_mode=False))
@@ -54,8 +58,9 @@ def main() -> NoReturn:
         click.echo("interrupted", err=True)
         sys.exit(_INTERRUPTED)
     except click.ClickException as error:
-        error.show()
-        report_misuse(sys.argv[1:], error.format_message())
+        error.show(shown := io.StringIO())
+        click.echo(without_secret_assignments(shown.getvalue()), err=True, nl=False)  # It may quote a stray word.
+        report_misuse(sys.argv[1:], without_secret_assignments(error.format_message()))
     except (PartcheckError, OSError) as error:
         click.echo(f"error: {printable(str(error))}", err=True)
     except MemoryError:  # Outside a session, as while a report is drawn.

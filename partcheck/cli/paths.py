@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from partcheck.cli.job_summary import is_job_summary
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.checkpoint import checkpoint_paths, model_files, prefix_of
@@ -41,6 +40,7 @@ def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
                     *(word[at:] for at in (0, *(found.end() for found in re.finditer("=", word)))),
                     *(_shell_words(word) if key == "convert" else ()),
                 ]
+                named = [os.path.expanduser(name) for name in named]
                 yield from map(Path, filter(os.path.isfile, named))
                 for data_set in filter(dataset.is_set, named if key == "input" else ()):
                     yield from map(Path, _data_files(data_set))
@@ -67,7 +67,7 @@ def require_apart(written: Iterable[tuple[str, Path]], read: Iterable[Path]) -> 
     for flag, path in written:
         files.require_writable(path, keep=read)
         for other, other_flag in seen.items():
-            if flag != other_flag and overlap(path, other):
+            if flag != other_flag and overlap(path, other) and not files.is_stream(path):
                 raise PartcheckError(f"{other_flag} and {flag} would both write {path}. Give each a path of its own.")
         seen[path] = flag
 
@@ -82,7 +82,7 @@ def is_spare(path: Path, taken: Iterable[Path]) -> bool:
     """Whether a report may go there though the command line is wrong, as when --json has swallowed MODEL."""
     if any(overlap(path, other) and not os.path.isdir(other) for other in taken):
         return False
-    if is_job_summary(str(path)):  # It is only added to.
+    if files.is_stream(path):  # It is only added to.
         return True
     if not os.path.exists(path):
         return not any(map(os.path.exists, model_files(str(path))))

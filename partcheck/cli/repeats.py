@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import click
 
 from partcheck.formats.text import split_pair
+from partcheck.privacy import HIDDEN, is_secret, without_secret_assignments
 
 NOTES = "partcheck.notes"
 
@@ -33,9 +34,17 @@ def _notes(option: click.Option, count: int, value: object) -> Iterator[str]:
         yield f"{flag} or {option.secondary_opts[0]} was given {count} times. The last wins: {last}."
     elif not isinstance(value, list):
         if not option.is_flag:
-            yield f"{flag} was given {count} times, and takes one value. The last wins: {value}."
+            yield f"{flag} was given {count} times, and takes one value. The last wins: {_shown(option, value)}."
     elif "=" in (option.metavar or ""):
         names = [split_pair(option.name or "", pair)[0] for pair in value]
         for name, last in dict(zip(names, value)).items():
             if names.count(name) > 1:
-                yield f"{flag} was given {names.count(name)} times for {name or 'all inputs'}. The last wins: {last}."
+                times = f"{names.count(name)} times for {name or 'all inputs'}"
+                yield f"{flag} was given {times}. The last wins: {_shown(option, last)}."
+
+
+def _shown(option: click.Option, value: object) -> object:
+    name = str(value).partition("=")[0]
+    if (option.name or "").endswith("env") and is_secret(name):
+        return f"{name}={HIDDEN}"
+    return without_secret_assignments(str(value)) if option.name == "convert" else value

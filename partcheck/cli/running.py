@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from partcheck.cli.job_summary import add_to_job_summary, is_job_summary
 from partcheck.cli.repeats import NOTES
-from partcheck.errors import PartcheckError
+from partcheck.errors import OverloadError, PartcheckError
 from partcheck.formats import files
 from partcheck.render.text import printable
 
@@ -35,7 +34,8 @@ class Command:
 
     def __init__(self, arguments: dict[str, Any], draws_graph: bool = False) -> None:
         """With `draws_graph`, --html shows one model's graph, which the engine must then keep."""
-        self._paths = {kind: path for kind in _WRITERS if (path := arguments.pop(kind, None))}
+        self._paths = {kind: _dashed(path) for kind in _WRITERS if (path := arguments.pop(kind, None))}
+        self._takes_jobs = "jobs" in arguments
         self._keeps_detail = draws_graph and "html" in self._paths
         self._jobs, self._log = (
             arguments.pop("jobs", None),
@@ -47,6 +47,10 @@ class Command:
         for note in self._notes:
             click.echo(f"note: {printable(note)}", err=True)
         self._error_paths = _guarded(context.command_path.partition(" ")[2], context.params, self._paths)
+        # SIGKILL leaves no time to replace an earlier run's pass, so that is done now.
+        earlier = {kind: path for kind, path in self._error_paths.items() if _is_earlier_file(path)}
+        if earlier:
+            _write_error(earlier, "The command has not finished. It is still running, or it was killed.")
 
     @contextmanager
     def session(self, head_start: bool = False, single_threaded: bool = False) -> Iterator[Session]:
@@ -67,6 +71,8 @@ class Command:
                     session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session
         except BaseException as error:
+            if isinstance(error, OverloadError) and self._takes_jobs:
+                error.args = (f"{error} A lower --jobs may be enough too.",)
             _write_error(self._error_paths, str(error) if isinstance(error, Exception) else "interrupted")
             raise
 
@@ -108,10 +114,11 @@ def _guarded(command: str, arguments: Mapping[str, Any], reports: Mapping[str, s
     )
     made = paths.outputs(command, arguments["output"]) if arguments.get("output") else []
     to_files = [(f"--{kind}", Path(path)) for kind, path in reports.items() if path != "-"]
-    log = [("--log", Path(arguments["log"]))] if arguments.get("log") else []
+    logged = _dashed(arguments["log"]) if arguments.get("log") else None
+    log = [("--log", Path(logged))] if logged and logged != "-" else []
     try:
-        if len(reports) - len(to_files) > 1:
-            raise PartcheckError("Only one report can go to standard output. Give the others a file.")
+        if [*reports.values(), logged].count("-") > 1:
+            raise PartcheckError("Only one report or log can go to standard output. Give the others a file.")
         paths.require_apart([*(("-o", path) for path in made), *to_files, *log], read)
     except PartcheckError as error:
         earlier = {kind: path for kind, path in reports.items() if path == "-" or os.path.exists(path)}
@@ -138,16 +145,27 @@ def _write_error(reports: Mapping[str, str], message: str) -> None:
 
 
 def _write(reports: Mapping[str, str], report: object) -> None:
-    for path in set(reports.values()) - {"-"}:
-        with suppress(OSError):  # An earlier run's pass must not stay in place, even on a full disk.
-            if not is_job_summary(path):
-                os.unlink(os.path.realpath(path))
     for kind, path in reports.items():
         module, function = _WRITERS[kind]
         text = getattr(importlib.import_module(f"partcheck.render.{module}"), function)(report)
         if path == "-":
             click.echo(files.legible(text).encode(), nl=False)
-        elif is_job_summary(path):
-            add_to_job_summary(path, files.legible(text))
-        else:
-            files.write_text(Path(path), text)
+            continue
+        # Markdown that follows another command's, as in a job's summary, needs an empty line before it.
+        follows = kind == "markdown" and files.is_stream(Path(path)) and os.path.isfile(path) and os.path.getsize(path)
+        try:
+            files.write_text(Path(path), "\n\n" + text if follows else text)
+        except PartcheckError:
+            if _is_earlier_file(path):  # An earlier run's pass must not stay in place, even on a full disk.
+                with suppress(OSError):
+                    os.unlink(os.path.realpath(path))
+            raise
+
+
+def _dashed(path: str) -> str:
+    """Spells standard output as "-", under whatever name it was given."""
+    return "-" if files.descriptor_of(Path(path)) == 1 else path
+
+
+def _is_earlier_file(path: str) -> bool:
+    return path != "-" and os.path.isfile(path) and not files.is_stream(Path(path))

@@ -17,6 +17,7 @@ from partcheck.commands.converter import convert, require_other_files
 from partcheck.commands.expected import compare_expected, recorded_model
 from partcheck.commands.explanation import explained
 from partcheck.commands.reporting import report_of
+from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
 from partcheck.engine.candidate import Candidate, Kinship
 from partcheck.engine.departures import shipped_departures
@@ -40,6 +41,7 @@ from partcheck.runtime.session import Session
 
 
 def compare(session: Session, reference: Model | str, candidate: Model | str | None, options: CompareOptions) -> Report:
+    require_savable(options)
     if options.expected and not candidate and is_onnx(reference):
         reference, candidate = recorded_model(options.expected), reference
     onnx = str(candidate) if is_onnx(candidate) else None

@@ -9,8 +9,9 @@ import subprocess
 from pathlib import Path
 
 from partcheck.errors import PartcheckError
-from partcheck.formats.checkpoint import SYMBOL_SUFFIX, epochs_beside, symbol_path
+from partcheck.formats.checkpoint import SYMBOL_SUFFIX, params_beside, symbol_path
 from partcheck.formats.files import is_same, stamp
+from partcheck.privacy import NO_TELEMETRY, assignments_in, without_secret_assignments, without_secrets
 
 _DEFAULT_LIMIT_S = 3600
 
@@ -41,6 +42,7 @@ def _run(command: str, limit: float) -> None:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
+        env=os.environ | NO_TELEMETRY,
     )
     try:
         output = process.communicate(timeout=limit)[0].decode(errors="replace").strip()
@@ -50,13 +52,16 @@ def _run(command: str, limit: float) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        last = output.splitlines()[-1][:300] if output else "no output"
-        raise PartcheckError(f"The converter failed with status {process.returncode}: {last}. Run it alone: {command}")
+        last = without_secrets(output.splitlines()[-1] if output else "no output", os.environ | assignments_in(command))
+        raise PartcheckError(
+            f"The converter failed with status {process.returncode}: {last[:300]}. "
+            f"Run it alone: {without_secret_assignments(command)}"
+        )
 
 
 def _files(candidate: str) -> list[Path]:
-    """The symbol, then its epochs in order."""
+    """The symbol, then its weights, with the last epoch last."""
     if not any(Path(name).is_file() for name in (candidate, candidate + SYMBOL_SUFFIX)):
         return []
     symbol = symbol_path(candidate)
-    return [symbol, *epochs_beside(symbol)]
+    return [symbol, *params_beside(symbol)]

@@ -11,18 +11,20 @@ import msgspec
 
 from partcheck.commands.exporter import CheckedExport, Exporter, Growth
 from partcheck.commands.reporting import onnx_report
+from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import open_framework
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
+from partcheck.formats.checkpoint import Model, fits, parameters, stray_params, symbol_path
 from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
+from partcheck.models.zoo import is_path, open_model
 from partcheck.options import Options
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
@@ -33,10 +35,13 @@ _FAR = 66
 def export(session: Session, name: str, output: Path, keep: bool, options: Options) -> Report:
     if not is_onnx(str(output)):
         raise PartcheckError(f"-o {output}: the name must end in .onnx, by which compare knows such a file.")
+    require_savable(options)
     framework, exporter = open_framework(session, options), Exporter(session, options)
     data_set = DataSet.of(options.input, options.samples)
     inputs = options.on_files(data_set.samples[0]).inputs
-    feeds = Feeds(PreparedModel(framework, open_model(session, name, options.params), inputs, remember=True))
+    model = open_model(session, name, options.params)
+    _require_no_stray_weights(model)
+    feeds = Feeds(PreparedModel(framework, model, inputs, remember=True))
     reference, scope = Reference(feeds, options.onnx_tolerance), replace(options.scope, investigates=True)
     growth = _growth(feeds)
     checked = exporter.check(reference, replace(scope, proves_sizes=bool(growth)), True, growth, data_set)
@@ -56,6 +61,17 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
         stale = f" {output} is from an earlier run." * output.exists()
         report.remarks.append(f"Nothing was written.{stale}{' --keep writes it all the same.' * bool(checked.path)}")
     return report
+
+
+def _require_no_stray_weights(model: Model) -> None:
+    """Raises if the file would get synthesised weights while trained ones may lie beside the model."""
+    if model.params_file or not is_path(model.label) or not parameters(model.graph):
+        return
+    if strays := [path.name for path in stray_params(symbol_path(model.label)) if fits(path, model.graph)]:
+        raise PartcheckError(
+            f"{model.label} has no weights under its own name, and {listing(strays)} beside it would fit. "
+            "Choose one with --params, or move it away."
+        )
 
 
 def _growth(feeds: Feeds) -> Growth | None:

@@ -11,7 +11,7 @@ from partcheck.commands.setups import open_framework
 from partcheck.engine.candidate import Kinship
 from partcheck.engine.schedule import TrialSet
 from partcheck.errors import PartcheckError, listing
-from partcheck.formats.checkpoint import Model, checkpoint_paths, epochs_beside, save_checkpoint
+from partcheck.formats.checkpoint import Model, checkpoint_paths, epochs_beside, params_beside, save_checkpoint
 from partcheck.formats.text import shell_word
 from partcheck.ir.graph import Graph
 from partcheck.models.feeds import Feeds
@@ -58,8 +58,8 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
 
 def _require_free(prefix: str, model: Model) -> None:
     symbol, params = checkpoint_paths(prefix)
-    for path in epochs_beside(symbol) if symbol.parent.is_dir() else ():
-        if path != params or not model.weights:
+    for path in params_beside(symbol) if symbol.parent.is_dir() else ():
+        if not model.weights or (path != params and path in epochs_beside(symbol)):
             raise PartcheckError(f"{path} would be taken for the migrated model's weights. Choose another -o.")
 
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
-import shutil
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
+from partcheck.commands.saving import with_saved_tensors
 from partcheck.engine.onnx.candidate import ROUTE
 from partcheck.engine.schedule import TrialSet
 from partcheck.engine.summary import summarise
-from partcheck.formats import files
 from partcheck.ir.blob import Blob
 from partcheck.options import Options
-from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.onnx_runtime import OnnxFramework
@@ -35,16 +32,21 @@ def report_of(tried: TrialSet, options: Options, words: Sequence[str], saved_out
         remarks=list(model.source.remarks),
     )
     summarise(tried, report, saved_outputs)
+
+    def sample(finding: Finding) -> dict[str, str]:
+        # A quantiser calibrates on the whole data set, so one file alone would give another model.
+        return {} if options.quantises else dict(finding.files)
+
     own = len(report.findings) - len(tried.shared.findings)  # The others belong to no one route or scenario.
     report.findings = [
         msgspec.structs.replace(
             finding,
-            command=(options.narrowed(finding) if n < own else options).on_files(dict(finding.files)).command(*words),
+            command=(options.narrowed(finding) if n < own else options).on_files(sample(finding)).command(*words),
         )
         for n, finding in enumerate(report.findings)
     ]
     if options.save:
-        report.findings = _with_saved_tensors(report.findings, Path(options.save))
+        report.findings = with_saved_tensors(report.findings, Path(options.save))
     return report.concluded()
 
 
@@ -61,15 +63,3 @@ def onnx_report(
     report.builds = [tried.reference.model.framework.record("reference"), runtime.record()]
     report.findings = [msgspec.structs.replace(finding, route=ROUTE) for finding in report.findings]
     return report
-
-
-def _with_saved_tensors(findings: list[Finding], folder: Path) -> list[Finding]:
-    """One folder for each fault, whatever the routes that show it."""
-    homes: dict[Hashable, str] = {}
-    for number, (first, *_) in enumerate(causes.grouped(findings), 1):
-        home = folder / "-".join([f"{number:02}", *re.findall(r"[A-Za-z0-9_]{1,60}", "".join(first.nodes[-1:]))[:1]])
-        for source in Path(first.saved).iterdir() if first.saved else ():
-            with files.replacing(home / source.name) as draft:
-                shutil.copyfile(source, draft)
-            homes[causes.occurrence(first)] = str(home)
-    return [msgspec.structs.replace(each, saved=homes.get(causes.occurrence(each), "")) for each in findings]

@@ -34,7 +34,7 @@ def unused_libraries(framework: Framework, backend: str | None, *graphs: Graph) 
     """A doubt if libraries were loaded, and the check runs neither a backend nor an operator of theirs."""
     build, names = framework.build, listing(Path(library).name for library in framework.runtime.libraries)
     is_applied = any(name in build.extensions for name in (backend, *framework.then))
-    if not names or is_applied or any(_uses(graph, build.extension_ops) for graph in graphs):
+    if not names or is_applied or any(graph.uses(build.extension_ops) for graph in graphs):
         return []
     fix = (
         f"Choose its backend with --backend: {listing(build.extensions)}."
@@ -43,10 +43,6 @@ def unused_libraries(framework: Framework, backend: str | None, *graphs: Graph) 
     )
     checked = "no backend" if backend in (None, "NONE") else f"MXNet's own backend {backend}"
     return [f"{names} was loaded and never used: this checked {checked}. {fix}"]
-
-
-def _uses(graph: Graph, ops: Sequence[str]) -> bool:
-    return any(node.op in ops or any(_uses(inner, ops) for inner in node.subgraphs) for node in graph.nodes)
 
 
 def listed_ops(options: Options) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from partcheck.commands.compare import compare
 from partcheck.commands.reporting import report_of
+from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import (
     OpLists,
     backend_setups,
@@ -37,6 +38,7 @@ def verify(session: Session, model: Model | str, options: Options) -> Report:
         raise PartcheckError("verify checks a backend. For ONNX, use compare or export.")
     if isinstance(options, CompareOptions):
         return compare(session, model, None, options)
+    require_savable(options)
     data_set = DataSet.of(options.input, options.samples)
     inputs = options.on_files(data_set.samples[0]).inputs
     framework, listed = open_framework(session, options), listed_ops(options)

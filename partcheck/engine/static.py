@@ -60,4 +60,7 @@ def _examine_onnx(reference: Reference, candidate: OnnxCandidate, scope: Scope) 
         dtypes = [port.dtype for port in candidate.file.graph.inputs]
         return ScenarioResult(with_precision_hint(findings, reference.model.dtypes, dtypes, reference.tolerance))
     failure = candidate.bind().failure
-    return reference.control.account_for(candidate, failure, Candidate.bind, "bind") if failure else ScenarioResult()
+    if failure:
+        return reference.control.account_for(candidate, failure, Candidate.bind, "bind")
+    reference.draw_data()
+    return ScenarioResult(doubts=candidate.idle_provider())

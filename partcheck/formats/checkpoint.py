@@ -14,6 +14,7 @@ from partcheck.formats.onnx_file import external_files, is_onnx
 from partcheck.formats.symbol_file import read_symbol, write_symbol
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph
+from partcheck.ir.roles import variable_uses
 
 SYMBOL_SUFFIX = "-symbol.json"
 
@@ -38,12 +39,38 @@ def load_model(name: str, params: Path | None = None) -> Model:
         )
     symbol = symbol_path(name)
     graph = read_symbol(symbol)
-    remarks: tuple[str, ...] = ()
-    epochs = [] if params else epochs_beside(symbol)
-    if len(epochs) > 1:
-        remarks = (f"{len(epochs)} epochs lie beside {symbol.name}; took the last, {epochs[-1].name}. See --params.",)
-    params = epochs[-1] if epochs else params
-    return with_params(Model(name, graph, remarks=remarks), params) if params else Model(name, graph)
+    params, remark = (params, "") if params else _chosen_params(symbol, graph)
+    model = Model(name, graph, remarks=(remark,) if remark else ())
+    return with_params(model, params) if params else model
+
+
+def _chosen_params(symbol: Path, graph: Graph) -> tuple[Path | None, str]:
+    """Returns the weights beside a symbol, and a remark on the choice. Raises where a choice would be a guess."""
+    epochs = epochs_beside(symbol)
+    if epochs:
+        took = f"{len(epochs)} epochs lie beside {symbol.name}; took the last, {epochs[-1].name}. See --params."
+        return epochs[-1], took if len(epochs) > 1 else ""
+    candidates = params_beside(symbol)
+    if not candidates or not parameters(graph):
+        return None, ""
+    fitting = [path for path in candidates if fits(path, graph)]
+    if len(fitting) == 1:
+        return fitting[0], f"Took the weights from {fitting[0].name}, which lies beside {symbol.name}. See --params."
+    names = listing(path.name for path in fitting or candidates)
+    problem = "each of these files holds its weights" if fitting else "none of these files holds all of its weights"
+    raise PartcheckError(f"{symbol}: {problem}: {names}. Choose one with --params, or move them away.")
+
+
+def fits(params: Path, graph: Graph) -> bool:
+    """Says whether a file holds all of the graph's weights, by name."""
+    try:
+        return parameters(graph) <= read_params(params).keys()
+    except PartcheckError:
+        return False
+
+
+def parameters(graph: Graph) -> set[str]:
+    return {name for name, use in variable_uses(graph).items() if use.role.is_parameter}
 
 
 def with_params(model: Model, params: Path) -> Model:
@@ -56,7 +83,7 @@ def with_params(model: Model, params: Path) -> Model:
 
 def symbol_path(name: str) -> Path:
     """The symbol file that a file name or a checkpoint prefix stands for."""
-    for path in (Path(name), Path(name + SYMBOL_SUFFIX)):
+    for path in (Path(os.path.expanduser(name + suffix)) for suffix in ("", SYMBOL_SUFFIX)):
         if path.is_file():
             return path
     raise PartcheckError(
@@ -67,10 +94,11 @@ def symbol_path(name: str) -> Path:
 
 def model_files(name: str) -> list[Path]:
     """All that a file name or a checkpoint prefix may stand for, with every epoch."""
+    name = os.path.expanduser(name)
     if is_onnx(name):
         return [Path(name), *external_files(Path(name))]
     symbols = [Path(name), Path(name + SYMBOL_SUFFIX)]
-    return [*symbols, *(epoch for symbol in symbols if os.path.isfile(symbol) for epoch in epochs_beside(symbol))]
+    return [*symbols, *(path for symbol in symbols if os.path.isfile(symbol) for path in params_beside(symbol))]
 
 
 def prefix_of(name: str) -> str:
@@ -81,6 +109,26 @@ def epochs_beside(symbol: Path) -> list[Path]:
     pattern = re.compile(re.escape(prefix_of(symbol.name)) + r"-(\d{4,})\.params")
     matches = [(pattern.fullmatch(path.name), path) for path in symbol.parent.iterdir()]
     return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
+
+
+def params_beside(symbol: Path) -> list[Path]:
+    """Returns the files that could be taken for a symbol's weights: its epochs, or else what is named after it."""
+    prefix = prefix_of(symbol.name)
+    return epochs_beside(symbol) or [path for path, owner in _owners(symbol).items() if owner == prefix]
+
+
+def stray_params(symbol: Path) -> list[Path]:
+    """Returns the params files beside a symbol that are named after no symbol there."""
+    return [path for path, owner in _owners(symbol).items() if not owner]
+
+
+def _owners(symbol: Path) -> dict[Path, str]:
+    """Maps each params file of the folder to the longest prefix of a symbol that its name starts with."""
+    prefixes = {prefix_of(path.name) for path in (symbol, *symbol.parent.glob(f"*{SYMBOL_SUFFIX}"))}
+    return {
+        path: max((each for each in prefixes if re.match(re.escape(each) + "[-_.]", path.name)), key=len, default="")
+        for path in sorted(symbol.parent.glob("*.params"))
+    }
 
 
 def read_params(path: Path) -> dict[str, Blob]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import IO, Iterable, Iterator
 
 from partcheck.errors import PartcheckError
 
@@ -53,19 +55,62 @@ def stamp(path: Path | str) -> tuple[int, int, int]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which becomes `path` only if the block completes."""
+    """Yields a path to write to, whose content goes to `path` only if the block completes.
+
+    A file is replaced in one step, and keeps its mode. A stream is written to.
+    """
     require_writable(path)
-    path = Path(os.path.realpath(path))
+    try:
+        with _draft_for_stream(path) if is_stream(path) else _draft_for_file(Path(os.path.realpath(path))) as draft:
+            yield draft
+    except OSError as error:
+        raise PartcheckError(f"{path}: cannot be written ({error.strerror}). Choose another path.") from None
+
+
+@contextmanager
+def _draft_for_file(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o600 if path.exists() else 0o666)  # The file that it replaces may be private.
         yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
         os.replace(draft, path)
-    except OSError as error:
-        raise PartcheckError(f"{path}: cannot be written ({error.strerror}). Choose another path.") from None
     finally:
         if os.path.exists(draft):
             draft.unlink()
+
+
+@contextmanager
+def _draft_for_stream(path: Path) -> Iterator[Path]:
+    with tempfile.NamedTemporaryFile() as draft:
+        yield Path(draft.name)
+        with open_stream(path) as stream:
+            shutil.copyfileobj(draft, stream)
+
+
+def is_stream(path: Path) -> bool:
+    """Says whether others write there too, or read as it comes: a device, a pipe, or an open descriptor."""
+    is_summary = is_same(path, Path(os.environ.get("GITHUB_STEP_SUMMARY") or os.devnull))
+    return is_summary or descriptor_of(path) is not None or (path.exists() and not (path.is_file() or path.is_dir()))
+
+
+def open_stream(path: Path) -> IO[bytes]:
+    """Opens a stream for adding to it. Opening a descriptor's file anew would write over what the shell puts there."""
+    descriptor = descriptor_of(path)
+    return open(path, "ab") if descriptor is None else open(descriptor, "wb", closefd=False)
+
+
+def descriptor_of(path: Path) -> int | None:
+    """Returns the descriptor of this process that a path stands for, as /dev/stdout does."""
+    if os.path.realpath(path.parent) == os.path.realpath("/proc/self/fd") and path.name.isdecimal():
+        return int(path.name)
+    if path.is_symlink() and path.exists():
+        return descriptor_of(path.parent / os.readlink(str(path)))
+    return next(
+        (number for number in (1, 2) if path.is_file() and is_same(path, Path(f"/proc/self/fd/{number}"))), None
+    )
 
 
 def write_text(path: Path, text: str) -> None:
@@ -89,10 +134,14 @@ def require_writable(path: Path, keep: Iterable[Path] = ()) -> None:
     """For failing before long work, not after it. `keep` are inputs, which no output may replace."""
     if any(is_same(path, source) for source in keep):
         raise PartcheckError(f"{path} is an input, and is never overwritten. Choose another path.")
-    if path.exists() and not path.is_file():
-        raise PartcheckError(f"{path}: not a regular file, so it cannot be written. Give the path of a file.")
+    if path.is_dir():
+        raise PartcheckError(f"{path}: a folder, so it cannot be written. Give the path of a file.")
+    if is_stream(path) and path.exists():
+        return
     folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
+    if not folder.is_dir():
+        raise PartcheckError(f"{folder} is not a folder, so nothing can be written into it. Choose another path.")
+    if not os.access(folder, os.W_OK):
         raise PartcheckError(f"{path}: cannot be written. Give the path of a file, in a folder you can write to.")
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,9 +15,10 @@ from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.results import causes
 from partcheck.results.finding import Finding, Kind
-from partcheck.results.report import Report
+from partcheck.results.report import Gone, Report
 
-FORMAT = 2
+FORMAT = 3
+_LOCK_LIMIT_S = 120
 #: A fault has grown when its error is more than this many times the known one. Other weights or data move it less.
 GROWTH = 4
 # A result of all zeros has an error of only 1. From here on, a fault has grown as soon as it has doubled.
@@ -52,11 +55,17 @@ class KnownFault(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         errors = (math.inf if size.error == "infinite" else size.error for size in same or near or here)
         return max(errors, default=math.inf)
 
-    def is_partly_gone(self, findings: Sequence[Finding]) -> bool:
-        """Whether it has gone from any of its places."""
+    def gone(self, findings: Sequence[Finding]) -> Gone | None:
+        """Says where it no longer shows, if it has gone from any of its places."""
         shown = [set(finding.nodes) for finding in findings if self.matches(finding)]
-        places = [set(size.nodes) for size in self.sizes if size.nodes]
-        return not shown or any(all(place.isdisjoint(nodes) for nodes in shown) for place in places)
+        if not shown:
+            return Gone(self.cause, self.kind or "values", tuple(self.nodes or self.names), tuple(self.routes))
+        places = [size for size in self.sizes if size.nodes and all(nodes.isdisjoint(size.nodes) for nodes in shown)]
+        nodes, routes = (
+            sorted({node for size in places for node in size.nodes}),
+            sorted({size.route for size in places}),
+        )
+        return Gone(self.cause, self.kind or "values", tuple(nodes), tuple(routes)) if places else None
 
     def matches(self, finding: Finding) -> bool:
         """Whether it is this fault, however large."""
@@ -74,6 +83,8 @@ class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     faults: list[KnownFault] = []
     #: By route and op list.
     nodes_taken: dict[str, int] = {}
+    #: Since format 3: the gate file that it belongs to, from the baseline's folder. Several may share one baseline.
+    gate: str = ""
 
     def covers(self, finding: Finding) -> bool:
         error = self.error_at(finding)
@@ -99,8 +110,39 @@ class Baseline(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             format=self.format, entries={names.get(name, name): each for name, each in self.entries.items()}
         )
 
-    def of(self, entry: str) -> Known:
-        return self.entries.get(entry, Known())
+    def of(self, entry: str, gate: str = "") -> Known:
+        return self.entries.get(_qualified(entry, gate)) or self.entries.get(entry, Known())
+
+    def put(self, entry: str, known: Known, folder: Path) -> None:
+        """Stores an entry. If another gate has one of that name, with whatever options, that one stays."""
+        owner = self.entries[entry].gate if entry in self.entries else ""
+        is_taken = owner not in ("", known.gate) and (folder / owner).exists()
+        key = _qualified(entry, known.gate)
+        self.entries[key if is_taken or key in self.entries else entry] = known
+
+    def leftovers(self, names: Collection[str], gate: str) -> list[str]:
+        """Returns the keys of this gate's entries, or of no gate's, that are not among these names."""
+        keys = {*names, *(_qualified(name, gate) for name in names)}
+        return sorted(key for key, known in self.entries.items() if key not in keys and known.gate in (gate, ""))
+
+
+def _qualified(entry: str, gate: str) -> str:
+    return f"{entry} (in {gate})"
+
+
+@contextmanager
+def updating(path: Path, former: Mapping[str, str]) -> Iterator[Baseline]:
+    """Yields the baseline as it is now, and writes it back. Other commands that update it wait meanwhile."""
+    from filelock import SoftFileLock, Timeout
+
+    lock = f"{os.path.realpath(path)}.lock"
+    try:
+        with SoftFileLock(lock, timeout=_LOCK_LIMIT_S):
+            baseline = read_baseline(path).renamed(former)
+            yield baseline
+            write_baseline(path, baseline)
+    except Timeout:
+        raise PartcheckError(f"{lock} blocks the update. If no other gate is running, delete it.") from None
 
 
 def read_baseline(path: Path) -> Baseline:
@@ -130,7 +172,7 @@ def nodes_taken(report: Report) -> dict[str, int]:
     return {run.name: run.nodes_taken for run in runs}
 
 
-def accepted(reports: Sequence[Report], before: Known) -> Known:
+def accepted(reports: Sequence[Report], before: Known, gate: str = "") -> Known:
     """All that repeated runs of an entry showed. An intermittent fault stays known until it is removed by hand."""
     faults = {(fault.cause, fault.scenario): fault for fault in before.faults if fault.intermittent}
     showings = [{(found.cause, found.scenario, found.route) for found in report.findings} for report in reports]
@@ -143,7 +185,7 @@ def accepted(reports: Sequence[Report], before: Known) -> Known:
     for key, fault in faults.items():
         shown = [found for report in reports for found in report.findings if (found.cause, found.scenario) == key]
         fault.sizes = [] if fault.intermittent else list(_sizes(shown))
-    return Known(faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]))
+    return Known(faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]), gate=gate)
 
 
 def _sizes(findings: Sequence[Finding]) -> Iterator[Size]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from partcheck.formats.checkpoint import epochs_beside, symbol_path
+from partcheck.formats.checkpoint import epochs_beside, params_beside, symbol_path
 from partcheck.formats.onnx_file import external_files, is_onnx
 from partcheck.gate.file import Check
 from partcheck.models.zoo import is_path
@@ -24,7 +24,8 @@ def files_of(check: Check) -> Iterator[Path]:
         options, candidate = msgspec.structs.replace(options, candidate_params=None), None
     for name in filter(is_path, filter(None, [check.model, candidate])):
         symbol = symbol_path(name)
-        yield from [symbol, *(external_files(symbol) if is_onnx(name) else epochs_beside(symbol)[-1:])]
+        yield symbol
+        yield from external_files(symbol) if is_onnx(name) else epochs_beside(symbol)[-1:] or params_beside(symbol)
     yield from option_files(options)
 
 

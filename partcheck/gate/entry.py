@@ -9,12 +9,12 @@ import msgspec
 
 from partcheck.engine.scenarios import DEFAULT, GRADIENTS
 from partcheck.errors import listing
-from partcheck.gate.baseline import Known, KnownFault, nodes_taken
+from partcheck.gate.baseline import Known, nodes_taken
 from partcheck.gate.file import Check
 from partcheck.options import Options
 from partcheck.results import causes
 from partcheck.results.finding import Finding, Kind
-from partcheck.results.report import Entry, Report, Run
+from partcheck.results.report import Entry, Gone, Report, Run
 from partcheck.results.verdict import entry_outcome
 
 
@@ -25,10 +25,10 @@ def new_faults(reports: Sequence[Report], known: Known) -> list[Finding]:
     return [finding for finding in unknown[0] if causes.occurrence(finding) in steady]
 
 
-def gone_faults(reports: Sequence[Report], known: Known) -> list[KnownFault]:
+def gone_faults(reports: Sequence[Report], known: Known) -> list[Gone]:
     """The steady faults that no run shows any more, at one of their places or at all."""
     findings = [finding for report in reports for finding in report.findings]
-    return [fault for fault in known.faults if not fault.intermittent and fault.is_partly_gone(findings)]
+    return [gone for fault in known.faults if not fault.intermittent and (gone := fault.gone(findings))]
 
 
 def is_unchanged(report: Report) -> bool:
@@ -54,7 +54,8 @@ def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     if outcome in ("known", "equivalent"):
         entry.notes += _unchecked(check.options, report.runs) if old else []
         entry.notes += _unsized(old, known)
-        entry.fixed = [fault.cause for fault in gone_faults(reports, known)]
+        entry.gone = gone_faults(reports, known)
+        entry.fixed = [gone.cause for gone in entry.gone]
     return entry
 
 
@@ -69,9 +70,10 @@ def hold_strictly(entry: Entry, reports: Sequence[Report], known: Known, command
     for note in _fewer_nodes(reports[0], known):
         entry.notes.remove(note)
         fail("structure", causes.FEWER_NODES, note)
-    if entry.fixed:
-        kind = gone_faults(reports, known)[0].kind or "values"
-        fail(kind, causes.KNOWN_FAULT_GONE, f"Fixed since the baseline: {listing(dict.fromkeys(entry.fixed))}.")
+    if entry.gone:
+        fail(
+            entry.gone[0].kind, causes.KNOWN_FAULT_GONE, f"Fixed since the baseline: {'; '.join(map(str, entry.gone))}."
+        )
 
 
 def _message(finding: Finding, known: Known) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -198,6 +201,9 @@ def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
         " ".join(filter(None, [str(chosen.get("name", "")), each, chosen.get("candidate"), *words]))
         for each in (model, chosen["model"])
     )
+    if options.save:  # A folder for each entry, which is the same in every shard.
+        words = [*re.findall(r"[A-Za-z0-9]+", name), hashlib.sha1(os.fsencode(name)).hexdigest()[:8]]
+        options = msgspec.structs.replace(options, save=os.path.join(options.save, "-".join(words)[-100:].strip("-")))
     return Check(name, model, chosen.get("candidate"), _for_sample(model, options), group)
 
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from partcheck.commands.compare import compare
+from partcheck.commands.saving import require_savable
 from partcheck.commands.verify import verify
 from partcheck.errors import PartcheckError, listing
-from partcheck.formats import files
-from partcheck.gate.baseline import Baseline, Known, accepted, read_baseline, write_baseline
+from partcheck.formats import files, own_folder
+from partcheck.gate.baseline import Baseline, Known, accepted, read_baseline, updating
 from partcheck.gate.checklist import Checklist, files_of
 from partcheck.gate.entry import entry_of, gone_faults, hold_strictly, is_unchanged, new_faults
 from partcheck.gate.file import Check, errors_in, read_gate
@@ -39,27 +45,34 @@ def run_gate(
         names, baseline_path = {check.name for check in gate.checks}, Path(gate.baseline)
         former = {check.former_name: check.name for check in gate.checks if check.former_name not in names}
         baseline = read_baseline(baseline_path).renamed(former)
+        folder = Path(os.path.realpath(baseline_path)).parent
+        owner = files.legible(os.path.relpath(os.path.realpath(path.name), folder))
+
+        def known(check: Check) -> Known:
+            return baseline.of(check.name, owner)
+
         _require_ready(path, checks, remote=bool(scheduler))
         if update:
             files.require_writable(baseline_path)
-        runs = _run_all(session, checks, baseline, scheduler, update)
+        runs = _run_all(session, checks, known, scheduler, update)
         # Whether the backend changes none of a suite cannot be told from a shard's part of it.
         idle = _idle_groups(checks, runs)
         if rest := [check for check in gate.checks if check.group in idle and check not in checks]:
-            checks, runs = checks + rest, runs + _run_all(session, rest, baseline, scheduler, update)
-        remarks = [] if shard else _leftovers(baseline, checks, update)
-        if update:
+            checks, runs = checks + rest, runs + _run_all(session, rest, known, scheduler, update)
+        # Read again under a lock: another shard or gate may have updated it meanwhile.
+        with updating(baseline_path, former) if update else nullcontext(baseline) as baseline:
+            remarks = [] if shard else _leftovers(baseline, names, owner, update)
             for check, reports in zip(checks, runs):
-                if reports[0].verdict != "error":
-                    baseline.entries[check.name] = accepted(reports, baseline.of(check.name))
-            write_baseline(baseline_path, baseline)
-            remarks.append(f"Wrote {gate.baseline}.")
+                if update and reports[0].verdict != "error":
+                    baseline.put(check.name, accepted(reports, known(check), owner), folder)
+    if update:
+        remarks.append(f"Wrote {gate.baseline}.")
     if path.parent != Path():
         remarks.append(f"Paths and commands are relative to {path.parent}.")
-    entries = [entry_of(check, reports, baseline.of(check.name)) for check, reports in zip(checks, runs)]
+    entries = [entry_of(check, reports, known(check)) for check, reports in zip(checks, runs)]
     if gate.strict if strict is None else strict:
-        for entry, reports in zip(entries, runs):
-            hold_strictly(entry, reports, baseline.of(entry.name), _command(path.name, flags))
+        for check, entry, reports in zip(checks, entries, runs):
+            hold_strictly(entry, reports, known(check), _command(path.name, flags))
     report = _report(checks, entries, remarks)
     report.model, report.command = str(path), _command(str(path), flags)
     return report
@@ -75,30 +88,40 @@ def _idle_groups(checks: Sequence[Check], runs: Sequence[Sequence[Report]]) -> s
 
 
 def _run_all(
-    session: Session, checks: list[Check], baseline: Baseline, scheduler: str | None, update: bool
+    session: Session, checks: list[Check], known: Callable[[Check], Known], scheduler: str | None, update: bool
 ) -> list[list[Report]]:
     runs: dict[int, list[Report]] = {}
-    items = [(number, baseline.of(check.name), update) for number, check in enumerate(checks)]
+    items = [(number, known(check), update) for number, check in enumerate(checks)]
     with open_pool(session, Checklist(checks), scheduler) as pool:
-        for number, reports in pool.run(_run_entry, items):
+        for number, (reports, saved) in pool.run(_run_entry, items):
+            for folder, contents in saved.items():
+                own_folder.publish(own_folder.drafted(session.new_path(), contents), Path(folder), "save")
             runs[number] = reports
             session.headline = f"{len(runs)} of {len(checks)} entries"
     return [runs[number] for number in range(len(checks))]
 
 
-def _run_entry(session: Session, checklist: Checklist, item: tuple[int, Known, bool]) -> list[Report]:
+def _run_entry(
+    session: Session, checklist: Checklist, item: tuple[int, Known, bool]
+) -> tuple[list[Report], dict[str, dict[str, bytes]]]:
+    """Returns the entry's reports and, from another machine, the files of each folder of saved tensors."""
     number, known, update = item
-    check = checklist.check(session, number)
+    check, packed = checklist.check(session, number), checklist.packed_files
     reports = [_run_once(session, check)]
+    # The first run is the one that is reported, so later ones must leave its tensors.
+    again = replace(check, options=msgspec.structs.replace(check.options, save=None))
     while len(reports) < _RUNS and reports[0].verdict != "error":
         unsure = reports[0].findings if update else new_faults(reports, known) if known.is_intermittent else []
         was_lucky = gone_faults(reports, known) and not new_faults(reports[:1], known)
         if not was_lucky and not any(finding.kind in _ERRATIC_KINDS for finding in unsure):
             break
-        reports.append(_run_once(session, check))
+        reports.append(_run_once(session, again))
         if reports[-1].verdict == "error":  # It would pass for a run in which the fault did not show.
             reports = reports[-1:]
-    return [checklist.packed_files.at_home(session, report) for report in reports]
+    at_home = [packed.at_home(session, report) for report in reports]
+    pairs = zip(at_home[0].findings, reports[0].findings)
+    folders = {home.saved: here.saved for home, here in pairs if home.saved != here.saved}
+    return at_home, {home: own_folder.contents_of(Path(here)) for home, here in folders.items()}
 
 
 def _run_once(session: Session, check: Check) -> Report:
@@ -128,7 +151,7 @@ def _report(checks: list[Check], entries: list[Entry], remarks: list[str]) -> Re
             f"{entry.name}: {note}" for note in entry.notes
         )
         if not entry.new:
-            report.remarks += [f"{entry.name}: fixed since the baseline: {cause}." for cause in entry.fixed]
+            report.remarks += [f"{entry.name}: fixed since the baseline: {gone}." for gone in entry.gone]
     changed = {check.group for check, entry in zip(checks, entries) if entry.outcome != "unchanged"}
     for group in dict.fromkeys(check.group for check in checks if check.group not in changed):
         report.doubts.append(f"{group}: the backend changed none of the graphs, so nothing was put to the test.")
@@ -137,12 +160,21 @@ def _report(checks: list[Check], entries: list[Entry], remarks: list[str]) -> Re
     return report
 
 
-def _leftovers(baseline: Baseline, checks: Sequence[Check], update: bool) -> list[str]:
-    gone = sorted(baseline.entries.keys() - {check.name for check in checks})
-    for name in gone if update else ():
-        del baseline.entries[name]
-    what = "Dropped from the baseline" if update else "In the baseline"
-    return [f"{what}, and no longer in the gate: {listing(gone, 3)}."] if gone else []
+def _leftovers(baseline: Baseline, names: Collection[str], owner: str, update: bool) -> list[str]:
+    """Drops, on an update, the entries that are known to be this gate's and that it no longer has."""
+    left = baseline.leftovers(names, owner)
+    own = [key for key in left if baseline.entries[key].gate]
+    remarks = []
+    if own:
+        what = "Dropped from the baseline" if update else "In the baseline"
+        remarks.append(f"{what}, and no longer in the gate: {listing(own, 3)}.")
+    if unowned := [key for key in left if key not in own]:
+        remarks.append(
+            f"In the baseline, and not in this gate: {listing(unowned, 3)}. Delete them unless another gate has them."
+        )
+    for key in own if update else ():
+        del baseline.entries[key]
+    return remarks
 
 
 def _require_ready(path: Path, checks: Sequence[Check], remote: bool) -> None:
@@ -150,6 +182,7 @@ def _require_ready(path: Path, checks: Sequence[Check], remote: bool) -> None:
     for check in checks:
         with errors_in(path):
             list(files_of(check))
+            require_savable(check.options)
         if remote and getattr(check.options, "convert", None):
             raise PartcheckError(f"{path}: {check.name} runs a converter, which needs this machine. Drop --scheduler.")
 

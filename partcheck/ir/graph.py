@@ -83,6 +83,10 @@ class Graph:
     def op_types(self) -> list[str]:
         return sorted({node.op for _, node in self.operators()})
 
+    def uses(self, ops: Container[str]) -> bool:
+        """Says whether one of these operators occurs, in a subgraph or outside."""
+        return any(node.op in ops or any(inner.uses(ops) for inner in node.subgraphs) for node in self.nodes)
+
     @property
     def is_numpy_style(self) -> bool:
         """Its operators need numpy's shape rules, under which () is a scalar and 0 is a length, not "unknown"."""

@@ -25,7 +25,7 @@ from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Tensor
 from partcheck.models.data import Inputs
 from partcheck.protocol.facts import Loaded, Signature
-from partcheck.runtime.cache import cache_folder
+from partcheck.runtime.cache import optional_cache_folder
 
 Kept = TypeVar("Kept")
 _MOST_BYTES = 2 << 30
@@ -45,8 +45,12 @@ class Prepared(msgspec.Struct):
 
 
 class ReferenceCache:
-    def __init__(self, *identity: object) -> None:
-        stem = cache_folder("results") / hashlib.sha256(ascii(identity).encode()).hexdigest()
+    @classmethod
+    def of(cls, *identity: object) -> ReferenceCache | None:
+        folder = optional_cache_folder("results")
+        return cls(folder / hashlib.sha256(ascii(identity).encode()).hexdigest()) if folder else None
+
+    def __init__(self, stem: Path) -> None:
         self._weights, self._trace, self._prepared = map(stem.with_suffix, (".params", ".trace", ".prepared"))
 
     def prepared(self) -> Prepared | None:

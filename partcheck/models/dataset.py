@@ -12,9 +12,9 @@ from pathlib import Path
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats.array_file import is_array_file
 from partcheck.formats.files import first_bytes
+from partcheck.models.pictures import picture_suffixes
 
 _ARRAYS = (".npy", ".npz", ".nd", ".ndarray")
-_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".jp2", ".avif")
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,6 @@ def files_in(path: str) -> list[str]:
 
 
 def _is_data(path: Path) -> bool:
-    if path.suffix.lower() in (*_ARRAYS, *_PICTURES):
+    if path.suffix.lower() in _ARRAYS or path.suffix.lower() in picture_suffixes():
         return True
     return path.is_file() and is_array_file(path) and not zipfile.is_zipfile(path)

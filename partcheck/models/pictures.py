@@ -13,6 +13,7 @@ from partcheck.numerics.draws import is_channels_last
 
 # What models that were trained on ImageNet expect.
 _PIXEL_MEAN, _PIXEL_DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+_FORMATS = ("JPEG", "MPO", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "PPM", "TGA", "JPEG2000", "AVIF")
 _TIFF_BITS, _TIFF_SAMPLE_FORMAT = 258, 339
 _TIFF_UNSIGNED, _TIFF_SIGNED = 1, 2
 _AS_ARRAY = "Save the values that the model takes as a .npy file."
@@ -39,7 +40,7 @@ def read_picture(path: Path, spec: Spec) -> Array:
 
 def _decoded(path: Path, mode: str, size: tuple[int, int]) -> tuple[Array, bool]:
     """The upright pixels with their channels last, and whether they have more than 8 bits."""
-    from PIL import Image, ImageMode, ImageOps
+    from PIL import Image, ImageMode
 
     try:
         with Image.open(path) as opened:
@@ -49,7 +50,7 @@ def _decoded(path: Path, mode: str, size: tuple[int, int]) -> tuple[Array, bool]
                     f"{path}: this kind of {opened.format} cannot be read without the risk of changing its pixels, "
                     f"as with colour of more than 8 bits. {_AS_ARRAY}"
                 )
-            upright = ImageOps.exif_transpose(opened) or opened
+            upright = _upright(opened)
             if is_deep:
                 picture = Image.fromarray(np.asarray(upright, "float32"))
             else:
@@ -57,6 +58,24 @@ def _decoded(path: Path, mode: str, size: tuple[int, int]) -> tuple[Array, bool]
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise PartcheckError(f"{path}: not a picture, .npy, .npz or NDArray file ({error}). Save it as one.") from None
     return np.atleast_3d(np.asarray(picture.resize(size, Image.Resampling.BILINEAR), "float32")), is_deep
+
+
+def _upright(opened: Any) -> Any:
+    from PIL import ImageOps
+
+    opened.load()
+    opened.getexif()
+    # The tags are read now. Pillow would write them anew, which fails on a tag of the wrong type.
+    for key in ("exif", "Raw profile type exif"):
+        opened.info.pop(key, None)
+    ImageOps.exif_transpose(opened, in_place=True)
+    return opened
+
+
+def picture_suffixes() -> set[str]:
+    from PIL import Image
+
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS}
 
 
 def _is_decoded_in_full(opened: Any, is_deep: bool) -> bool:

@@ -58,7 +58,8 @@ class PreparedModel:
 
         identity = remember and inputs_identity(source, inputs)  # While MXNet is still being imported.
         device = framework.runtime.device
-        cache = ReferenceCache(framework.build.fingerprint, device, identity) if remember else None
+        remember = remember and not framework.runs_own_code(source.graph)
+        cache = ReferenceCache.of(framework.build.fingerprint, device, identity) if remember else None
         prepared = cache.prepared() if cache else None
         loaded = prepared.loaded if prepared else self._load()
         self.graph, self.aux, self.output_names = loaded.graph, loaded.aux, loaded.outputs

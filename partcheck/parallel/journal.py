@@ -13,7 +13,8 @@ import msgspec
 from partcheck.formats.files import legible
 from partcheck.parallel.pool import Pool, Task
 from partcheck.results.encoding import json_bytes
-from partcheck.runtime.cache import cache_folder
+from partcheck.runtime.cache import optional_cache_folder
+from partcheck.runtime.session import Session
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,8 +23,9 @@ Result = TypeVar("Result")
 class Journal:
     """`identity` must cover everything that the results depend on, the exact build included."""
 
-    def __init__(self, identity: object, pool: Pool, limit: float | None) -> None:
-        self._path = cache_folder("journals") / hashlib.sha256(ascii(identity).encode()).hexdigest()
+    def __init__(self, session: Session, identity: object, pool: Pool, limit: float | None) -> None:
+        folder = optional_cache_folder("journals") or session.scratch
+        self._path = folder / hashlib.sha256(ascii(identity).encode()).hexdigest()
         self._pool, self._deadline = pool, limit and time.monotonic() + limit
         self._done: dict[str, msgspec.Raw] = {}
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import pkgutil
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from partcheck import __version__
@@ -19,7 +21,7 @@ Result = TypeVar("Result")
 #: Takes the session of whichever machine it runs on, what all jobs share, and one item.
 Task = Callable[[Session, Any, Item], Result]
 
-_CONNECT_LIMIT_S = 20
+_CONNECT_LIMIT_S, _WORKER_LIMIT_S, _POLL_S = 20, 600, 1
 # A call that can be unpickled where there is no partcheck.
 _ASK_VERSION = (pkgutil.resolve_name, "partcheck:__version__")
 # On a cluster's worker: the session of each search that is using it.
@@ -38,7 +40,8 @@ class Pool(Protocol):
 
 
 @contextmanager
-def open_pool(session: Session, shared: Packable, scheduler: str | None) -> Iterator[Pool]:
+def open_pool(session: Session, shared: Packable, scheduler: str | None, limit: float | None = None) -> Iterator[Pool]:
+    """Opens a pool. `limit` is the time that the user allows the whole search, and so also the wait for a worker."""
     if scheduler is None:
         yield _LocalPool(session, shared)
         return
@@ -52,16 +55,45 @@ def open_pool(session: Session, shared: Packable, scheduler: str | None) -> Iter
         raise PartcheckError(
             f"--scheduler {scheduler}: {error}. Give the address that `dask scheduler` prints."
         ) from None
+    patience = min(limit or _WORKER_LIMIT_S, _WORKER_LIMIT_S)
     with client:
-        _require_on_scheduler(client)
-        session.tell(f"waiting for a worker at {scheduler}")
-        client.wait_for_workers(1)
-        _require_on_workers(client)
-        pool = _ClusterPool(client, shared)
         try:
-            yield pool
-        finally:
-            client.run(_close_session, pool.name, on_error="ignore")
+            _require_on_scheduler(client)
+            _await_worker(client, session, patience)
+            _require_on_workers(client)
+            pool = _ClusterPool(client, shared, lambda: _await_worker(client, session, patience))
+            try:
+                yield pool
+            finally:
+                with suppress(Exception):  # It would hide the first error.
+                    client.run(_close_session, pool.name, on_error="ignore")
+        except PartcheckError:
+            raise
+        except Exception:  # A lost connection shows as any of dask's errors.
+            if _is_reachable(client):
+                raise
+            raise PartcheckError(
+                f"The dask scheduler at {scheduler} has stopped answering. Start it again, and repeat the command."
+            ) from None
+
+
+def _is_reachable(client: Any) -> bool:
+    with suppress(Exception):
+        return client.status == "running" and client.nthreads() is not None
+    return False
+
+
+def _await_worker(client: Any, session: Session, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while not client.nthreads():
+        address = client.scheduler.address
+        if time.monotonic() > deadline:
+            raise PartcheckError(
+                f"The dask scheduler at {address} has had no worker for {patience:g} s. "
+                f"Start one with `dask worker {address}`, and repeat the command."
+            )
+        session.tell(f"waiting for a worker at {address}")
+        time.sleep(_POLL_S)
 
 
 def _require_on_scheduler(client: Any) -> None:
@@ -103,8 +135,8 @@ class _LocalPool:
 
 
 class _ClusterPool:
-    def __init__(self, client: Any, shared: Packable) -> None:
-        self._client, self.name = client, uuid.uuid4().hex
+    def __init__(self, client: Any, shared: Packable, await_worker: Callable[[], None]) -> None:
+        self._client, self._await_worker, self.name = client, await_worker, uuid.uuid4().hex
         # A task's result, not scattered data: the scheduler can make it again if the worker that holds it dies.
         self._shared = client.submit(_unboxed, _Box(shared.packed()), pure=False)
 
@@ -116,18 +148,27 @@ class _ClusterPool:
             self._client.submit(_run_remotely, *common, _Box(item), pure=False, priority=-number)
             for number, item in enumerate(items)
         ]
-        numbers = {future.key: number for number, future in enumerate(futures)}
+        finished: SimpleQueue[int] = SimpleQueue()
+        for number, future in enumerate(futures):
+            future.add_done_callback(lambda _, number=number: finished.put(number))
         try:
-            for future in distributed.as_completed(futures, loop=self._client.loop):
-                yield numbers[future.key], future.result()
+            for _ in futures:
+                number = self._next(finished)
+                yield number, futures[number].result()
         except Exception as error:
-            with suppress(OSError):
+            with suppress(OSError, RuntimeError):
                 _require_on_workers(self._client)  # One may have joined since.
             if isinstance(error, distributed.KilledWorker):
                 raise PartcheckError(f"The cluster's workers keep dying ({error}). Run again to resume.") from None
             raise
         finally:
             self._client.cancel(futures)
+
+    def _next(self, finished: SimpleQueue[int]) -> int:
+        while True:
+            with suppress(Empty):
+                return finished.get(timeout=_POLL_S)
+            self._await_worker()  # The last one may have left.
 
 
 class _Box:

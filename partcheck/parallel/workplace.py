@@ -15,7 +15,6 @@ from partcheck.commands.setups import open_framework
 from partcheck.engine.reference import Reference
 from partcheck.formats import files
 from partcheck.formats.checkpoint import Model
-from partcheck.models.dataset import files_in
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import CompareOptions, Options, single_threaded
@@ -24,24 +23,17 @@ from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
 
-_FILE_OPTIONS = ("params", "reference_params", "candidate_params", "ops_file", "output_grad", "expected")
-
 
 def option_files(options: Options) -> Iterator[Path]:
-    """Raises if one is missing."""
-    data = (file for path in options.input.values() for file in files_in(path))
-    for name in (*_single_files(options).values(), *options.library, *filter(Import.is_file, options.import_), *data):
-        files.first_bytes(Path(name))
-        yield Path(name)
-
-
-def _single_files(options: Options) -> dict[str, str]:
-    return {key: name for key in _FILE_OPTIONS if (name := getattr(options, key, None))}
+    """Yields the files that the options read. Raises if one is missing."""
+    for path in options.files():
+        files.first_bytes(path)
+        yield path
 
 
 @dataclass(frozen=True)
 class PackedFiles:
-    """Files for a machine that cannot see them. With none, nothing has travelled, which leaves every path as it is."""
+    """Files for a machine that cannot see them. Without a `home` nothing has travelled, and paths stay as they are."""
 
     #: The folder that the command ran in, and each file by its absolute path on that machine.
     home: str = ""
@@ -53,21 +45,22 @@ class PackedFiles:
         return cls(os.getcwd(), {os.path.abspath(path): path.read_bytes() for path in set(paths)})
 
     def path(self, session: Session, name: str) -> str:
-        return self._root(session) + os.path.normpath(os.path.join(self.home, name)) if self.contents else name
+        return self._root(session) + os.path.normpath(os.path.join(self.home, name)) if self.home else name
 
     def options(self, session: Session, options: Options) -> Options:
         return msgspec.structs.replace(
             options,
             library=tuple(self.path(session, name) for name in options.library),
             import_=tuple(self.path(session, name) if Import.is_file(name) else name for name in options.import_),
+            save=options.save and self.path(session, options.save),
             input={key: self.path(session, name) for key, name in options.input.items()},
-            **{key: self.path(session, name) for key, name in _single_files(options).items()},
+            **{key: self.path(session, name) for key, name in options.single_files().items()},
         )
 
     def at_home(self, session: Session, report: Report) -> Report:
         """The report, with paths as the user gave them."""
         text = json.dumps(msgspec.to_builtins(report))  # msgspec's JSON would lose an infinite error.
-        for prefix in (f"{self._root(session)}{self.home}/", self._root(session)) if self.contents else ():
+        for prefix in (f"{self._root(session)}{self.home}/", self._root(session)) if self.home else ():
             text = text.replace(json.dumps(prefix)[1:-1], "")
         return msgspec.convert(json.loads(text), Report)
 

@@ -15,6 +15,8 @@ from partcheck.protocol.jobs import Job, Result
 #: The newest for which MXNet has converters.
 NATIVE_OPSET = 13
 CPU_PROVIDER = "CPUExecutionProvider"
+#: Otherwise float32 products keep only 10 bits on newer GPUs.
+PROVIDER_SETTINGS = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 #: The stages at which a failure is the user's, and not the candidate's.
 PROVIDER, OPSET = "starting the provider", "changing the opset"
 _TINY_BYTES = 1 << 18
@@ -64,6 +66,16 @@ class LoadOnnx(_OnFile[FrozenSet[str]]):
     """For the names of the tensors that ONNX Runtime's optimisations leave."""
 
     provider: str
+    scratch: str
+
+
+@dataclass(frozen=True)
+class CountKernels(_OnFile[int]):
+    """Counts the kernels that the provider itself runs in one pass."""
+
+    computes = True
+    provider: str
+    feeds: Mapping[str, Blob]
     scratch: str
 
 

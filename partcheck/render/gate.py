@@ -42,5 +42,4 @@ def entry_rows(entries: Sequence[Entry]) -> list[tuple[object, ...]]:
 
 
 def _state(entry: Entry) -> str:
-    only_strict = {finding.cause for finding in entry.new} <= {causes.FEWER_NODES, causes.KNOWN_FAULT_GONE}
-    return "outdated" if entry.new and only_strict else entry.outcome
+    return "outdated" if entry.new and all(map(causes.is_outdated_baseline, entry.new)) else entry.outcome

@@ -21,7 +21,7 @@ from partcheck.render.gate import verdict_word
 from partcheck.render.layout import place_labels
 from partcheck.render.search import covered_texts
 from partcheck.render.text import printable
-from partcheck.results.causes import grouped
+from partcheck.results.causes import grouped, is_outdated_baseline
 from partcheck.results.detail import detail_of
 from partcheck.results.finding import Finding
 from partcheck.results.report import Entry, Report
@@ -54,7 +54,7 @@ def html_text(report: Report) -> str:
         covered_texts=covered_texts,
         order_rows=order_rows,
         place_labels=place_labels,
-        entries=[(entry, _of_entry(entry, entry.new), _of_entry(entry, entry.known)) for entry in report.entries],
+        entries=[_entry_groups(entry) for entry in report.entries],
         inline=lambda name: Markup(_page_file(name)),
     )
 
@@ -72,6 +72,13 @@ def order_rows(before: Sequence[str], after: Sequence[str]) -> list[OrderRow | s
     if len(rows) > _MOST_ORDER_ROWS:
         return [*rows[:_MOST_ORDER_ROWS], "The rest is left out; --json lists the inputs that moved."]
     return rows
+
+
+def _entry_groups(entry: Entry) -> tuple[Entry, list[list[Finding]], list[list[Finding]], list[list[Finding]]]:
+    """Returns the entry with its new faults, its known ones, and what a strict gate holds against its baseline."""
+    outdated = [finding for finding in entry.new if is_outdated_baseline(finding)]
+    new = [finding for finding in entry.new if finding not in outdated]
+    return entry, _of_entry(entry, new), _of_entry(entry, entry.known), _of_entry(entry, outdated)
 
 
 def _of_entry(entry: Entry, findings: Sequence[Finding]) -> list[list[Finding]]:

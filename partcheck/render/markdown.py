@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from click import unstyle
 
@@ -14,10 +16,25 @@ from partcheck.results.causes import grouped
 from partcheck.results.report import Report
 
 _MOST_FAULTS = 30
+# GitHub drops a step's whole summary beyond 1 MiB, and several commands may add to one.
+_MOST_BYTES = 250_000
+_CUT_SHORT = "The rest is left out, for its size. The JSON and HTML reports have all of it."
 
 
 def markdown_text(report: Report) -> str:
-    return "\n\n".join(_blocks(report)) + "\n"
+    """Returns the summary. What would pass the limit is left out, line by line, and the last line says so."""
+    kept: list[str] = []
+    room = _MOST_BYTES - len(_CUT_SHORT)
+    for block in _blocks(report):
+        lines = block.split("\n")
+        fitting = bisect_right(list(accumulate(len(line.encode()) + 2 for line in lines)), room)
+        if fitting < len(lines):
+            # A table or a list may end early. A fence must be closed, so its block goes whole.
+            rest = "\n".join(lines[:fitting]) if fitting > 2 and not block.startswith("`") else ""
+            return "\n\n".join(filter(None, [*kept, rest, _CUT_SHORT])) + "\n"
+        kept.append(block)
+        room -= sum(len(line.encode()) + 2 for line in lines)
+    return "\n\n".join(kept) + "\n"
 
 
 def _blocks(report: Report) -> Iterator[str]:

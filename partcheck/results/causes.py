@@ -97,6 +97,11 @@ def is_located(finding: Finding) -> bool:
     )
 
 
+def is_outdated_baseline(finding: Finding) -> bool:
+    """Says whether it only tells a strict gate that its baseline is out of date. That is no new fault."""
+    return finding.cause in (KNOWN_FAULT_GONE, FEWER_NODES)
+
+
 def is_race(finding: Finding) -> bool:
     """It may not show in the next run, or show elsewhere."""
     return finding.cause == RACE or finding.runs is not None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import msgspec
 
 from partcheck import __version__
-from partcheck.results.finding import Finding
+from partcheck.errors import listing
+from partcheck.results.finding import Finding, Kind
 from partcheck.results.verdict import EXIT_CODES, EntryOutcome, RunOutcome, Verdict, verdict_of
 
 REPORT_FORMAT = 1
@@ -109,6 +110,20 @@ class Search(msgspec.Struct, kw_only=True):
     covered: Covered | None = None
 
 
+class Gone(msgspec.Struct, frozen=True):
+    """A fault of the baseline, and where it no longer shows."""
+
+    cause: str
+    kind: Kind
+    #: For a fault in inputs, their names.
+    nodes: tuple[str, ...]
+    routes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        at = f" at {listing(self.nodes)}" if self.nodes else ""
+        return self.cause + at + (f", by route {listing(self.routes)}" if any(self.routes) else "")
+
+
 class Entry(msgspec.Struct, kw_only=True):
     """One model, backend, op list and build of a gate."""
 
@@ -118,6 +133,7 @@ class Entry(msgspec.Struct, kw_only=True):
     known: list[Finding] = []
     #: The causes in the baseline that are gone.
     fixed: list[str] = []
+    gone: list[Gone] = []
     #: Its error or its doubts, where the backend takes fewer nodes than in the baseline, and what known faults hide.
     notes: list[str] = []
     builds: list[BuildRecord] = []

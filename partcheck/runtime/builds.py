@@ -94,6 +94,7 @@ def _managed(wanted: str, extra: str, tell: Callable[[str], None]) -> Path:
 
     from filelock import FileLock
 
+    tell(f"waiting for another command that is installing {label} (it holds {home}.lock)")
     with FileLock(f"{home}.lock"):
         if not (complete.exists() and python.exists()):
             tell(f"installing {label} into {home}, once")

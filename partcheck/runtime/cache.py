@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -11,7 +12,15 @@ from partcheck.errors import MachineError
 
 
 def cache_home() -> Path:
-    return Path(os.environ.get("PARTCHECK_CACHE") or platformdirs.user_cache_dir("partcheck")).absolute()
+    return Path(os.environ.get("PARTCHECK_CACHE") or platformdirs.user_cache_dir("partcheck")).expanduser().absolute()
+
+
+def optional_cache_folder(name: str) -> Path | None:
+    """Returns a folder for what only saves time, or None if it cannot be written, as in a read-only home."""
+    with suppress(MachineError):
+        folder = cache_folder(name)
+        return folder if os.access(folder, os.W_OK) else None
+    return None
 
 
 def cache_folder(name: str) -> Path:

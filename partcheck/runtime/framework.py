@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib import resources
 
 from partcheck.errors import PartcheckError, listing, suggest
+from partcheck.ir.graph import Graph
 from partcheck.protocol.facts import Build
 from partcheck.protocol.jobs import REGROUPING, Survey
 from partcheck.results.report import BuildRecord
@@ -31,6 +32,10 @@ class Framework:
                 "such as --mxnet mxnet-cu112==1.9.1."
             )
         return build
+
+    def runs_own_code(self, graph: Graph) -> bool:
+        """Says whether the unpartitioned graph may run the user's code, which can read anything at any time."""
+        return bool(self.runtime.imports) or graph.uses({"Custom", *self.build.extension_ops})
 
     def record(self, side: str = "both") -> BuildRecord:
         return BuildRecord(side, self.build.version, self.build.library)

@@ -9,32 +9,26 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from partcheck.errors import MachineError, PartcheckError
+from partcheck.errors import MachineError, OverloadError, PartcheckError
 from partcheck.runtime.cache import cache_home
 from partcheck.runtime.failure import CRAMPED, Failure
 
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
 _REFUSED = "std: ?:bad_alloc|Failed to allocate CPU Memory|AlignedMallocPitch failed"
-_FEWER_JOBS = "or lower --jobs"
 # How the system, Python, MXNet and its libraries say it; what that means; and the fix.
 _SHORTAGES = (
-    (
-        r"File too large|killed by SIGXFSZ",
-        "A file in {folder} outgrew the limit on a file's size",
-        "Raise `ulimit -f`, or set TMPDIR to a folder on another file system",
-    ),
-    (r"Too many open files", "The machine ran out of file handles", f"Raise `ulimit -n`, {_FEWER_JOBS}"),
+    (r"Too many open files", "The machine ran out of file handles", "Raise `ulimit -n`"),
     (
         rf"^\w*MemoryError(?=:)|{_REFUSED}|Cannot allocate memory|[Oo]ut of memory"
         r"|Memory allocation (still )?failed|cannot allocate memory for thread"
         rf"|killed by SIGKILL|^(ImportError|OSError): .*failed to map segment|{CRAMPED}",
         "The machine ran out of memory",
-        f"Free some, raise `ulimit -v` or the container's limit, use a smaller --shape, {_FEWER_JOBS}",
+        "Free some, raise `ulimit -v` or the container's limit, or use smaller inputs",
     ),
     (
         r"can't start new thread|Thread creation failed|Resource temporarily unavailable",
         "The machine could not start another thread or process",
-        f"Raise `ulimit -u` and `ulimit -v`, {_FEWER_JOBS}",
+        "Raise `ulimit -u` and `ulimit -v`",
     ),
 )
 # More than the log of a job, which is deleted before the disk is tried.
@@ -47,9 +41,14 @@ def shortage(output: str, scratch: Path, is_greedy: bool = False) -> MachineErro
     `is_greedy` says that memory which was refused is the job's own fault.
     """
     output = re.sub(_REFUSED, "", output) if is_greedy else output
+    if re.search("File too large|killed by SIGXFSZ", output) or _is_at_size_limit(scratch):
+        return MachineError(
+            f"A file in {scratch.parent} outgrew the limit on a file's size. "
+            "Raise `ulimit -f`, or set TMPDIR to a folder on another file system."
+        )
     for signs, problem, fix in _SHORTAGES:
         if sign := re.search(signs, output, re.MULTILINE):
-            return MachineError(f"{problem.format(folder=scratch.parent)} ({sign[0]}). {fix}.")
+            return OverloadError(f"{problem} ({sign[0]}). {fix}.")
     refusal, sign = _refusal(scratch), _NO_SPACE.search(output)
     if refusal:
         return _full(scratch.parent, refusal, "TMPDIR")
@@ -95,8 +94,20 @@ def new_scratch() -> Path:
         ) from None
 
 
+def _is_at_size_limit(scratch: Path) -> bool:
+    """Says whether a write was cut short there. Libraries report that in words of their own, or not at all."""
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    if limit == resource.RLIM_INFINITY:
+        return False
+    for path in scratch.rglob("*"):
+        with suppress(FileNotFoundError):
+            if path.is_file() and path.stat().st_size >= limit:
+                return True
+    return False
+
+
 def _full(folder: Path, sign: str, variable: str) -> MachineError:
-    return MachineError(f"{folder} is full ({sign}). Free some space, set {variable} to another folder, {_FEWER_JOBS}.")
+    return OverloadError(f"{folder} is full ({sign}). Free some space, or set {variable} to another folder.")
 
 
 def _refusal(folder: Path) -> str | None:

@@ -37,8 +37,9 @@ class Outcome(Generic[Result]):
 class JobProcess:
     """It ends when it is closed, unless a job ends it first."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._channel = messages.Channel(connection)
+    def __init__(self, connection: socket.socket, hide: Callable[[str], str]) -> None:
+        """`hide` takes the secrets out of whatever a job says."""
+        self._channel, self._hide = messages.Channel(connection), hide
         self._pid = 0
         self._jobs_run, self._has_answered = 0, False
 
@@ -60,7 +61,7 @@ class JobProcess:
         outcome = self._follow(request, limit, on_stage, stages)
         preparing = ("import", "library", *(each.stage for each in request.imports))
         progress = sum(stage not in preparing for stage in stages[:-1])
-        log = log_tail(Path(request.log))
+        log = self._printed(request)
         ended = outcome.failure and replace(outcome.failure, progress=progress, words=failure.own_words(log))
         return Outcome(outcome.value, ended, log)
 
@@ -86,9 +87,12 @@ class JobProcess:
                 case messages.Done(value):
                     return Outcome(value)
                 case messages.Raised(text):
-                    return Outcome(kept, failure.raised(stage, text, log_tail(Path(request.log))))
+                    return Outcome(kept, failure.raised(stage, self._hide(text), self._printed(request)))
                 case messages.Exited(status, was_cramped):
-                    return Outcome(kept, failure.exited(stage, status, log_tail(Path(request.log)), was_cramped))
+                    return Outcome(kept, failure.exited(stage, status, self._printed(request), was_cramped))
+
+    def _printed(self, request: messages.Request) -> str:
+        return self._hide(log_tail(Path(request.log)))
 
     def close(self) -> None:
         self._channel.connection.close()

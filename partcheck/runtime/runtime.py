@@ -71,9 +71,11 @@ class Runtime:
         `large` jobs run one at a time. `series` stands in for the job's own.
         `patience` is the limit for each stage, unless the user has set one.
         """
+        log, name = self.session.log, activity or type(job).__name__
 
         def on_stage(stage: str) -> None:
-            self.session.log(f"{activity or type(job).__name__}: {stage}")
+            if log:
+                log(f"{name}: {stage}")
             if activity:
                 self.session.tell(f"{activity}: {stage}")
 
@@ -83,9 +85,8 @@ class Runtime:
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
         with self.session.alone if large and job.computes else nullcontext(), self.session.lanes:
-            outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, series, self.imports)
-            for line in outcome.log.splitlines():
-                self.session.log(f"{activity or type(job).__name__} | {line}")
+            on_output = log and (lambda line: log(f"{name} | {line}"))
+            outcome = self._supervisor.run(job, self.libraries, spawn, limit, on_stage, on_output, series, self.imports)
             if outcome.failure and (
                 error := shortage(outcome.failure.output, self.session.scratch, self._is_greedy(job))
             ):

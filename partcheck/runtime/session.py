@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from partcheck.errors import MachineError, PartcheckError
+from partcheck.privacy import NO_TELEMETRY
 from partcheck.runtime.builds import BuildSpec, find_python
 from partcheck.runtime.machine import host_shortage, new_scratch
 from partcheck.runtime.supervisor import Supervisor
@@ -36,7 +38,7 @@ class Session:
         #: Reports carry what the HTML report draws, which for a detector costs one more pass.
         self.keeps_detail = False
         #: Gets each step, and all that its job printed.
-        self.log: Callable[[str], None] = lambda _: None
+        self.log: Callable[[str], None] | None = None
         self.scratch = new_scratch()
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)
@@ -101,6 +103,10 @@ class Session:
         finally:
             path.unlink(missing_ok=True)
 
+    def scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
+        """Makes a folder for files that are needed only inside the block."""
+        return tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True)
+
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Calls `function` on several items at once. The threads only wait: the work is in the workers."""
         pool = ThreadPoolExecutor(self.jobs)
@@ -113,4 +119,5 @@ class Session:
 def environment(spec: BuildSpec) -> dict[str, str]:
     # A stray backend variable would change what "as the build ships" means, and a managed build has its own paths.
     unwanted = {"MXNET_SUBGRAPH_BACKEND", *(("PYTHONPATH", "PYTHONHOME", "MXNET_LIBRARY_PATH") if spec.mxnet else ())}
-    return _HUGE_PAGES | {key: value for key, value in os.environ.items() if key not in unwanted} | dict(spec.env)
+    inherited = {key: value for key, value in os.environ.items() if key not in unwanted}
+    return _HUGE_PAGES | inherited | dict(spec.env) | NO_TELEMETRY

@@ -10,10 +10,12 @@ import socket
 import subprocess
 import uuid
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from partcheck.errors import MachineError, PartcheckError
+from partcheck.errors import OverloadError, PartcheckError
+from partcheck.privacy import is_secret, without_secrets
 from partcheck.protocol import channel as messages
 from partcheck.runtime import failure
 from partcheck.runtime.failure import Failure
@@ -32,6 +34,7 @@ class Supervisor:
 
     def __init__(self, python: Path, env: Mapping[str, str], scratch: Path, worker: str = "mx") -> None:
         self.python, self._scratch, self._worker = python, scratch, worker
+        self._hide = partial(without_secrets, env={name: value for name, value in env.items() if is_secret(name)})
         self._log, self._idle = self._new_log(), IdleProcesses()
         #: The errors that new processes have raised, each with its series.
         self._errors: set[tuple[Hashable, Failure]] = set()
@@ -63,6 +66,7 @@ class Supervisor:
         spawn: bool,
         limit: float,
         on_stage: Callable[[str], None],
+        on_output: Callable[[str], None] | None = None,
         series: Hashable = None,
         imports: tuple[messages.Import, ...] = (),
     ) -> Outcome[Result]:
@@ -73,6 +77,10 @@ class Supervisor:
             try:
                 return process.run(messages.Request(job, libraries, str(log), imports), limit, on_stage)
             finally:
+                if on_output and log.exists():
+                    with log.open(errors="replace") as lines:
+                        for line in lines:
+                            on_output(self._hide(line.rstrip("\n")))
                 log.unlink(missing_ok=True)
                 if series is not None and process.can_go_on:
                     self._idle.put(series, process)
@@ -103,11 +111,11 @@ class Supervisor:
         self._idle.close()
 
     def _why_gone(self) -> PartcheckError:
-        output = log_tail(self._log)
+        output = self._hide(log_tail(self._log))
         if error := shortage(output, self._scratch):
             return error
         if self._has_served:
-            return MachineError("MXNet's worker was ended, perhaps for lack of memory. Free some, or lower --jobs.")
+            return OverloadError("A worker was ended, perhaps for lack of memory. Free some.")
         if self._worker == "ort" or (self._worker == "export" and "onnx" in failure.telling_line(output)):
             return PartcheckError(
                 f"{self.python} cannot import ONNX's packages: {failure.telling_line(output)}. "
@@ -121,7 +129,7 @@ class Supervisor:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             socket.send_fds(self._control, [messages.SPAWN if spawn else messages.FORK], [theirs.fileno()])
-        return JobProcess(ours)
+        return JobProcess(ours, self._hide)
 
     def _new_log(self) -> Path:
         return self._scratch / f"{uuid.uuid4().hex}.log"

@@ -9,14 +9,14 @@ from __future__ import annotations
 import copy
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from partcheck.commands.setups import listed_ops
 from partcheck.errors import PartcheckError, counted
-from partcheck.formats import files
+from partcheck.formats import own_folder
 from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.generation.taste import Taste
 from partcheck.options import Options, SearchOptions
@@ -32,6 +32,7 @@ from partcheck.search.traits import title
 Pending = dict[str, tuple[Sample, Failing]]
 _DEFAULT_GRAPHS, _ROUND, _REDUCED_AT_ONCE = 200, 40, 4
 _LIMIT_S = 20  # These graphs take milliseconds, so a hang need not be waited out.
+_UNCONFIRMED = "unconfirmed"
 _MOST_UNCONFIRMED, _MOST_DOUBTS = 2, 3
 # A defect that needs nothing but an operator may hide others of that operator, so this many are reduced first.
 _SURE_OF_AN_OPERATOR = 3
@@ -42,10 +43,10 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
     if (options.provider or options.opset) and not options.export:
         raise PartcheckError("--provider and --opset need --export onnx.")
-    files.require_writable(folder / "fault")
-    with open_pool(session, Workplace(check), options.scheduler) as pool:
+    _require_own(folder)
+    with open_pool(session, Workplace(check), options.scheduler, options.time) as pool:
         ((_, plan),) = pool.run(fuzz_jobs.plan, [None])
-        journal = Journal(("fuzz", check, plan.fingerprint), pool, options.time)
+        journal = Journal(session, ("fuzz", check, plan.fingerprint), pool, options.time)
         campaign = _Campaign(session, journal, plan, check, folder)
         total = options.graphs or (10**9 if options.time else _DEFAULT_GRAPHS)
         for start in range(0, total, _ROUND):
@@ -67,6 +68,15 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         ),
     )
     return report.concluded()
+
+
+def _require_own(folder: Path) -> None:
+    """Raises if a case that is yet to be found could replace a file of the user's."""
+    own_folder.require_own(folder, (), "-o")
+    for case in folder.glob("[0-9][0-9]*-*/"):
+        repro.require_own_folder(case)
+    samples = (folder / _UNCONFIRMED).glob("[0-9]*-symbol.json")
+    own_folder.require_own(folder / _UNCONFIRMED, [sample.name for sample in samples], "-o")
 
 
 class _Campaign:
@@ -179,8 +189,8 @@ class _Campaign:
         if reduced.failing is None:
             self._open[original.traits] += 1
             if original.traits not in self._samples:
-                path = self._samples[original.traits] = self._folder / "unconfirmed" / f"{len(self._open)}-symbol.json"
-                files.write_text(path, sample.symbol)
+                path = self._samples[original.traits] = self._folder / _UNCONFIRMED / f"{len(self._open)}-symbol.json"
+                own_folder.publish(self._drafts({path.name: sample.symbol.encode()}), path.parent, "-o")
         elif known := self._known(reduced.failing.traits):
             known.count += 1
         elif sibling := self._in_a_sibling(reduced.failing.traits):
@@ -191,13 +201,13 @@ class _Campaign:
             cause = title(finding, reduced.failing.traits)
             words = re.findall(r"[a-z]+\d*", cause.lower())[:8]
             folder = self._folder / "-".join([f"{len(self.distinct()) + 1:02}", *words])
-            repro.require_own_folder(folder)
-            for name, content in reduced.contents.items():
-                with files.replacing(folder / name) as draft:
-                    draft.write_bytes(content)
+            repro.publish(self._drafts(reduced.contents), folder)
             located = repro.located(finding, folder, msgspec.structs.replace(self._options, quantize=sample.quantize))
             self.causes[reduced.failing.traits] = Cause(cause=cause, finding=located, folder=str(folder))
         self._show([])
+
+    def _drafts(self, contents: Mapping[str, bytes]) -> Path:
+        return own_folder.drafted(self._session.new_path(), contents)
 
     def _show(self, done: Sequence[Tried]) -> None:
         self._session.headline = f"{self.outcomes.total() + len(done)} graphs, {counted(len(self.distinct()), 'fault')}"

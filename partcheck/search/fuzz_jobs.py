@@ -13,6 +13,7 @@ from partcheck.commands.setups import backend_setups, unused_libraries
 from partcheck.engine.candidate import Kinship
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
+from partcheck.formats.own_folder import contents_of
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
 from partcheck.generation.layers import layered
 from partcheck.generation.taste import Feature, Taste, attribute_features
@@ -188,8 +189,7 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     repro.write_case(folder, best, finding, sample.options(workplace.options), reducer.tries)
     if not repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
         return Reduced()
-    contents = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
-    return Reduced(Failing(finding, traits(best, finding, is_reduced=True)), contents)
+    return Reduced(Failing(finding, traits(best, finding, is_reduced=True)), contents_of(folder))
 
 
 def _candidates(session: Session, framework: Framework, options: Options) -> Framework:

@@ -12,8 +12,7 @@ import numpy as np
 
 from partcheck.engine.onnx.candidate import ROUTE, OnnxCandidate
 from partcheck.engine.scenarios import DEFAULT, failing_pass
-from partcheck.errors import PartcheckError
-from partcheck.formats import files
+from partcheck.formats import files, own_folder
 from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.ir.blob import Array
 from partcheck.options import CompareOptions, Options
@@ -34,30 +33,29 @@ CASE_FILES = (MODEL_FILE, SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE, ONNX_FILE)
 
 
 def require_own_folder(folder: Path) -> None:
-    files.require_writable(folder / SCRIPT)
-    if not (folder / SCRIPT).exists():
-        for name in CASE_FILES:
-            if (folder / name).exists():
-                raise PartcheckError(
-                    f"{folder / name} would be overwritten, and is no reduced case. Choose another -o."
-                )
+    own_folder.require_own(folder, CASE_FILES, "-o")
+
+
+def publish(drafts: Path, folder: Path) -> None:
+    """Puts a case in place of the one that the folder holds."""
+    own_folder.publish(drafts, folder, "-o", CASE_FILES)
 
 
 def write_case(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
-    written = (
-        _write_plain(folder, checked, finding, options)
-        if _is_comparison(finding, options)
-        else _write(folder, checked, finding, options, tries)
-    )
-    for name in set(CASE_FILES) - set(written):
-        (folder / name).unlink(missing_ok=True)
+    drafts = checked.reference.session.new_path()
+    if _is_comparison(finding, options):
+        _write_plain(drafts, checked, finding, options)
+    else:
+        _write(drafts, checked, finding, options, tries)
+    publish(drafts, folder)
+    shutil.rmtree(drafts)
 
 
 def _is_comparison(finding: Finding, options: Options) -> bool:
     return finding.route == ROUTE or isinstance(options, CompareOptions)
 
 
-def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Options) -> list[str]:
+def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Options) -> None:
     """For a candidate that is no backend: one pass, whose outputs show the fault."""
     reference, trial = checked.reference, next(iter(checked.trials), None)
     each = failing_pass(finding, ((trial and trial.passes_of(finding.scenario)) or reference.default_scenario).passes)
@@ -69,16 +67,13 @@ def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Opti
     else:
         files.write_text(folder / SCRIPT, onnx_script_text(checked, finding, options))
     _write_arrays(folder / PASSES_FILE, arrays)
-    saved = save_checkpoint(str(folder / "model"), checked.case.graph, reference.feeds.weights, reference.model.aux)
-    written = [SCRIPT, PASSES_FILE, *(path.name for path in saved)]
+    save_checkpoint(str(folder / "model"), checked.case.graph, reference.feeds.weights, reference.model.aux)
     if trial and isinstance(trial.candidate, OnnxCandidate):
         with files.replacing(folder / ONNX_FILE) as draft:
             shutil.copyfile(trial.candidate.file.path, draft)
-        written.append(ONNX_FILE)
-    return written
 
 
-def _write(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> list[str]:
+def _write(folder: Path, checked: Checked, finding: Finding, options: Options, tries: int) -> None:
     feeds, ops = checked.reference.feeds, checked.case.ops
     trial = checked.trial_of(finding)
     is_quantised = trial.candidate.setup.quantise is not None
@@ -87,11 +82,9 @@ def _write(folder: Path, checked: Checked, finding: Finding, options: Options, t
     passes = scenario.passes if scenario else []
     witness = witness_of(trial, scenario, finding) if scenario else None
     files.write_text(folder / SCRIPT, script_text(checked, finding, options, tries, len(passes), witness))
-    saved = save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights if passes else {}, feeds.model.aux)
-    written = [SCRIPT, *(path.name for path in saved)]
+    save_checkpoint(str(folder / "model"), checked.case.graph, feeds.weights if passes else {}, feeds.model.aux)
     if ops:
         files.write_text(folder / OPS_FILE, "\n".join(ops) + "\n")
-        written.append(OPS_FILE)
     if passes:
         changes: dict[str, Array] = {}
         previous = feeds.weights
@@ -103,8 +96,6 @@ def _write(folder: Path, checked: Checked, finding: Finding, options: Options, t
         if witness:
             changes |= {"seen": witness.seen, "sound": witness.sound}
         _write_arrays(folder / PASSES_FILE, changes)
-        written.append(PASSES_FILE)
-    return written
 
 
 def _write_arrays(path: Path, arrays: dict[str, Array]) -> None:

@@ -12,9 +12,10 @@ from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, Precision, coarsest
 from partcheck.options import CompareOptions, Options
+from partcheck.privacy import is_secret
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import typed_options
-from partcheck.protocol.onnx_jobs import CPU_PROVIDER, NATIVE_OPSET
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, NATIVE_OPSET, PROVIDER_SETTINGS
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
@@ -87,12 +88,14 @@ def script_text(
 
 def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> str:
     files = (trial.candidate.file for trial in checked.trials if isinstance(trial.candidate, OnnxCandidate))
+    provider = next((file.provider for file in files), CPU_PROVIDER)
     return _template("repro_onnx.py.jinja").render(
         format=FORMAT,
         finding=finding,
         errors=_error_texts(finding),
         limit=_limit(finding, _precision(checked, options)),
-        provider=next((file.provider for file in files), CPU_PROVIDER),
+        provider=provider,
+        settings=PROVIDER_SETTINGS.get(provider, {}),
         exports=bool(options.export),
         opset=options.opset or NATIVE_OPSET,
         labels=sorted(operators.unread_labels(checked.reference.graph) & set(checked.reference.model.data)),
@@ -101,6 +104,7 @@ def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> st
 
 def build_script_text(checked: Checked, finding: Finding, options: CompareOptions) -> str:
     own = options.of_side("candidate")
+    public = {name: value for name, value in own.env.items() if not is_secret(name)}
     return _template("repro_build.py.jinja").render(
         format=FORMAT,
         finding=finding,
@@ -111,7 +115,7 @@ def build_script_text(checked: Checked, finding: Finding, options: CompareOption
         limit=_limit(finding, _precision(checked, options)),
         version=checked.report.version_of("candidate"),
         outputs=len(checked.case.graph.heads),
-        env=own.env | ({"MXNET_SUBGRAPH_BACKEND": options.backend} if options.backend else {}),
+        env=public | ({"MXNET_SUBGRAPH_BACKEND": options.backend} if options.backend else {}),
     )
 
 

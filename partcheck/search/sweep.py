@@ -58,7 +58,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
     check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None)
     workplace = Workplace(check, tuple(open_model(session, name, check.params) for name in names))
     count = options.lists or (_LISTS_AGAINST_THE_CLOCK if options.time else _DEFAULT_LISTS)
-    with open_pool(session, workplace, options.scheduler) as pool:
+    with open_pool(session, workplace, options.scheduler, options.time) as pool:
         plans = [plan for _, plan in sorted(pool.run(_plan, [(n, count) for n in range(len(names))]))]
         identity = (
             "sweep",
@@ -66,7 +66,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
             check,
             plans[0].fingerprint,
         )
-        journal = Journal(identity, pool, options.time)
+        journal = Journal(session, identity, pool, options.time)
         attempts = [Attempt(model, ops, static=True) for model, plan in enumerate(plans) for ops in plan.lists]
         results = _try_all(session, journal, attempts, check.static, batch=40 if options.time else len(attempts))
         causes = _causes(results)

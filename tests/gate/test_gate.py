@@ -159,7 +159,8 @@ def test_a_crash_that_only_free_runs_show_is_never_called_gone():
 def test_a_steady_fault_is_gone_only_if_no_run_shows_it():
     faulty = Report(findings=[finding("wrong values", "conv")])
     known = accepted([faulty] * 3, Known())
-    assert (gone_faults([Report(), faulty], known), gone_faults([Report()] * 3, known)) == ([], known.faults)
+    assert gone_faults([Report(), faulty], known) == []
+    assert list(map(str, gone_faults([Report()] * 3, known))) == ["wrong values at conv, by route bind"]
 
 
 def test_files_of_format_1_still_open():

@@ -58,3 +58,29 @@ def test_so_is_a_worker_of_another_version_that_joins_later(start):
         start("worker", OLDER)
         with pytest.raises(PartcheckError, match=r"has partcheck 0\.0\.1"):
             list(pool.run(lambda _, __, item: item, ["wrong"]))
+
+
+def test_a_search_with_a_time_limit_does_not_wait_for_ever_for_a_worker(start, tmp_path):
+    command = [sys.executable, "-m", "partcheck", "fuzz", "-o", "out", "--time", "2", "--scheduler", start("scheduler")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "has had no worker for 2 s" in done.stderr
+
+
+def test_a_scheduler_that_dies_is_named(start):
+    address = start("scheduler")
+    start("worker")
+    named = pytest.raises(PartcheckError, match=f"scheduler at {address} has stopped answering")
+    with named, Session() as session, open_pool(session, Workplace(Options()), address) as pool:
+        start.processes[0].kill()
+        list(pool.run(lambda _, __, item: item, ["lost"]))
+
+
+def test_saved_tensors_come_home_from_a_cluster(start, cli, tmp_path):
+    address = start("scheduler")
+    start("worker")
+    (tmp_path / "home").mkdir()
+    check = 'model = "suite:unusual-attributes"\nbackend = "MKLDNN"\nroute = "bind"\nedges = false\nsave = "saved"'
+    (tmp_path / "home" / "gate.toml").write_text(f"[[check]]\n{check}")
+    (finding,) = json.loads(cli("gate", "home/gate.toml", "--scheduler", address, "--json", "-").stdout)["findings"]
+    assert (tmp_path / "home" / finding["saved"] / "got.npz").exists()
+    assert not (tmp_path / "saved").exists()

@@ -98,7 +98,7 @@ def test_lack_of_memory_stops_a_check_a_fuzz_and_a_reduction(save, monkeypatch):
             lambda: fuzz_jobs.try_graph(session, workplace, draw),
             lambda: Reducer(workplace.framework(session), ONE_ROUTE, finding).attempt(case),
         ):
-            with pytest.raises(MachineError, match=r"ran out of memory.*--jobs"):
+            with pytest.raises(MachineError, match="ran out of memory"):
                 work()
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from partcheck.checks.failures import failure_finding
 from partcheck.checks.interface import unfilled_inputs
 from partcheck.engine.candidate import Candidate, Kinship
@@ -27,6 +29,12 @@ def quantised(reference: Reference, candidate: Candidate, data_set: DataSet | No
     assert setup.backend and setup.quantise is not None
     others = [feeds.on_files(files) for files in data_set.samples[1:]] if data_set else []
     batches = [feeds.passes[0], *(each.draw_data(each.model.signature, 0) for each in others)]
+    for sample, batch in zip([feeds, *others], batches):
+        for name, path in sample.model.inputs.files.items():
+            if name in batch and not np.isfinite(batch[name].load()).all():
+                raise PartcheckError(
+                    f"{path} holds NaN or infinity, which no range can be calibrated on. Mend it, or leave it out."
+                )
     job = Quantise(model.target, setup.backend, setup.quantise, feeds.weights, batches, feeds.new_path())
     outcome = model.attempt(job, "quantising")
     if outcome.failure and outcome.failure.stage == QUANTISER_OPTIONS:

@@ -19,7 +19,7 @@ from partcheck.ir.onnx_graph import onnx_names
 from partcheck.models.feeds import Feeds
 from partcheck.protocol.facts import Bound, Observed
 from partcheck.protocol.jobs import Setup, Step
-from partcheck.protocol.onnx_jobs import CPU_PROVIDER, RunOnnx
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, CountKernels, RunOnnx
 from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
 
@@ -69,6 +69,15 @@ class OnnxCandidate(Candidate):
         heads = [(head, port) for head, port in zip(graph.heads, onnx.outputs) if scope.static or not port.is_numeric]
         outputs = {graph.label(head): (specs.tensors[head], port) for head, port in heads if head in specs.tensors}
         return [*check_declared("input", inputs, any_float), *check_declared("output", outputs, any_float)]
+
+    def idle_provider(self) -> list[str]:
+        """Returns a doubt if the provider leaves every node to the CPU."""
+        if self.file.provider == CPU_PROVIDER:
+            return []
+        with self.model.framework.session.scratch_folder() as scratch:
+            feeds = self.fed(Step({**self.model.given_weights, **self.feeds.passes[0]}))
+            count = self.file.attempt(CountKernels(self.file.path, self.file.provider, feeds, scratch), self.name).value
+        return [] if count else [f"{self.file.provider} was seen to run no node, so nothing of it was put to the test."]
 
     def other_shapes(self) -> list[dict[str, Shape]]:
         """Within what the file declares: each free axis longer and of length 1, and a picture's sides together."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -50,10 +49,8 @@ class OnnxFile:
     @cached_property
     def loaded(self) -> Outcome[frozenset[str]]:
         """With the tensors that can be read without undoing an optimisation."""
-        scratch = self.framework.runtime.session.new_path()
-        scratch.mkdir()
-        outcome = self.attempt(LoadOnnx(self.path, self.provider, str(scratch)), "ONNX Runtime")
-        shutil.rmtree(scratch)
+        with self.framework.runtime.session.scratch_folder() as scratch:
+            outcome = self.attempt(LoadOnnx(self.path, self.provider, scratch), "ONNX Runtime")
         if outcome.failure and (found := _TOO_NEW.search(outcome.failure.output)):
             raise PartcheckError(
                 f"{self.label} is too new for ONNX Runtime {self.framework.build.version} ({found[0]}). "

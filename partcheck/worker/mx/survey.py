@@ -120,7 +120,7 @@ def _fingerprint() -> str:
     processor = re.findall(r"^(?:model name|flags).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     facts = (
         [(path, _stamp(path)) for path in sorted({*libraries, *sources})],
-        [(each.name, [(path, _stamp(path)) for path in paths]) for each, paths in imports.sources.items()],
+        os.urandom(16) if imports.done else None,  # The user's Python may import more at any time.
         sorted((key, value) for key, value in os.environ.items() if _SETTINGS.match(key)),
         processor,
         len(os.sched_getaffinity(0)),

@@ -14,6 +14,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     onnx_jobs.ReadOnnx: reading.read,
     onnx_jobs.CutOnnx: reading.cut,
     onnx_jobs.LoadOnnx: running.load,
+    onnx_jobs.CountKernels: running.count_kernels,
     onnx_jobs.RunOnnx: running.run,
 }
 

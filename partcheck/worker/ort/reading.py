@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from pathlib import Path
+from typing import Iterator, Mapping
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from partcheck.ir.blob import Spec, TensorFile
@@ -41,7 +43,39 @@ def cut(job: CutOnnx) -> None:
 
 
 def opened(path: str) -> Proto:
-    return onnx.load(path, format="protobuf")
+    """Loads a model with its external weights. onnx itself refuses those behind a link, as in a download cache."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.raw_data = _external_bytes(
+                Path(path).parent, {entry.key: entry.value for entry in tensor.external_data}
+            )
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+    return model
+
+
+def _tensors(message: Proto) -> Iterator[Proto]:
+    """Yields the tensors within a message, at any depth."""
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from [inner] if isinstance(inner, onnx.TensorProto) else _tensors(inner)
+
+
+def _external_bytes(folder: Path, entries: Mapping[str, str]) -> bytes:
+    location = Path(entries["location"])
+    if location.is_absolute() or ".." in location.parts:
+        raise ValueError(f"the external location {location} leads out of the model's folder")
+    if not (folder / location).is_file():
+        raise ValueError(f"the external file {location} is missing")
+    offset, size = int(entries.get("offset", 0)), (folder / location).stat().st_size
+    length = int(entries.get("length", size - offset))
+    if not 0 <= offset <= offset + length <= size:
+        raise ValueError(f"the external file {location} is cut short")
+    with (folder / location).open("rb") as file:
+        file.seek(offset)
+        return file.read(length)
 
 
 def outline(graph: Proto) -> OnnxGraph:

@@ -1,0 +1,41 @@
+"""Keeps what is the user's on the user's machine: no telemetry, and no secret in a report or a log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+#: Every process that partcheck starts gets these. ONNX Runtime reads its switch as it is imported.
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+HIDDEN = "***"
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|KEY|AUTHORI[SZ]ATION)S?(?![A-Z])"
+    r"|(?<![A-Z])(AUTH|PASS|PAT|JWT|DSN|CREDS)(?![A-Z])|.PWD$(?<!OLDPWD)"
+)
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)=(?![\w-]+=\w)("[^"]*"|'[^']*'|\S+)""")
+# Hiding a switch such as 1 or true would garble every line, and would keep nothing secret.
+_SWITCH = re.compile(r"(?is).{0,3}|true|false|none")
+
+
+def is_secret(name: str) -> bool:
+    """Says whether a variable's name suggests that its value is a secret."""
+    return bool(_SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()))
+
+
+def without_secrets(text: str, env: Mapping[str, str]) -> str:
+    """Hides the values of the secret variables of `env`, and each line of a value that has several."""
+    values = {line.strip() for name, value in env.items() if is_secret(name) for line in value.splitlines()}
+    for value in sorted(values, key=len, reverse=True):
+        if not _SWITCH.fullmatch(value):
+            text = text.replace(value, HIDDEN)
+    return text
+
+
+def without_secret_assignments(command: str) -> str:
+    """Hides the value in each NAME=VALUE of a command line whose name suggests a secret."""
+    return _ASSIGNMENT.sub(lambda found: f"{found[1]}={HIDDEN}" if is_secret(found[1]) else found[0], command)
+
+
+def assignments_in(command: str) -> dict[str, str]:
+    """Returns the NAME=VALUE words of a command line."""
+    return {name: value.strip("\"'") for name, value in _ASSIGNMENT.findall(command)}
