@@ -57,9 +57,16 @@ def compare(reference: AnyModel, candidate: AnyModel | None = None, **options: A
         parsed = parse_options(CompareOptions, _with_files(saved, options))
         data = {*parsed.input, *parsed.shape}
         ours, theirs = (bool(parsed.params or own) for own in (parsed.reference_params, parsed.candidate_params))
-        name = saved.model(reference, "reference", data, ours and (theirs or candidate is not None))
-        # A second model keeps its own weights: `params` is for the reference, and for a model that has none.
-        other = None if candidate is None else saved.model(candidate, "candidate", data, bool(parsed.candidate_params))
+        if candidate is None:
+            name, other = saved.model(reference, "reference", data, ours and theirs), None
+        else:
+            # Of two models, each block keeps its own weights, and `params` is for the one that has none.
+            has_own = saved.has_weights(reference) and not (saved.has_weights(candidate) or parsed.candidate_params)
+            if has_own and parsed.params:
+                parsed, ours = msgspec.structs.replace(parsed, params=None, candidate_params=parsed.params), False
+            name = saved.model(reference, "reference", data, ours)
+            is_bare = bool(parsed.candidate_params) or (theirs and not saved.has_weights(candidate))
+            other = saved.model(candidate, "candidate", data, is_bare)
         with Session() as session:
             return comparing.compare(session, name, other or None, parsed)
 

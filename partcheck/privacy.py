@@ -9,10 +9,11 @@ from collections.abc import Mapping
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|KEY|AUTHORI[SZ]ATION)S?(?![A-Z])"
-    r"|(?<![A-Z])(AUTH|PASS|PAT|JWT|DSN|CREDS)(?![A-Z])|.PWD$(?<!OLDPWD)"
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|(TOKEN|COOKIE|KEY|AUTHORI[SZ]ATION|(?<!BY)PASS)S?(?![A-Z])"
+    r"|(?<![A-Z])(AUTH|PW|PAT|JWT|DSN|CREDS)(?![A-Z])|.PWD$(?<!OLDPWD)"
 )
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)=(?![\w-]+=\w)("[^"]*"|'[^']*'|\S+)""")
+# NAME=VALUE or --name VALUE. The value is only looked at, since it may hold another such word.
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+=|--[\w-]+ +)(?=("[^"]*"|'[^']*'|\S+))""")
 # Hiding a switch such as 1 or true would garble every line, and would keep nothing secret.
 _SWITCH = re.compile(r"(?is).{0,3}|true|false|none")
 
@@ -25,17 +26,24 @@ def is_secret(name: str) -> bool:
 def without_secrets(text: str, env: Mapping[str, str]) -> str:
     """Hides the values of the secret variables of `env`, and each line of a value that has several."""
     values = {line.strip() for name, value in env.items() if is_secret(name) for line in value.splitlines()}
-    for value in sorted(values, key=len, reverse=True):
+    for value in sorted({*values, *(repr(value)[1:-1] for value in values)}, key=len, reverse=True):
         if not _SWITCH.fullmatch(value):
             text = text.replace(value, HIDDEN)
     return text
 
 
+def without_secret_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not is_secret(name)}
+
+
 def without_secret_assignments(command: str) -> str:
-    """Hides the value in each NAME=VALUE of a command line whose name suggests a secret."""
-    return _ASSIGNMENT.sub(lambda found: f"{found[1]}={HIDDEN}" if is_secret(found[1]) else found[0], command)
+    """Hides the value of each variable and option of a command line whose name suggests a secret."""
+    for name, value in _ASSIGNMENT.findall(command):
+        if is_secret(name.rstrip("= ")):
+            command = command.replace(name + value, name + HIDDEN)
+    return command
 
 
 def assignments_in(command: str) -> dict[str, str]:
-    """Returns the NAME=VALUE words of a command line."""
-    return {name: value.strip("\"'") for name, value in _ASSIGNMENT.findall(command)}
+    """Returns the variables and options that a command line sets."""
+    return {name.rstrip("= "): value.strip("\"'") for name, value in _ASSIGNMENT.findall(command)}

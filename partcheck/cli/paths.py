@@ -26,7 +26,7 @@ _REPORT = re.compile(rb'"(verdict|partitions)"\s*:|<testsuite|## partcheck|<!doc
 def inputs(arguments: Mapping[str, Any]) -> Iterator[Path]:
     """Of a command's arguments, or of a check in a gate file. Some need not exist yet, as a converter's CANDIDATE."""
     for key, value in arguments.items():
-        for word in _words(value):
+        for word in map(os.path.expanduser, _words(value)):
             if key in _MODEL_KEYS:
                 yield from model_files(word)
             elif key in ("import", "import_"):
@@ -102,7 +102,7 @@ def _data_files(data_set: str) -> list[str]:
 
 
 def _baseline_of(gate: Path) -> Path:
-    return gate.parent / next(_words(_toml(gate).get("baseline")), DEFAULT_BASELINE)
+    return gate.parent / os.path.expanduser(next(_words(_toml(gate).get("baseline")), DEFAULT_BASELINE))
 
 
 def is_readable_gate(gate: Path) -> bool:

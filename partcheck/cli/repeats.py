@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ class NotingCommand(click.Command):
     """Leaves a note on each such option in the context's `meta`, under NOTES."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = list(map(os.path.expanduser, args))  # The shell leaves a ~ that is in quotes.
         values, _, occurrences = self.make_parser(ctx).parse_args(list(args))
         ctx.meta[NOTES] = [
             note

@@ -94,7 +94,7 @@ def report_misuse(words: Sequence[str], message: str) -> None:
     for word in rest:
         flag, equals, value = word.partition("=")
         if flag.startswith("--") and flag[2:] in _WRITERS:
-            reports[flag[2:]] = value if equals else next(rest, "")
+            reports[flag[2:]] = os.path.expanduser(value if equals else next(rest, ""))
         else:
             others += [word, value]
     gates = ["partcheck.toml", *(word for word in others if word.endswith(".toml"))]

@@ -17,7 +17,7 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
-from partcheck.formats.checkpoint import Model, fits, parameters, stray_params, symbol_path
+from partcheck.formats.checkpoint import Model, parameters, stray_params, symbol_path
 from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Graph, Tensor
@@ -67,9 +67,9 @@ def _require_no_stray_weights(model: Model) -> None:
     """Raises if the file would get synthesised weights while trained ones may lie beside the model."""
     if model.params_file or not is_path(model.label) or not parameters(model.graph):
         return
-    if strays := [path.name for path in stray_params(symbol_path(model.label)) if fits(path, model.graph)]:
+    if strays := [path.name for path in stray_params(symbol_path(model.label), model.graph)]:
         raise PartcheckError(
-            f"{model.label} has no weights under its own name, and {listing(strays)} beside it would fit. "
+            f"{model.label} has no weights under its own name, and {listing(strays)} beside it may hold them. "
             "Choose one with --params, or move it away."
         )
 

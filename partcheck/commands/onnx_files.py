@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -46,9 +45,7 @@ def open_onnx_runtime(session: Session, options: Options) -> OnnxFramework:
 
 
 def open_file(runtime: OnnxFramework, name: str, model: Model) -> OnnxFile:
-    return OnnxFile(
-        runtime, Path(os.path.expanduser(name)), name, set(model.graph.input_names()) - model.weights.keys()
-    )
+    return OnnxFile(runtime, Path(name), name, set(model.graph.input_names()) - model.weights.keys())
 
 
 def feeds_for(framework: Framework, model: Model, file: OnnxFile, inputs: Inputs) -> Feeds:

@@ -23,7 +23,7 @@ def require_savable(options: Options) -> None:
     folder, read = Path(options.save), list(options.files())
     own_folder.require_own(folder, (), "--save")
     for home in folder.glob("[0-9][0-9]*"):
-        if re.fullmatch(r"\d+(-\w+)?", home.name):
+        if re.fullmatch(r"\d+-\w+|\d\d", home.name):
             own_folder.require_own(home, _FILES, "--save")
             for name in _FILES:
                 files.require_writable(home / name, keep=read)

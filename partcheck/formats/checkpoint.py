@@ -48,6 +48,10 @@ def _chosen_params(symbol: Path, graph: Graph) -> tuple[Path | None, str]:
     """Returns the weights beside a symbol, and a remark on the choice. Raises where a choice would be a guess."""
     epochs = epochs_beside(symbol)
     if epochs:
+        later = [path for path in _named_after(symbol) if _epoch(path) > _epoch(epochs[-1]) and fits(path, graph)]
+        if later:
+            names = listing(path.name for path in (epochs[-1], *later))
+            raise PartcheckError(f"{symbol}: each of these files holds its weights: {names}. Choose one with --params.")
         took = f"{len(epochs)} epochs lie beside {symbol.name}; took the last, {epochs[-1].name}. See --params."
         return epochs[-1], took if len(epochs) > 1 else ""
     candidates = params_beside(symbol)
@@ -83,7 +87,7 @@ def with_params(model: Model, params: Path) -> Model:
 
 def symbol_path(name: str) -> Path:
     """The symbol file that a file name or a checkpoint prefix stands for."""
-    for path in (Path(os.path.expanduser(name + suffix)) for suffix in ("", SYMBOL_SUFFIX)):
+    for path in (Path(name), Path(name + SYMBOL_SUFFIX)):
         if path.is_file():
             return path
     raise PartcheckError(
@@ -94,7 +98,6 @@ def symbol_path(name: str) -> Path:
 
 def model_files(name: str) -> list[Path]:
     """All that a file name or a checkpoint prefix may stand for, with every epoch."""
-    name = os.path.expanduser(name)
     if is_onnx(name):
         return [Path(name), *external_files(Path(name))]
     symbols = [Path(name), Path(name + SYMBOL_SUFFIX)]
@@ -113,13 +116,21 @@ def epochs_beside(symbol: Path) -> list[Path]:
 
 def params_beside(symbol: Path) -> list[Path]:
     """Returns the files that could be taken for a symbol's weights: its epochs, or else what is named after it."""
-    prefix = prefix_of(symbol.name)
-    return epochs_beside(symbol) or [path for path, owner in _owners(symbol).items() if owner == prefix]
+    return epochs_beside(symbol) or _named_after(symbol)
 
 
-def stray_params(symbol: Path) -> list[Path]:
-    """Returns the params files beside a symbol that are named after no symbol there."""
-    return [path for path, owner in _owners(symbol).items() if not owner]
+def stray_params(symbol: Path, graph: Graph) -> list[Path]:
+    """Returns the params files beside a symbol that hold its weights, or that are named after no symbol there."""
+    return [path for path, owner in _owners(symbol).items() if not owner or fits(path, graph)]
+
+
+def _named_after(symbol: Path) -> list[Path]:
+    return [path for path, owner in _owners(symbol).items() if owner == prefix_of(symbol.name)]
+
+
+def _epoch(params: Path) -> int:
+    number = params.stem.rpartition("-")[2]
+    return int(number) if number.isdecimal() else -1
 
 
 def _owners(symbol: Path) -> dict[Path, str]:

@@ -113,12 +113,19 @@ class Baseline(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     def of(self, entry: str, gate: str = "") -> Known:
         return self.entries.get(_qualified(entry, gate)) or self.entries.get(entry, Known())
 
-    def put(self, entry: str, known: Known, folder: Path) -> None:
-        """Stores an entry. If another gate has one of that name, with whatever options, that one stays."""
-        owner = self.entries[entry].gate if entry in self.entries else ""
-        is_taken = owner not in ("", known.gate) and (folder / owner).exists()
-        key = _qualified(entry, known.gate)
+    def put(self, entry: str, known: Known, gates: Collection[str]) -> None:
+        """Stores an entry. If one of that name may be another of these `gates`', with whatever options, it stays."""
+        held, key = self.entries.get(entry), _qualified(entry, known.gate)
+        others = set(gates) - {known.gate}
+        is_taken = held and (held.gate in others if held.gate else others and held.faults not in ([], known.faults))
         self.entries[key if is_taken or key in self.entries else entry] = known
+
+    def gates(self, folder: Path) -> set[str]:
+        """Returns the gate files that may use it: those that it names, and those in its `folder`."""
+        named = {known.gate for known in self.entries.values() if known.gate and (folder / known.gate).exists()}
+        return named | {
+            path.name for path in folder.glob("*.toml") if path.is_file() and b"check]]" in path.read_bytes()
+        }
 
     def leftovers(self, names: Collection[str], gate: str) -> list[str]:
         """Returns the keys of this gate's entries, or of no gate's, that are not among these names."""

@@ -101,7 +101,7 @@ def _gate(document: dict[str, Any]) -> Gate:
     for name, count in Counter(check.name for check in checks).items():
         if count > 1:
             raise PartcheckError(f'two entries are called {name!r}. Give one of their checks a name = "…".')
-    return Gate(str(document.get("baseline", DEFAULT_BASELINE)), strict, checks)
+    return Gate(os.path.expanduser(str(document.get("baseline", DEFAULT_BASELINE))), strict, checks)
 
 
 def _known_keys(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -204,7 +204,10 @@ def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
     if options.save:  # A folder for each entry, which is the same in every shard.
         words = [*re.findall(r"[A-Za-z0-9]+", name), hashlib.sha1(os.fsencode(name)).hexdigest()[:8]]
         options = msgspec.structs.replace(options, save=os.path.join(options.save, "-".join(words)[-100:].strip("-")))
-    return Check(name, model, chosen.get("candidate"), _for_sample(model, options), group)
+    candidate = chosen.get("candidate")
+    return Check(
+        name, os.path.expanduser(model), candidate and os.path.expanduser(candidate), _for_sample(model, options), group
+    )
 
 
 def _for_sample(model: str, options: Options) -> Options:

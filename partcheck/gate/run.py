@@ -62,9 +62,10 @@ def run_gate(
         # Read again under a lock: another shard or gate may have updated it meanwhile.
         with updating(baseline_path, former) if update else nullcontext(baseline) as baseline:
             remarks = [] if shard else _leftovers(baseline, names, owner, update)
+            gates = baseline.gates(folder) if update else set()
             for check, reports in zip(checks, runs):
                 if update and reports[0].verdict != "error":
-                    baseline.put(check.name, accepted(reports, known(check), owner), folder)
+                    baseline.put(check.name, accepted(reports, known(check), owner), gates)
     if update:
         remarks.append(f"Wrote {gate.baseline}.")
     if path.parent != Path():

@@ -31,7 +31,7 @@ class SavedObjects:
     def model(self, model: Any, role: str, data: Collection[str], has_params: bool) -> str:
         """`data` has the inputs that the caller named. With `has_params`, a block's own weights are not needed."""
         if _is_path(model):
-            return str(os.fspath(model))
+            return os.path.expanduser(str(os.fspath(model)))
         symbol_file, params_file = checkpoint_paths(str(self._folder / role))
         label = f"<{role} {type(model).__name__}>"
         self.labels |= {str(symbol_file): label, str(params_file): f"<{role}'s parameters>"}
@@ -47,6 +47,12 @@ class SavedObjects:
         has_casts = "remove_amp_cast" in inspect.signature(symbol.tojson).parameters
         files.write_text(symbol_file, symbol.tojson(remove_amp_cast=False) if has_casts else symbol.tojson())
         return str(symbol_file)
+
+    @staticmethod
+    def has_weights(model: Any) -> bool:
+        """Says whether a model is a block that holds a value for each of its parameters."""
+        parameters = model.collect_params().values() if hasattr(model, "_cached_graph") else ()
+        return {each._data is not None for each in parameters} == {True}
 
     def params(self, params: Any, key: str) -> Any:
         """Takes a dictionary, or several, as in `(arg_params, aux_params)`."""

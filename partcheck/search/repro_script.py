@@ -12,7 +12,7 @@ from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, Precision, coarsest
 from partcheck.options import CompareOptions, Options
-from partcheck.privacy import is_secret
+from partcheck.privacy import without_secret_variables
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import typed_options
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER, NATIVE_OPSET, PROVIDER_SETTINGS
@@ -54,6 +54,7 @@ def script_text(
         format=FORMAT,
         finding=finding,
         options=options,
+        env=without_secret_variables(options.env),
         version=model.framework.build.version,
         ops=checked.case.ops,
         libraries=[os.path.abspath(library) for library in options.library],
@@ -104,7 +105,6 @@ def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> st
 
 def build_script_text(checked: Checked, finding: Finding, options: CompareOptions) -> str:
     own = options.of_side("candidate")
-    public = {name: value for name, value in own.env.items() if not is_secret(name)}
     return _template("repro_build.py.jinja").render(
         format=FORMAT,
         finding=finding,
@@ -115,7 +115,8 @@ def build_script_text(checked: Checked, finding: Finding, options: CompareOption
         limit=_limit(finding, _precision(checked, options)),
         version=checked.report.version_of("candidate"),
         outputs=len(checked.case.graph.heads),
-        env=public | ({"MXNET_SUBGRAPH_BACKEND": options.backend} if options.backend else {}),
+        env=without_secret_variables(own.env)
+        | ({"MXNET_SUBGRAPH_BACKEND": options.backend} if options.backend else {}),
     )
 
 

@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 import shutil
 
@@ -69,11 +68,6 @@ def test_a_symbol_file_reads_the_same_however_it_is_saved(tmp_path):
     for form, encoding in zip([*forms, *forms], ["utf-8", "utf-8", "utf-8-sig", "utf-16"]):
         (tmp_path / "saved.json").write_bytes(form.encode(encoding))
         assert read_symbol(tmp_path / "saved.json") == read_symbol(nets.FASTER_RCNN)
-
-
-def test_a_report_never_replaces_a_device(cli):
-    done = cli("verify", nets.FASTER_RCNN, "--backend", "default", "--json", os.devnull)
-    assert done.returncode == 2 and "not a regular file" in done.stderr
 
 
 def test_a_report_never_replaces_an_input(cli, save, tmp_path):

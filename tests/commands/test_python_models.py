@@ -183,14 +183,10 @@ def test_a_forgotten_import_is_named(contrast, folder):
         contrast(str(folder / "custom2.json"), str(folder / "custom3.json"), shape=SHAPE)
 
 
-def test_the_cache_follows_what_is_imported(session, tmp_path):
-    (tmp_path / "ops.py").write_text("import beside")
-    options, keys = Options(import_=(str(tmp_path / "ops.py"),)), []
-    for text in ("a = 1", "", "a = 22"):
-        if text:
-            (tmp_path / "beside.py").write_text(text)
-        keys.append(open_framework(session, options).build.fingerprint)
-    assert keys[0] == keys[1] != keys[2]
+def test_no_result_outlives_a_command_that_imports_the_users_code(session, tmp_path):
+    (tmp_path / "ops.py").write_text("")
+    for imports, count in (((), 1), ((str(tmp_path / "ops.py"),), 2)):
+        assert len({open_framework(session, Options(import_=imports)).build.fingerprint for _ in range(2)}) == count
 
 
 def test_the_file_is_a_gate_key_and_travels(session, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from partcheck.results import causes
 from partcheck.results.detail import ReportDetail, RunDetail, attach
 from partcheck.results.detections import read_detections
 from partcheck.results.finding import Finding
-from partcheck.results.report import Cause, DataRecord, Entry, Report, Run, Search
+from partcheck.results.report import Cause, DataRecord, Entry, Gone, Report, Run, Search
 
 NET = convnet()
 PLACE = {node.name: place for place, node in enumerate(NET.nodes)}
@@ -74,7 +74,12 @@ def gate():
     new, known = fault(entry="resnet", message="A fresh one."), fault(message="An old one.", cause=causes.RACE)
     entries = [
         Entry(name="resnet", outcome="different", new=[new], known=[known], command=COMMAND),
-        Entry(name="ssd", outcome="equivalent", fixed=[causes.INPUT_ORDER], command=COMMAND),
+        Entry(
+            name="ssd",
+            outcome="equivalent",
+            gone=[Gone(causes.INPUT_ORDER, "shape", ("data",), ("bind",))],
+            command=COMMAND,
+        ),
     ]
     return Report(model="partcheck.toml", findings=[new], entries=entries).concluded()
 

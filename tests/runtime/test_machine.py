@@ -76,7 +76,7 @@ def test_a_fault_on_a_small_disk_is_still_a_fault(limited, save):
 
 def test_the_api_raises_its_own_error_when_the_host_runs_short(limited, save):
     script = f"import partcheck; partcheck.verify({save(spreading())!r})"
-    assert "MachineError: The machine ran out of file handles" in limited("ulimit -n 7", "-c", script).stderr
+    assert "OverloadError: The machine ran out of file handles" in limited("ulimit -n 7", "-c", script).stderr
 
 
 def workers(session):

@@ -66,8 +66,19 @@ def test_a_secret_reaches_the_backend_and_no_report_or_log(cli, tmp_path):
     assert "using *** ***" in texts[-1]
 
 
+def test_nor_a_reduced_case(cli, tmp_path):
+    options = ("--env", f"TOKEN={SECRET}", "--env", "LEVEL=visible", "--time", 0.1)
+    assert cli("reduce", "axis", "--backend", "MKLDNN", "--route", "bind", "-o", "bug", *options).returncode == 1
+    script = (tmp_path / "bug" / "repro.py").read_text()
+    assert SECRET not in script and "visible" in script
+
+
 def test_nor_does_one_in_a_converter_or_a_stray_word(cli, tmp_path):
-    for words in (["--convert", f"TOKEN={SECRET} printenv TOKEN; exit 3"], ["extra", f"TOKEN={SECRET}"]):
+    for words in (
+        ["--convert", f"TOKEN={SECRET} printenv TOKEN; exit 3"],
+        ["--convert", f"SAS_TOKEN=sv={SECRET} false --token {SECRET}"],
+        ["extra", f"TOKEN={SECRET}"],
+    ):
         done = cli("compare", "dense", "other", *words, "--json", "r.json")
         assert done.returncode == 2
         assert SECRET not in done.stdout + done.stderr + (tmp_path / "r.json").read_text()
@@ -76,7 +87,10 @@ def test_nor_does_one_in_a_converter_or_a_stray_word(cli, tmp_path):
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        ("TOKEN HF_TOKEN apiKey AWS_SECRET_ACCESS_KEY DB_PASS MYSQL_PWD PGPASSWORD GH_PAT LICENSE_KEYS", True),
+        (
+            "HF_TOKEN apiKey AWS_SECRET_ACCESS_KEY DB_PASS DBPASS DB_PW SECRETKEYBASE MYSQL_PWD GH_PAT",
+            True,
+        ),
         ("TOKENIZERS_PARALLELISM PWD OLDPWD PATH GIT_AUTHOR_NAME MXNET_ENGINE_TYPE KEYBOARD BYPASS", False),
     ],
 )

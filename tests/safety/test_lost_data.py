@@ -136,6 +136,21 @@ def test_gates_that_share_a_baseline_keep_each_others_entries(cli, tmp_path):
     assert len(entries(tmp_path)) == 2
 
 
+def test_so_do_gates_whose_baseline_is_of_an_earlier_format(cli, tmp_path):
+    (tmp_path / "quick.toml").write_text(CHECK)
+    (tmp_path / "nightly.toml").write_text(f"{CHECK}static = true\n")
+    cli("gate", "quick.toml", "--update-baseline")
+    unowned = {name: {"faults": known["faults"]} for name, known in entries(tmp_path).items()}
+    (tmp_path / "partcheck-baseline.json").write_text(json.dumps({"format": 2, "entries": unowned}))
+    assert [cli("gate", "nightly.toml", "--update-baseline").returncode, cli("gate", "quick.toml").returncode] == [0, 0]
+
+
+def test_a_path_in_the_home_folder_is_guarded_too(cli, tmp_path):
+    (tmp_path / "ops.py").write_text("mine = 1")
+    done = cli("verify", *FAULT, "--import=~/ops.py", "--json", "~/ops.py", HOME=str(tmp_path))
+    assert (done.returncode, (tmp_path / "ops.py").read_text()) == (2, "mine = 1")
+
+
 def test_each_entry_of_a_gate_keeps_its_own_tensors(cli, tmp_path):
     (tmp_path / "partcheck.toml").write_text(f'[defaults]\nsave = "saved"\n{CHECK}{CHECK}name = "b"\nseed = 1\n')
     findings = json.loads(cli("gate", "--json", "-").stdout)["findings"]

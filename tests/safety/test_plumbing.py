@@ -32,7 +32,11 @@ params = {name: each.data().asnumpy() for name, each in block.collect_params().i
 symbol = block(mx.sym.var("data"))
 for factor in (1, 3):
     block.weight.set_data(mx.nd.array(factor * params["dense_weight"]))
-    print(partcheck.compare(symbol, block, params=params, shape={"data": (2, 4)}).verdict)
+    for models in ((symbol, block), (block, symbol)):
+        print(partcheck.compare(*models, params=params, shape={"data": (2, 4)}).verdict)
+deferred = mx.gluon.nn.Dense(3, prefix="dense_")
+deferred.initialize()
+print(partcheck.compare(symbol, deferred, params=params, shape={"data": (2, 4)}).verdict)
 """
 LAZY_OP = """
 import mxnet as mx
@@ -58,7 +62,7 @@ def exported(cli, tmp_path):
 @pytest.mark.mxnet
 def test_a_candidate_block_keeps_its_own_weights():
     done = subprocess.run([sys.executable, "-c", BLOCKS], capture_output=True, text=True)
-    assert done.stdout.split() == ["equivalent", "different"]
+    assert done.stdout.split() == ["equivalent", "equivalent", "different", "different", "equivalent"]
 
 
 @pytest.mark.parametrize("name", ["dense.params", "dense-10.params"])
@@ -70,11 +74,19 @@ def test_export_takes_the_one_params_file_that_fits(cli, tmp_path, models, name)
     assert np.allclose(held["dense_bias"], models["dense_bias"])
 
 
-@pytest.mark.parametrize("names", [("dense.params", "dense-10.params"), ("best.params",)])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("dense.params", "dense-10.params"),
+        ("dense-0000.params", "dense-10.params"),
+        ("best.params",),
+        ("axis-0000.params",),
+    ],
+)
 def test_export_refuses_to_guess_among_params_files(cli, tmp_path, names):
+    weights = (tmp_path / "dense-0000.params").rename(tmp_path / "weights")
     for name in names:
-        shutil.copy(tmp_path / "dense-0000.params", tmp_path / name)
-    (tmp_path / "dense-0000.params").unlink()
+        shutil.copy(weights, tmp_path / name)
     done = cli("export", "dense", "-o", "m.onnx")
     assert done.returncode == 2 and all(name in done.stderr for name in names)
 
@@ -113,13 +125,20 @@ def test_external_weights_may_lie_behind_a_link_but_not_outside_the_folder(cli, 
     for name in ("snapshot", "blobs"):
         (tmp_path / name).mkdir()
     path = tmp_path / "snapshot" / "m.onnx"
-    onnx.save(onnx.load(exported), path, save_as_external_data=True, location="weights")
+    onnx.save(onnx.load(exported), path, save_as_external_data=True, location="weights", size_threshold=0)
     for name in ("weights", "m.onnx"):
         (path.parent / name).rename(tmp_path / "blobs" / f"{name}-hash")
         (path.parent / name).symlink_to(f"../blobs/{name}-hash")
     assert cli("compare", "dense", path).returncode == 0
 
     model = onnx.load(path, load_external_data=False)
+    (path.parent / "copy.onnx").write_bytes(model.SerializeToString())  # Its link now leads where it does not lie.
+    assert "leads out" in cli("compare", "dense", "snapshot/copy.onnx").stderr
+    for entries in (each.external_data for each in model.graph.initializer if each.external_data):
+        entries.remove(next(entry for entry in entries if entry.key == "length"))
+    path.write_bytes(model.SerializeToString())
+    assert cli("compare", "dense", path).returncode == 0
+
     for entry in (entry for each in model.graph.initializer for entry in each.external_data):
         entry.value = "../blobs/weights-hash" if entry.key == "location" else entry.value
     (path.parent / "out.onnx").write_bytes(model.SerializeToString())

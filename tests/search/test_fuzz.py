@@ -115,7 +115,7 @@ def test_the_script_of_an_error_accepts_no_other_error(fuzzed):
 def test_a_failure_that_no_script_confirms_is_a_doubt_and_its_graph_is_kept(fuzzed, monkeypatch, tmp_path):
     monkeypatch.setattr(fuzz_jobs.repro, "reproduces", lambda *_: False)
     report = fuzzed(graph := one("sum", axis=1, exclude=True), one("sin"), export="onnx")
-    [kept] = tmp_path.glob("*/unconfirmed/*")
+    [kept] = tmp_path.glob("*/unconfirmed/*.json")
     assert report.verdict == "inconclusive" and str(kept) in report.doubts[0] and read_symbol(kept) == graph
 
 

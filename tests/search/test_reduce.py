@@ -83,7 +83,7 @@ def test_a_sound_model_has_nothing_to_reduce(session, save, tmp_path):
 
 def test_a_model_in_the_output_folder_is_not_overwritten(session, save, tmp_path):
     (tmp_path / "model-symbol.json").write_text("mine")
-    with pytest.raises(PartcheckError, match="would be overwritten"):
+    with pytest.raises(PartcheckError, match="would be replaced"):
         reduce(session, save(nets.chain("sin")), tmp_path, SearchOptions())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Iterator, Mapping
+from typing import Iterator
 
 import numpy as np
 import onnx
@@ -47,9 +47,7 @@ def opened(path: str) -> Proto:
     model = onnx.load(path, format="protobuf", load_external_data=False)
     for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor.raw_data = _external_bytes(
-                Path(path).parent, {entry.key: entry.value for entry in tensor.external_data}
-            )
+            tensor.raw_data = _external_bytes(Path(path), tensor)
             tensor.data_location = onnx.TensorProto.DEFAULT
             del tensor.external_data[:]
     return model
@@ -63,17 +61,20 @@ def _tensors(message: Proto) -> Iterator[Proto]:
                 yield from [inner] if isinstance(inner, onnx.TensorProto) else _tensors(inner)
 
 
-def _external_bytes(folder: Path, entries: Mapping[str, str]) -> bytes:
+def _external_bytes(model: Path, tensor: Proto) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(entries["location"])
-    if location.is_absolute() or ".." in location.parts:
+    path = (model.parent / location).resolve()
+    # As in ONNX Runtime, links may lead only to where the model's own link leads.
+    if ".." in location.parts or {model.parent.resolve(), model.resolve().parent}.isdisjoint(path.parents):
         raise ValueError(f"the external location {location} leads out of the model's folder")
-    if not (folder / location).is_file():
+    if not path.is_file():
         raise ValueError(f"the external file {location} is missing")
-    offset, size = int(entries.get("offset", 0)), (folder / location).stat().st_size
-    length = int(entries.get("length", size - offset))
-    if not 0 <= offset <= offset + length <= size:
+    whole = Spec(tuple(tensor.dims), "").size * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    offset, length = int(entries.get("offset", 0)), int(entries.get("length", whole))
+    if not 0 <= offset <= offset + length <= path.stat().st_size:
         raise ValueError(f"the external file {location} is cut short")
-    with (folder / location).open("rb") as file:
+    with path.open("rb") as file:
         file.seek(offset)
         return file.read(length)
 
