@@ -13,25 +13,25 @@ import numpy as np
 from planting import Planted, Planter
 from trained import trained_resnet
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.setups import open_framework
-from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.reference import Reference
-from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import Scope
-from partcheck.engine.static import examine
-from partcheck.engine.values.passes import judge_values
+from partcheck.engine.correspondence import Relation
+from partcheck.engine.driver import check_pairs
+from partcheck.engine.result import Result
+from partcheck.engine.scope import INTERFACE, VALUES, Scope
+from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Array
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
-from partcheck.numerics.precision import Tolerance
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.render.text import table
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
+from partcheck.sides.mxnet import MXNetSide
 
 DETECTORS = (
     "ssd_512_mobilenet1.0_voc",
@@ -49,13 +49,13 @@ class Bench:
 
     def __init__(self, framework: Framework, model: Model, inputs: Inputs) -> None:
         self.feeds = Feeds(PreparedModel(framework, model, inputs))
-        self._reference = Reference(self.feeds, Tolerance())
+        self._reference = reference_for(self.feeds, Options())
         with framework.runtime.session.spool() as spool:
-            plain = Candidate(self.feeds, Setup()).run(self._reference.default_scenario, spool, tapped=False).value
+            plain = MXNetSide(self.feeds, Setup()).run(self._reference.default_scenario, spool, tapped=False).value
             self._expected: list[Array] = [s.blob.load().copy() for each in plain or [] for s in each.outputs if s.blob]
 
     def correct_run(self) -> dict[str, bool]:
-        judged = self._judge(Candidate(self.feeds, FUSED))
+        judged = self._judge(MXNetSide(self.feeds, FUSED)).result
         for problem in [*(finding.message for finding in judged.findings), *judged.doubts]:
             print(f"false alarm in {self.feeds.model.source.label}: {problem}", flush=True)
         return {"runs": True, "caught": bool(judged.findings or judged.doubts), "allclose": self._differs(judged)}
@@ -64,26 +64,26 @@ class Bench:
         original = self.feeds.model
         model = replace(original.source, graph=planted.graph, weights={**self.feeds.weights, **planted.weights})
         feeds = Feeds(PreparedModel(original.framework, model, original.inputs))
-        candidate = Candidate.standing_in_for(self.feeds, feeds, Kinship.SAME_MODEL, FUSED)
-        judged = self._judge(candidate)
+        trial = self._judge(MXNetSide(feeds, FUSED).against(self.feeds, Relation.TENSORS))
+        judged = trial.result
         named = {place for finding in judged.findings for place in finding.places}
-        located = set(planted.places) <= named <= self._regions_of(candidate, planted)
+        located = set(planted.places) <= named <= self._regions_of(trial, planted)
         if not located:
             print(f"not located: {kind} at {original.graph.names(planted.places)}, named {original.graph.names(named)}")
         return {"runs": True, "caught": bool(judged.findings), "located": located, "allclose": self._differs(judged)}
 
-    def _judge(self, candidate: Candidate) -> ScenarioResult:
-        return judge_values(self._reference, candidate, self._reference.default_scenario, None, Scope())
+    def _judge(self, candidate: MXNetSide) -> Trial:
+        return check_pairs(self._reference, [candidate], Scope(only=(INTERFACE, VALUES))).trials[0]
 
-    def _differs(self, judged: ScenarioResult) -> bool:
+    def _differs(self, judged: Result) -> bool:
         outputs = [blob.load() for each in judged.outputs for blob in each]
         return not all(np.allclose(a, b, rtol=1e-3, atol=1e-5) for a, b in zip(outputs, self._expected, strict=True))
 
-    def _regions_of(self, candidate: Candidate, planted: Planted) -> set[int]:
+    def _regions_of(self, trial: Trial, planted: Planted) -> set[int]:
         """The planted nodes, and whatever the backend fused with them."""
-        partition = examine(self._reference, candidate, Scope())[0]
-        assert partition and candidate.counterparts
-        places = {ours.node: theirs.node for ours, theirs in candidate.counterparts.items()}
+        partition = trial.correspondence.partition
+        assert partition and trial.correspondence.tensors
+        places = {ours.node: theirs.node for ours, theirs in trial.correspondence.tensors.items()}
         regions = [{places[node] for node in region.nodes if node in places} for region in partition.regions]
         return set(planted.places).union(*(region for region in regions if region & set(planted.places)))
 

@@ -10,11 +10,13 @@ from dataclasses import replace
 import numpy as np
 from rnn_graphs import Rnn
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.pairing import candidate_feeds
 from partcheck.commands.setups import open_framework
-from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.gradients import Training
-from partcheck.engine.reference import Reference
+from partcheck.engine.checks.gradients import Training
+from partcheck.engine.correspondence import Relation
+from partcheck.engine.driver import check_pairs
+from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.counterparts import translated
 from partcheck.models.feeds import Feeds
@@ -23,6 +25,7 @@ from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
+from partcheck.sides.mxnet import MXNetSide
 
 RNN = Rnn("rnn_relu", layers=3, steps=5, batch=32, states=512)
 OPTIONS = Options(shape={"data": (5, 32, 32)}, grad=True)
@@ -31,17 +34,20 @@ OPTIONS = Options(shape={"data": (5, 32, 32)}, grad=True)
 def one_seed(framework: Framework, seed: int) -> list[str]:
     inputs = replace(OPTIONS.inputs, seed=seed)
     feeds = Feeds(PreparedModel(framework, Model("unrolled", RNN.unrolled()), inputs))
-    reference = Reference(feeds, OPTIONS.tolerance)
+    reference = reference_for(feeds, OPTIONS)
     fused, blocked = (
-        Candidate.standing_in_for(
-            feeds, candidate_feeds(framework, Model("other", graph), feeds, inputs), Kinship.SAME_MODEL, Setup()
+        MXNetSide(candidate_feeds(framework, Model("other", graph), feeds, inputs), Setup()).against(
+            feeds, Relation.TENSORS
         )
         for graph in (RNN.fused(), RNN.unrolled(blocked=(seed % RNN.layers, 1 + seed % (RNN.steps - 1))))
     )
     with framework.runtime.session.spool() as spool:
-        training = Training(reference, fused, OPTIONS.scope, spool)
-        judged, broken = training.judge(), Training(reference, blocked, OPTIONS.scope, spool).judge()
-        ours, theirs = (training.backward(each).value for each in (Candidate(feeds, Setup()), fused))
+        training = Training(Trial(reference, fused, OPTIONS.scope, check_pairs), spool)
+        judged, broken = (
+            training.judge(),
+            Training(Trial(reference, blocked, OPTIONS.scope, check_pairs), spool).judge(),
+        )
+        ours, theirs = (training.backward(each).value for each in (MXNetSide(feeds, Setup()), fused))
         assert ours and theirs
         gradients = translated(theirs.gradients["write"], fused.model.graph, reference.graph)
         close = [np.allclose(gradients[n].load(), b.load(), 1e-2, 1e-4) for n, b in ours.gradients["write"].items()]

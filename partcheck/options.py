@@ -12,13 +12,15 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import numpy as np
 
-from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS, Scope
+from partcheck.engine.effort import Effort
+from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS
+from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats import files
 from partcheck.formats.text import parse_op_list, parse_range, parse_shape, shell_word, split_pair
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
-from partcheck.models.dataset import files_in
+from partcheck.models.dataset import DataSet, files_in
 from partcheck.numerics.precision import Tolerance
 from partcheck.privacy import HIDDEN, is_secret, without_secret_assignments
 from partcheck.protocol.channel import Import
@@ -81,6 +83,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
     edges: bool | None = None
     range: dict[str, tuple[float, float]] = {}
+    effort: Effort = "normal"
     repeat: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1
     grad_req: tuple[str, ...] = ()
     save: str | None = None
@@ -103,10 +106,6 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
 
     @property
-    def onnx_tolerance(self) -> Tolerance:
-        return self.tolerance._replace(has_rough_sigmoid=True)
-
-    @property
     def quantises(self) -> bool:
         return self.backend in QUANTISERS and not self.static
 
@@ -122,12 +121,32 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             self.grad,
             self.output_grad,
             self.allow_interface_change,
+            effort=self.effort,
             every_route=bool(self.route),
             edges=True if EDGES in self.scenario else self.edges,
             repeat=self.repeat,
             saves=bool(self.save),
             grad_requests=dict(split_pair("grad_req", text) for text in self.grad_req),
         )
+
+    def full_scope(self) -> Scope:
+        """Returns the scope of a command that checks one model: with its data set, and with time to investigate."""
+        return replace(self.scope, investigates=True, data_set=DataSet.of(self.input, self.samples))
+
+    def on_first_sample(self: AnyOptions) -> AnyOptions:
+        return self.on_files({name: files_in(path)[0] for name, path in self.input.items()})
+
+    def assumptions(self) -> list[str]:
+        """Lists the declarations that a pass rests on."""
+        stated = {
+            "precision": "the candidate computes in less precision on purpose",
+            "rtol": "an error of this share of each element is accepted",
+            "atol": "an error of this size is accepted",
+            "range": "the data stays within these values",
+            "allow_interface_change": "these inputs are changed on purpose",
+        }
+        flags = {key: " ".join(Options(**{key: getattr(self, key)})._flags()) for key in stated}
+        return [f"{flags[key]}: {meaning}" for key, meaning in stated.items() if flags[key]]
 
     def narrowed(self: AnyOptions, finding: Finding) -> AnyOptions:
         """Only what it takes to see this fault again: its route, its op list and its scenario."""
@@ -201,7 +220,7 @@ class CompareOptions(Options, frozen=True, kw_only=True):
     def scope(self) -> Scope:
         """The user's own data says what the model is for, and edges would go beyond that."""
         scope, has_own_data = super().scope, bool(self.input or self.expected)
-        return replace(scope, edges=False if has_own_data and scope.edges is None else scope.edges, investigates=True)
+        return replace(scope, edges=False if has_own_data and scope.edges is None else scope.edges)
 
     def of_side(self, side: Literal["reference", "candidate"]) -> Options:
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}

@@ -64,11 +64,11 @@ class Oracle:
         self._weights, self._inputs = dict(weights), inputs
         original, random = Network(symbol, weights), np.random.default_rng(0)
         self._forms, self._expected = [original.forms(data) for data in inputs], [original(data) for data in inputs]
-        nudged = [Network(symbol, _nudged(weights, random)) for _ in range(_NUDGED_RUNS)]
+        perturbed = [Network(symbol, _nudged(weights, random)) for _ in range(_NUDGED_RUNS)]
         self._limits = [
             np.maximum(
                 [_LEAST_GAP * np.abs(output[np.isfinite(output)]).max(initial=0) for output in expected],
-                _TIMES_NOISE * np.max([_gaps(network(data), expected) for network in nudged], axis=0),
+                _TIMES_NOISE * np.max([_gaps(network(data), expected) for network in perturbed], axis=0),
             )
             for data, expected in zip(inputs, self._expected)
         ]

@@ -52,10 +52,14 @@ op_list = group(
 edges = option(
     "--edges/--no-edges", default=None, help="Also try edge cases: extreme values and odd sizes.  [default: on]"
 )
+effort = option(
+    "--effort", metavar="quick|normal|thorough", help="How much of what is optional gets checked.  [default: normal]"
+)
 scope = group(
     option("--static", is_flag=True, help="Check names, shapes and dtypes only, with no forward pass."),
     repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
     edges,
+    effort,
     option("--repeat", type=int, metavar="N", help="Run the passes at least N times, to catch a race."),
     option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
     option("--output-grad", metavar="F", help="For --grad: the gradient of each output. By default, seeded noise."),

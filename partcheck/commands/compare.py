@@ -6,37 +6,25 @@ departs from that too, the two departures are weighed against each other.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-from partcheck.checks import values
-from partcheck.checks.failures import failure_finding
 from partcheck.commands import pairing
-from partcheck.commands.compare_onnx import compare_export, compare_onnx
+from partcheck.commands.assemble import Checked, check_file, check_model, reference_for
 from partcheck.commands.converter import convert, require_other_files
-from partcheck.commands.expected import compare_expected, recorded_model
-from partcheck.commands.explanation import explained
+from partcheck.commands.expected import check_expected, recorded_model
+from partcheck.commands.exporter import Exporter
+from partcheck.commands.onnx_files import feeds_for, open_file, open_onnx_runtime
 from partcheck.commands.reporting import report_of
 from partcheck.commands.saving import require_savable
-from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
-from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.departures import shipped_departures
-from partcheck.engine.reference import Reference
-from partcheck.engine.result import ScenarioResult
-from partcheck.engine.schedule import TrialSet, run_trials
-from partcheck.errors import PartcheckError, listing
+from partcheck.commands.setups import open_framework
+from partcheck.engine.correspondence import Relation
+from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.quantised import is_quantised
-from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
-from partcheck.numerics.quanta import Calibration
 from partcheck.options import CompareOptions
-from partcheck.protocol.jobs import Setup
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Framework
-from partcheck.runtime.runtime import JobError
 from partcheck.runtime.session import Session
 
 
@@ -60,28 +48,44 @@ def compare(session: Session, reference: Model | str, candidate: Model | str | N
     if options.convert and isinstance(reference, str) and isinstance(candidate, str):
         require_other_files(reference, candidate)
     if options.expected:
-        report = compare_expected(session, reference, onnx, options)
-    elif onnx:
-        report = compare_onnx(session, reference, onnx, options)
-    elif options.export:
-        report = compare_export(session, reference, options)
+        checked = check_expected(session, reference, onnx, options)
+    elif onnx or options.export:
+        checked = check_onnx(session, reference, onnx, options)
     else:
-        report = _compare(session, reference, candidate, options)
+        checked = _check_models(session, reference, candidate, options)
+    label = checked.ledger.reference.model.source.label
+    words = ["compare", "" if label == options.expected else label, checked.candidate if candidate else ""]
+    report = report_of(checked, options, list(filter(None, words)))
     report.expect_fail = options.expect_fail
     return report
 
 
-def _compare(
+def check_onnx(session: Session, name: Model | str, path: str | None, options: CompareOptions) -> Checked:
+    """Checks an ONNX file or, without a `path`, what MXNet's exporter writes with no cure."""
+    ours, scope, inputs = options.of_side("reference"), options.full_scope(), options.on_first_sample().inputs
+    framework = open_framework(session, ours)
+    if not path:
+        exporter, model = Exporter(session, options), open_model(session, name, ours.params)
+        reference = reference_for(Feeds(PreparedModel(framework, model, inputs)), options, is_onnx=True)
+        return exporter.check(reference, scope, cures=False).checked
+    runtime, model = open_onnx_runtime(session, options), open_model(session, name, ours.params)
+    if options.convert:
+        session.tell("running the converter")
+        convert(options.convert, path, True, options.timeout)
+    file = open_file(runtime, path, model)
+    return check_file(reference_for(feeds_for(framework, model, file, inputs), options, is_onnx=True), file, scope)
+
+
+def _check_models(
     session: Session, reference: Model | str, candidate: Model | str | None, options: CompareOptions
-) -> Report:
+) -> Checked:
     ours, theirs = options.of_side("reference"), options.of_side("candidate")
     if not candidate and ours == theirs:
         raise PartcheckError(
             "Both sides are the same. Give a second model, --expected, --backend, or a build for one side, "
             "as in --reference-mxnet 1.4.1."
         )
-    data_set = DataSet.of(options.input, options.samples)
-    first = options.on_files(data_set.samples[0])
+    scope, inputs = options.full_scope(), options.on_first_sample().inputs
     frameworks = [open_framework(session, each) for each in (ours, theirs)]
     model = open_model(session, reference, ours.params)
     if options.convert and isinstance(candidate, str):
@@ -91,61 +95,9 @@ def _compare(
         other = open_model(session, candidate or reference, options.candidate_params if candidate else theirs.params)
     else:
         other = Model(model.label, model.graph)
-    kinship, inputs = Kinship.OTHER_MODEL if candidate or other.params_file else Kinship.SAME_MODEL, first.inputs
+    relation = Relation.OUTPUTS if candidate or other.params_file else Relation.TENSORS
     # A stated tolerance is for the outputs, against float.
     if is_quantised(other.graph) and not is_quantised(model.graph) and not options.tolerance.explicit:
-        kinship, inputs = Kinship.QUANTISED, pairing.for_quantised(model, other, inputs)
+        relation, inputs = Relation.KERNELS, pairing.for_quantised(model, other, inputs)
     feeds = pairing.reference_feeds(frameworks[0], model, other, inputs)
-    tried = compare_sides(feeds, frameworks[1], other, kinship, first, data_set)
-    words = ("compare", model.label, *([other.label] if candidate else []))
-    return comparison_report(tried, frameworks[1], other, options, words)
-
-
-def compare_sides(
-    feeds: Feeds,
-    framework: Framework,
-    model: Model,
-    kinship: Kinship,
-    options: CompareOptions,
-    data_set: DataSet | None = None,
-) -> TrialSet:
-    """`feeds` are the reference's. The candidate is `model` on `framework`."""
-    reference = Reference(feeds, options.tolerance)
-    feeds.weights  # noqa: B018  A reference that cannot run must fail as the reference.
-    try:
-        other = pairing.candidate_feeds(framework, model, feeds, options.inputs)
-        other.weights  # noqa: B018  And weights that do not fit the candidate must fail as the candidate.
-    except JobError as error:
-        assert error.failure
-        return TrialSet(reference, shared=ScenarioResult([failure_finding(reference.graph, error.failure)]))
-    if findings := list(pairing.check_pair(feeds.model, other.model, options.scope, options.tolerance)):
-        findings = values.with_precision_hint(findings, feeds.model.dtypes, other.model.dtypes, options.tolerance)
-        return TrialSet(reference, shared=ScenarioResult(findings))
-
-    setups, remarks = shipped_setups(other.model, options)
-    candidates = [Candidate.standing_in_for(feeds, other, kinship, setup, label) for label, setup in setups]
-    fuses = options.backend is None and feeds.model.framework.build.fuses_by_default
-    if kinship is Kinship.QUANTISED:  # Each node of its file is judged, so nothing may fuse them further.
-        calibration = Calibration.CLIPPED if options.input else Calibration.UNRELATED
-        candidates, fuses = (
-            [replace(candidates[0], setup=Setup(other.model.plain_route), calibration=calibration)],
-            False,
-        )
-        remarks = [f"{options.backend} was not applied: the model is quantised already."] * bool(setups[0][1].backend)
-    departures = shipped_departures(reference, options.scope) if fuses else None
-    tried = run_trials(reference, candidates, options.scope, departures, data_set)
-    tried.shared.doubts += unused_libraries(framework, options.backend, feeds.model.graph, other.model.graph)
-    zeros = [*feeds.zeros, *other.zeros]
-    tried.shared.remarks += [*remarks, *[f"Only one model has {listing(zeros)}, so it got zeros there."] * bool(zeros)]
-    return tried
-
-
-def comparison_report(
-    tried: TrialSet, framework: Framework, model: Model, options: CompareOptions, words: Sequence[str]
-) -> Report:
-    report, ours = report_of(tried, options, words), tried.reference.model
-    report.model = " against ".join(dict.fromkeys([model.label, ours.source.label]))
-    report.remarks = list(dict.fromkeys([*model.remarks, *report.remarks]))
-    report.builds = [ours.framework.record("reference"), framework.record("candidate")]
-    report.findings = explained(report.findings, ours, ours.framework.build.version, framework.build.version)
-    return report
+    return check_model(feeds, frameworks[1], other, relation, options, scope)

@@ -1,43 +1,31 @@
-"""Compares a build with results that were saved earlier: a recording, or outputs alone.
-
-The old build is gone, so the roles turn round. The new build replays the graph on the saved tensors.
-"""
+"""Holds a build or an ONNX file to results that were saved earlier: a recording, or outputs alone."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from partcheck.checks import values
-from partcheck.commands.explanation import explained
+from partcheck.commands.assemble import Checked, check_file, require_used_libraries, sides_for
 from partcheck.commands.onnx_files import open_file, open_onnx_runtime
-from partcheck.commands.reporting import onnx_report, report_of
-from partcheck.commands.setups import open_framework, shipped_setups, unused_libraries
-from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.onnx.candidate import OnnxCandidate
+from partcheck.commands.setups import open_framework, shipped_setups
+from partcheck.engine.driver import check_pairs
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import DEFAULT, Scenario
-from partcheck.engine.schedule import run_trials
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats.checkpoint import Model
 from partcheck.formats.recording import Recording, read_expected
 from partcheck.ir import operators
-from partcheck.ir.blob import Blob, digest
-from partcheck.ir.counterparts import counterparts, in_output_order, translated
-from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.counterparts import in_output_order, translated
 from partcheck.ir.roles import Role
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
-from partcheck.numerics.judgement import Status
 from partcheck.options import CompareOptions
-from partcheck.protocol.facts import Comparison, Observed, Seen
-from partcheck.results.report import BuildRecord, Report
+from partcheck.protocol.jobs import Setup
+from partcheck.results.report import BuildRecord
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.session import Session
+from partcheck.sides.recording import SavedSide
 
 
 def recorded_model(path: str) -> Model:
@@ -48,7 +36,7 @@ def recorded_model(path: str) -> Model:
     return Model(path, saved.graph)
 
 
-def compare_expected(session: Session, name: Model | str, onnx: str | None, options: CompareOptions) -> Report:
+def check_expected(session: Session, name: Model | str, onnx: str | None, options: CompareOptions) -> Checked:
     """With an `onnx` file, that is the candidate, and MXNet only replays."""
     own, path = options.of_side("reference" if onnx else "candidate"), Path(options.expected or "")
     if options.static:
@@ -67,42 +55,20 @@ def compare_expected(session: Session, name: Model | str, onnx: str | None, opti
             "Save one array for each."
         )
 
-    reference, file = (
-        Reference(feeds, options.onnx_tolerance if onnx else options.tolerance),
-        onnx and open_file(open_onnx_runtime(session, options), onnx, source),
+    side = SavedSide(feeds, Setup(model.plain_route), outputs=outputs, recording=recording)
+    reference = Reference(side, options.tolerance._replace(has_rough_sigmoid=bool(onnx)))
+    scope, old = (
+        replace(options.scope, investigates=True),
+        BuildRecord("reference", recording.mxnet if recording else "saved outputs", str(path)),
     )
-    setups, remarks = ([], []) if file else shipped_setups(model, options)
-    candidates = [Candidate(feeds, setup, label, Kinship.AGAINST_SAVED) for label, setup in setups]
-    candidates += [OnnxCandidate.of(feeds, file)] if file else []
-
-    def departures(scenario: Scenario) -> ScenarioResult:
-        return _departures(reference, outputs, recording) if scenario.name == DEFAULT else ScenarioResult()
-
-    tried = run_trials(reference, candidates, options.scope, departures)
-    tried.shared.remarks += remarks
-    tried.shared.doubts += unused_libraries(framework, options.backend, model.graph)
-    if file:
-        words = ("compare", *[source.label] * (source.label != options.expected), file.label)
-        report = onnx_report(tried, file.framework, file.label, options, words, outputs)
-    else:
-        report = report_of(tried, options, ("compare", source.label), outputs)
-    old = recording.mxnet if recording else "saved outputs"
-    report.builds = [
-        BuildRecord("reference", old, str(path)),
-        file.framework.record() if file else framework.record("candidate"),
-    ]
-    return report
-
-
-def _departures(reference: Reference, outputs: list[Blob], recording: Recording | None) -> ScenarioResult:
-    """Where the saved results are not what the graph gives on this build."""
-    graph, comparisons = reference.graph, _replay_saved(reference, outputs, recording)
-    findings, remarks = list(values.check_values(graph, (), comparisons)), list(values.remarks(graph, comparisons))
-    if recording:
-        findings = explained(findings, reference.model, recording.mxnet, reference.model.framework.build.version)
-    elif findings:
-        remarks.append("Outputs alone cannot locate a change. A recording from `partcheck record` can.")
-    return ScenarioResult(findings, list(values.doubts(graph, comparisons)), remarks, comparisons, [outputs])
+    if onnx:
+        checked = check_file(reference, open_file(open_onnx_runtime(session, options), onnx, source), scope)
+        return checked._replace(builds=[old, checked.builds[1]])
+    setups, remarks = shipped_setups(model, options)
+    ledger = check_pairs(reference, sides_for(feeds, setups, is_foreign=True), scope)
+    ledger.remarks += remarks
+    require_used_libraries(ledger, framework, options, model.graph)
+    return Checked(ledger, [old, framework.record("candidate")])
 
 
 def _recorded_feeds(framework: Framework, model: Model, inputs: Inputs, recording: Recording, path: Path) -> Feeds:
@@ -137,41 +103,3 @@ def _may_be_zeros(model: PreparedModel, name: str) -> bool:
     graph = model.graph
     reached = graph.downstream(graph.input_places(name), operators.forward_inputs)
     return model.uses[name].role is Role.STATE or not any(head.node in reached for head in graph.heads)
-
-
-def _replay_saved(reference: Reference, outputs: list[Blob], recording: Recording | None) -> list[Comparison]:
-    model, first = reference.model, reference.default_scenario.passes[0]
-    seen = [_seen(blob, recording) for blob in outputs]
-    taps: dict[Tensor, list[Seen]] = {}
-    if recording:
-        specs = {tensor: blob.spec for tensor, blob in recording.tensors.items()}
-        pairs = counterparts(recording.graph, specs, model.graph, model.signature.tensors)
-        taps = {ours: [_seen(recording.tensors[theirs], recording)] for theirs, ours in pairs.items()}
-    comparisons = reference.replay(first, Observed(seen, taps)).comparisons
-    if recording and values.having(Status.WRONG, comparisons) and not _is_same_model(reference.feeds, recording):
-        alone = reference.replay(first, Observed(seen)).comparisons
-        comparisons = comparisons if values.having(Status.WRONG, alone) else alone
-    return list(map(_turned_round, comparisons))
-
-
-def _is_same_model(feeds: Feeds, recording: Recording) -> bool:
-    def outline(graph: Graph) -> list[object]:
-        return [(node.name, node.inputs, node.is_variable or node.op_attrs) for node in graph.nodes]
-
-    def digests(weights: Mapping[str, Blob]) -> dict[str, str]:
-        return {name: recording.digest(blob) for name, blob in weights.items()}
-
-    return outline(feeds.model.graph) == outline(recording.graph) and digests(feeds.weights) == digests(
-        recording.weights
-    )
-
-
-def _seen(blob: Blob, recording: Recording | None) -> Seen:
-    return Seen(recording.digest(blob) if recording else digest(blob.load()), blob)
-
-
-def _turned_round(comparison: Comparison) -> Comparison:
-    """It is the saved value that was expected."""
-    worst = comparison.judgement.worst
-    worst = worst and worst._replace(got=worst.expected, expected=worst.got)
-    return comparison._replace(judgement=comparison.judgement._replace(worst=worst))

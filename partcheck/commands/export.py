@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.exporter import CheckedExport, Exporter, Growth
-from partcheck.commands.reporting import onnx_report
+from partcheck.commands.reporting import report_of
 from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import open_framework
-from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
@@ -21,7 +21,6 @@ from partcheck.formats.checkpoint import Model, parameters, stray_params, symbol
 from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Graph, Tensor
-from partcheck.models.dataset import DataSet
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import is_path, open_model
@@ -37,19 +36,15 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
         raise PartcheckError(f"-o {output}: the name must end in .onnx, by which compare knows such a file.")
     require_savable(options)
     framework, exporter = open_framework(session, options), Exporter(session, options)
-    data_set = DataSet.of(options.input, options.samples)
-    inputs = options.on_files(data_set.samples[0]).inputs
-    model = open_model(session, name, options.params)
+    scope, model = options.full_scope(), open_model(session, name, options.params)
     _require_no_stray_weights(model)
-    feeds = Feeds(PreparedModel(framework, model, inputs, remember=True))
-    reference, scope = Reference(feeds, options.onnx_tolerance), replace(options.scope, investigates=True)
-    growth = _growth(feeds)
-    checked = exporter.check(reference, replace(scope, proves_sizes=bool(growth)), True, growth, data_set)
+    feeds = Feeds(PreparedModel(framework, model, options.on_first_sample().inputs, remember=True))
+    reference, growth = reference_for(feeds, options, is_onnx=True), _growth(feeds)
+    checked = exporter.check(reference, replace(scope, proves_sizes=bool(growth)), True, growth)
     if growth and _fails_only_at_an_edge(checked):
-        fixed = exporter.check(reference, scope, True, None, data_set)
+        fixed = exporter.check(reference, scope, True)
         checked, growth = (checked, growth) if _fails_only_at_an_edge(fixed) else (fixed, None)
-
-    report = onnx_report(checked.tried, exporter.onnx_runtime, str(output), options, ("export", name))
+    report = report_of(checked.checked._replace(candidate=str(output)), options, ("export", name))
     report.command = options.command("export", name, output=str(output)) + " --keep" * keep
     report.findings = [msgspec.structs.replace(finding, command=report.command) for finding in report.findings]
     report.remarks += _cures(reference.graph, checked.cured)
@@ -122,7 +117,7 @@ def _larger_batches(
 
 def _fails_only_at_an_edge(checked: CheckedExport) -> bool:
     """Or could not be tried at one."""
-    results = [each for trial in checked.tried.trials for each in trial.results.items()]
+    results = [each for trial in checked.checked.ledger.trials for each in trial.results.items()]
     return {name for name, result in results if result.findings or (name == EDGES and result.doubts)} == {EDGES}
 
 

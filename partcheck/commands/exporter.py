@@ -6,17 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from partcheck.checks.failures import failure_finding, in_general
+from partcheck.commands.assemble import Checked, check_file, refused
 from partcheck.commands.onnx_files import open_onnx_runtime
-from partcheck.engine.onnx.candidate import OnnxCandidate
-from partcheck.engine.onnx.file import OnnxFile
+from partcheck.diagnostics.failures import failure_finding, in_general
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import ScenarioResult
-from partcheck.engine.scenarios import Scope
-from partcheck.engine.schedule import TrialSet, run_trials
+from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError, listing
 from partcheck.ir.graph import Graph, Tensor
-from partcheck.models.dataset import DataSet
 from partcheck.options import Options
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, ExportOnnx, ListConverters
 from partcheck.results import causes
@@ -24,14 +20,17 @@ from partcheck.results.finding import Finding
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.runtime import Runtime
 from partcheck.runtime.session import Session
+from partcheck.sides.onnx_file.file import OnnxFile
+from partcheck.sides.onnx_file.side import ROUTE
 
 Growth = Mapping[Tensor, tuple[int, ...]]
+_LABEL = "MXNet's export"
 # Protobuf's limit, less room for the nodes.
 _MOST_WEIGHT_BYTES = 2000 << 20
 
 
 class CheckedExport(NamedTuple):
-    tried: TrialSet
+    checked: Checked
     #: A scratch file, unless the export failed.
     path: Path | None = None
     #: The reasons for each node that was cured.
@@ -48,14 +47,7 @@ class Exporter:
     def operators(self) -> list[str]:
         return self._runtime.require(ListConverters(), "MXNet's exporter does not start", "Install MXNet 1.9.1 again.")
 
-    def check(
-        self,
-        reference: Reference,
-        scope: Scope,
-        cures: bool,
-        growth: Growth | None = None,
-        data_set: DataSet | None = None,
-    ) -> CheckedExport:
+    def check(self, reference: Reference, scope: Scope, cures: bool, growth: Growth | None = None) -> CheckedExport:
         """`growth` frees the batch axis."""
         model, weights, path = reference.model, reference.feeds.weights, Path(reference.feeds.new_path())
         if sum(blob.spec.nbytes for blob in weights.values()) > _MOST_WEIGHT_BYTES:
@@ -73,10 +65,10 @@ class Exporter:
             reference.liveness()  # A model that does not run is no fault of the exporter.
             findings = [failure_finding(model.graph, outcome.failure)] if outcome.failure else []
             findings += _refusals(model.graph, outcome.value.refused) if outcome.value else []
-            return CheckedExport(TrialSet(reference, shared=ScenarioResult(findings)))
-        file = OnnxFile(self.onnx_runtime, path, "the export")
-        candidate = OnnxCandidate.of(reference.feeds, file, is_fresh=True)
-        return CheckedExport(run_trials(reference, [candidate], scope, data_set=data_set), path, outcome.value.cured)
+            builds = [model.framework.record("reference"), self.onnx_runtime.record()]
+            return CheckedExport(Checked(refused(reference, scope, findings), builds, _LABEL, ROUTE))
+        file = OnnxFile(self.onnx_runtime, path, _LABEL)
+        return CheckedExport(check_file(reference, file, scope, is_fresh=True), path, outcome.value.cured)
 
 
 def _refusals(graph: Graph, refused: Mapping[int, str]) -> Iterator[Finding]:

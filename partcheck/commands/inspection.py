@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 import msgspec
 
+from partcheck.commands.assemble import reference_for, sides_for
 from partcheck.commands.setups import backend_setups, listed_ops, op_lists, open_framework, require_excluded_nodes
-from partcheck.engine.candidate import Candidate
-from partcheck.engine.reference import Reference
+from partcheck.engine.driver import run_checks
+from partcheck.engine.scope import INTERFACE
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
 from partcheck.ir.blob import Spec
@@ -57,7 +59,7 @@ class Inspection(msgspec.Struct, kw_only=True):
 def inspect(session: Session, name: str, options: Options) -> Inspection:
     framework, listed = open_framework(session, options), listed_ops(options)
     model = PreparedModel(framework, open_model(session, name, options.params), options.inputs)
-    reference, graph, signature = Reference(Feeds(model), options.tolerance), model.graph, model.signature
+    reference, graph, signature = reference_for(Feeds(model), options), model.graph, model.signature
     lists, remarks = op_lists(model, options.backend, listed) if options.backend else ({}, [])
     require_excluded_nodes(graph, options)
     setups: dict[str, Setup] = {}
@@ -65,6 +67,7 @@ def inspect(session: Session, name: str, options: Options) -> Inspection:
         setups.setdefault(label, setup)
     for how in filter(None, (setup.quantise for setup in setups.values())):
         remarks.append(f"Each region is an integer kernel, quantised with {listing(map('='.join, how.items()), 8)}.")
+    sides = sides_for(reference.feeds, list(setups.items()))
     weights = [spec for key, spec in signature.inputs.items() if key not in model.data]
     outputs = [(head, signature.tensors.get(head, Spec((), "unknown"))) for head in graph.heads]
     return Inspection(
@@ -79,24 +82,22 @@ def inspect(session: Session, name: str, options: Options) -> Inspection:
         aux_count=len(model.aux),
         weight_values=sum(spec.size for spec in weights),
         operators=dict(Counter(node.op for _, node in graph.operators()).most_common()),
-        partitions=[
-            _partition(Trial(reference, Candidate(reference.feeds, setup, label), options.scope))
-            for label, setup in setups.items()
-        ],
+        partitions=list(
+            map(_partition, run_checks(reference, sides, replace(options.scope, only=(INTERFACE,))).trials)
+        ),
         remarks=[*model.source.remarks, *remarks],
     )
 
 
 def _partition(trial: Trial) -> PartitionRecord:
-    trial.check_statically()
-    nodes = trial.reference.graph.nodes
-    regions = trial.partition.regions if trial.partition else ()
+    nodes, partition = trial.reference.graph.nodes, trial.correspondence.partition
+    regions = partition.regions if partition else ()
     return PartitionRecord(
         trial.candidate.label,
         trial.candidate.setup.route,
         [RegionRecord(region.name, region.op, [nodes[place].name for place in region.nodes]) for region in regions],
-        dict(Counter(nodes[place].op for place in trial.taken)),
-        trial.moved_inputs,
+        dict(Counter(nodes[place].op for place in trial.correspondence.taken)),
+        trial.candidate.moved_inputs,
         [finding.message for finding in trial.result.findings]
         + trial.result.doubts * (trial.candidate.setup.quantise is not None)
         + ([str(trial.result.control_failure)] if trial.result.control_failure else []),

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import msgspec
 
-from partcheck.commands.compare import compare_sides, comparison_report
+from partcheck.commands.assemble import check_model
+from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import open_framework
-from partcheck.engine.candidate import Kinship
-from partcheck.engine.schedule import TrialSet
+from partcheck.engine.correspondence import Relation
+from partcheck.engine.ledger import Ledger
+from partcheck.engine.result import Result
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model, checkpoint_paths, epochs_beside, params_beside, save_checkpoint
 from partcheck.formats.text import shell_word
@@ -33,11 +36,10 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
     migration = migrate_graph(model.graph, model.signature.tensors, old.build.version, new.build.version)
     migrated = Model(name, migration.graph)
     # Rewritten nodes keep their names, so every tensor is proved, and not only the outputs.
-    tried = compare_sides(
-        Feeds(model), new, migrated, Kinship.SAME_MODEL, msgspec.structs.replace(options, edges=False)
-    )
-    _add_unrepairable(tried, migration.unrepairable)
-    report = comparison_report(tried, new, migrated, options, ("compare", name))
+    scope = replace(options.scope, edges=False, investigates=True)
+    checked = check_model(Feeds(model), new, migrated, Relation.TENSORS, options, scope)
+    _add_unrepairable(checked.ledger, migration.unrepairable)
+    report = report_of(checked, options, ("compare", name))
     target = msgspec.structs.replace(options, reference_mxnet=None)
     report.command = (
         f"{target.command('migrate', name, output=prefix)} --from {shell_word(options.reference_mxnet or '')}"
@@ -63,16 +65,13 @@ def _require_free(prefix: str, model: Model) -> None:
             raise PartcheckError(f"{path} would be taken for the migrated model's weights. Choose another -o.")
 
 
-def _add_unrepairable(tried: TrialSet, unrepairable: Mapping[int, Change]) -> None:
-    graph, results = tried.reference.graph, [tried.shared, *(trial.result for trial in tried.trials)]
-    reported = {place for result in results for finding in result.findings for place in finding.places}
+def _add_unrepairable(ledger: Ledger, unrepairable: Mapping[int, Change]) -> None:
+    graph, reported = ledger.reference.graph, {place for finding in ledger.findings for place in finding.places}
     for place, change in unrepairable.items():
         if change.depends_on_values:
-            tried.shared.remarks.append(
-                f"Only some data would show this at {graph.nodes[place].name}. {change.summary}"
-            )
+            ledger.remarks.append(f"Only some data would show this at {graph.nodes[place].name}. {change.summary}")
         elif place not in reported:
-            tried.shared.findings.append(_unrepairable(graph, place, change))
+            ledger.enter("migration", Result([_unrepairable(graph, place, change)]))
 
 
 def _unrepairable(graph: Graph, place: int, change: Change) -> Finding:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from partcheck.engine.onnx.file import OnnxFile
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
@@ -24,6 +23,7 @@ from partcheck.runtime.framework import Framework
 from partcheck.runtime.onnx_runtime import OnnxFramework
 from partcheck.runtime.runtime import JobError, Runtime
 from partcheck.runtime.session import Session
+from partcheck.sides.onnx_file.file import OnnxFile
 
 _MXNETS_OWN = (
     *("backend", "ops", "ops_file", "route", "then", "backend_option", "quantize", "grad", "scenario"),

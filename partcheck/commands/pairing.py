@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import msgspec
 
-from partcheck.checks.interface import changed_inputs, changed_output_count, is_allowed
-from partcheck.checks.shapes import check_output_forms
-from partcheck.engine.scenarios import Scope
+from partcheck.diagnostics.interface import changed_inputs, changed_output_count, is_allowed
+from partcheck.diagnostics.shapes import check_output_forms
+from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.setups import open_framework, shipped_setups
-from partcheck.engine.candidate import Candidate
-from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.errors import PartcheckError
 from partcheck.formats.recording import Recording, write_recording
@@ -16,6 +15,7 @@ from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.runtime.session import Session
+from partcheck.sides.mxnet import MXNetSide
 
 _INSTEAD = "record a model that is quantised already"
 
@@ -27,10 +27,10 @@ def record(session: Session, name: str, output: Path, options: Options) -> tuple
     framework, model = open_framework(session, options), open_model(session, name, options.params)
     feeds = Feeds(PreparedModel(framework, model, options.inputs))
     labelled, remarks = shipped_setups(feeds.model, options)
-    candidate = Candidate(feeds, replace(labelled[0][1], quantise=None))
+    candidate = MXNetSide(feeds, replace(labelled[0][1], quantise=None))
     if options.quantises:
         remarks.append(f"This is the float graph as {options.backend} fuses it. For integer results, {_INSTEAD}.")
-    scenario = Scenario(DEFAULT, Reference(feeds, options.tolerance).default_scenario.passes[:1])
+    scenario = Scenario(DEFAULT, reference_for(feeds, options).default_scenario.passes[:1])
     runs = session.map(lambda tapped: candidate.run(scenario, str(session.new_path()), tapped), [False, True])
     if failure := runs[0].failure or runs[1].failure:
         raise PartcheckError(
@@ -42,7 +42,7 @@ def record(session: Session, name: str, output: Path, options: Options) -> tuple
         feeds.model.graph,
         feeds.passes[0],
         feeds.weights,
-        [seen.blob for seen in free.outputs if seen.blob],
+        free.output_blobs,
         {tensor: taps[0].blob for tensor, taps in tapped.taps.items() if taps[0].blob},
     )
     write_recording(output, recording)

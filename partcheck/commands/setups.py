@@ -13,24 +13,25 @@ from partcheck.models.prepared import PreparedModel
 from partcheck.options import QUANTISERS, Options
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import REGROUPING, Setup
-from partcheck.runtime.framework import Framework
+from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.runtime.runtime import Runtime
 from partcheck.runtime.session import Session
+from partcheck.sides.mxnet import mxnet_of
 
 OpLists = dict[str, tuple[str, ...] | None]
 LabelledSetups = list[tuple[str, Setup]]
 _NO_QUANTISER = f"--quantize needs a backend that quantises: {listing(QUANTISERS)}."
 
 
-def open_framework(session: Session, options: Options) -> Framework:
+def open_framework(session: Session, options: Options) -> MXNetBuild:
     """Starts MXNet's import, and does not wait for it."""
     libraries = [Path(library) for library in options.library]
     imports = [Import.of(name) for name in options.import_]
     runtime = Runtime(session, options.build, libraries, options.device, options.timeout, imports)
-    return Framework(runtime, options.backend, options.then)
+    return MXNetBuild(runtime, options.backend, options.then)
 
 
-def unused_libraries(framework: Framework, backend: str | None, *graphs: Graph) -> list[str]:
+def unused_libraries(framework: MXNetBuild, backend: str | None, *graphs: Graph) -> list[str]:
     """A doubt if libraries were loaded, and the check runs neither a backend nor an operator of theirs."""
     build, names = framework.build, listing(Path(library).name for library in framework.runtime.libraries)
     is_applied = any(name in build.extensions for name in (backend, *framework.then))
@@ -52,7 +53,7 @@ def listed_ops(options: Options) -> tuple[str, ...]:
 def op_lists(model: PreparedModel, backend: str | None, listed: Sequence[str]) -> tuple[OpLists, list[str]]:
     """The op lists to try, by label, and remarks on them."""
     if listed:
-        ops, remarks = model.framework.canonical_ops(listed)
+        ops, remarks = mxnet_of(model).canonical_ops(listed)
         return {"listed ops": ops}, remarks
     if backend not in REGROUPING:
         return {"": None}, []
@@ -61,11 +62,11 @@ def op_lists(model: PreparedModel, backend: str | None, listed: Sequence[str]) -
     return {"all ops": every, **({"dense ops": dense} if dense and dense != every else {})}, []
 
 
-def routes(framework: Framework, options: Options) -> tuple[str, ...]:
+def routes(framework: MXNetBuild, options: Options) -> tuple[str, ...]:
     return framework.routes(options.backend or "", options.route, bool(options.backend_option))
 
 
-def backend_setups(framework: Framework, lists: OpLists, options: Options) -> LabelledSetups:
+def backend_setups(framework: MXNetBuild, lists: OpLists, options: Options) -> LabelledSetups:
     """Each op list by each route, with the list's label."""
     setups = [
         (label, Setup(route, options.backend, ops, options.backend_option, then=options.then))
@@ -105,4 +106,4 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
             raise PartcheckError("--route, --ops and --backend-option say how to apply a backend. Add --backend NAME.")
         return [("", Setup(model.plain_route, fusion=options.backend is None))], []
     lists, remarks = op_lists(model, options.backend, listed_ops(options))
-    return backend_setups(model.framework, lists, options), remarks
+    return backend_setups(mxnet_of(model), lists, options), remarks

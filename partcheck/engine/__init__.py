@@ -1,1 +1,1 @@
-"""Reference + candidate -> Report."""
+"""Holds candidates against a reference, whatever their kind. driver.py says how."""

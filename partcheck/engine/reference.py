@@ -10,20 +10,22 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from partcheck.checks.coverage import Liveness, find_liveness, implied_liveness
-from partcheck.checks.values import having
+from partcheck.diagnostics.coverage import Liveness, find_liveness, implied_liveness
+from partcheck.diagnostics.values import having
 from partcheck.engine.control import Control
-from partcheck.engine.scenarios import DEFAULT, Pass, Scenario, make_scenario
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, ForwardRun, Scenario, make_scenario
+from partcheck.engine.side import Side
 from partcheck.ir.blob import Blob, digest
 from partcheck.ir.graph import Tensor
 from partcheck.ir.operators import read_tensors
 from partcheck.models.cache import Trace
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.edge_values import kinds_for
-from partcheck.numerics.judgement import Judgement, Status
+from partcheck.numerics.judgement import AGREED, Judgement, Status
 from partcheck.numerics.precision import Tolerance
 from partcheck.protocol.facts import Comparison, Observed, Replayed, Seen
 from partcheck.protocol.jobs import Replay
+from partcheck.results.finding import Finding
 from partcheck.runtime.runtime import JobError
 
 Made = TypeVar("Made")
@@ -33,13 +35,14 @@ class Reference:
     """One serves any number of candidates, from any thread."""
 
     def __init__(
-        self, feeds: Feeds, tolerance: Tolerance, serves_many_lists: bool = False, serves_a_data_set: bool = False
+        self, side: Side, tolerance: Tolerance, serves_many_lists: bool = False, serves_a_data_set: bool = False
     ) -> None:
         """Over many op lists it pays to take the digest of every tensor, and to let binds share a process."""
         self._replays_often = serves_many_lists or serves_a_data_set
-        self.feeds, self.model, self.graph = feeds, feeds.model, feeds.model.graph
+        feeds, model = side.feeds, side.model
+        self.side, self.feeds, self.model, self.graph = side, feeds, model, model.graph
         self.tolerance, self.serves_many_lists = tolerance, serves_many_lists
-        self.session, self.control, model = feeds.model.framework.session, Control(feeds), feeds.model
+        self.session, self.control = model.framework.session, Control(side)
         self._preparing = threading.RLock()
         self._made: dict[Hashable, Any] = {}
         trace = model.cache.trace() if model.cache else Trace()
@@ -56,6 +59,14 @@ class Reference:
         self._memos = self.session.new_path()
         weakref.finalize(self, shutil.rmtree, self._memos, ignore_errors=True)
 
+    def derived(self, feeds: Feeds) -> Reference:
+        """Returns the reference for another model, such as a part of this one."""
+        return Reference(replace(self.side.plain(), feeds=feeds), self.tolerance)
+
+    def one_node_at_a_time(self) -> Reference:
+        """Returns this reference, or one that keeps to its graph if this one's side may not."""
+        return self.once("plain", lambda: self.derived(self.feeds)) if self.side.may_depart else self
+
     def draw_data(self) -> None:
         """Ahead of the first scenario, which otherwise does it."""
         with self._preparing:
@@ -64,52 +75,66 @@ class Reference:
     def scenario(self, name: str) -> Scenario | None:
         return self.once(name, lambda: make_scenario(self.feeds, name))
 
+    def remember(self, scenario: Scenario) -> None:
+        """Keeps passes that a check has made up, so that its findings can be traced to them."""
+        self._made[scenario.name] = scenario
+
+    def passes_of(self, finding: Finding) -> Scenario | None:
+        """Returns the passes of a finding's scenario. A static fault has none, and those of an edge are gone."""
+        if finding.scenario in ("", EDGES):
+            return None
+        return self.scenario(DEFAULT if finding.scenario == GRADIENTS else finding.scenario)
+
     @property
     def default_scenario(self) -> Scenario:
         scenario = self.scenario(DEFAULT)
         assert scenario is not None
         return scenario
 
-    def replay(self, each: Pass, observed: Observed, exact: bool = False) -> Replayed:
+    def replay(self, run: ForwardRun, observed: Observed, exact: bool = False, is_exhaustive: bool = False) -> Replayed:
         """`exact` says that bit-identical tensors are likely, so that the reference's digests are worth keeping."""
-        if self.gives(each, observed):
+        if self.gives(run, observed):
             identical = Judgement(Status.IDENTICAL)
             compared = [
                 *((tensor, None) for tensor in observed.taps),
                 *((h, n) for n, h in enumerate(self.graph.heads)),
             ]
             return Replayed([Comparison(tensor, position, identical) for tensor, position in compared])
-        key = (each.label, _identity(observed))
+        if is_exhaustive:
+            return self._run(run, observed, is_exhaustive=True)
+        key = (run.label, _identity(observed))
         if key not in self._replays:
-            self._replays[key] = self._learn(each, observed, exact)
+            self._replays[key] = self._learn(run, observed, exact)
         return self._replays[key]
 
-    def learn_outputs(self, each: Pass) -> None:
+    def learn_outputs(self, run: ForwardRun) -> None:
         """Takes the digests of the reference's own outputs. If it fails, so will a replay, which says why."""
-        if not self.digests.get(each.label, {}).keys() >= set(self.graph.heads):
+        if not self.digests.get(run.label, {}).keys() >= set(self.graph.heads):
             with suppress(JobError):
-                self._learn(each, Observed(), exact=True)
+                self._learn(run, Observed(), exact=True)
 
-    def gives(self, each: Pass, observed: Observed) -> bool:
+    def gives(self, run: ForwardRun, observed: Observed) -> bool:
         """Whether all of it is known to be the reference's own, bit for bit."""
-        digests = self.digests.get(each.label, {})
+        digests = self.digests.get(run.label, {})
         seen = [(tensor, tap) for tensor, taps in observed.taps.items() for tap in taps]
         seen += zip(self.graph.heads, observed.outputs)
         return not observed.overwritten and all(digests.get(tensor) == tap.digest for tensor, tap in seen)
 
-    def _learn(self, each: Pass, observed: Observed, exact: bool) -> Replayed:
-        is_default = DEFAULT in self._made and any(each is default for default in self.default_scenario.passes)
-        sketches = is_default and self._liveness is None and each.label not in self._sketches
-        digests = exact and self.serves_many_lists and not self._has_all_digests(each)
+    def _learn(self, run: ForwardRun, observed: Observed, exact: bool) -> Replayed:
+        is_default = DEFAULT in self._made and any(run is default for default in self.default_scenario.passes)
+        sketches = is_default and self._liveness is None and run.label not in self._sketches
+        digests = exact and self.serves_many_lists and not self._has_all_digests(run)
         has_only_outputs = observed.outputs and not (observed.taps or observed.overwritten)
-        memo = str(self._memos / each.label) if has_only_outputs else None
-        replayed = self._run(each, observed, self._implied if sketches else None, digests, memo)
+        memo = str(self._memos / run.label) if has_only_outputs else None
+        replayed = self._run(
+            run, observed, sketch_all_but=frozenset(self._implied) if sketches else None, all_digests=digests, memo=memo
+        )
         if replayed.digests:
-            self.digests[each.label] = self.digests.get(each.label, {}) | replayed.digests
+            self.digests[run.label] = self.digests.get(run.label, {}) | replayed.digests
             self._has_news = True
         if sketches and not having(Status.WRONG, replayed.comparisons):
-            self._sketches[each.label] = replayed.sketches
-        return Replayed(replayed.comparisons, replayed.inputs)
+            self._sketches[run.label] = replayed.sketches
+        return Replayed(replayed.comparisons, replayed.inputs, replayed.deferred)
 
     def liveness(self) -> Liveness:
         with self._preparing:
@@ -122,26 +147,26 @@ class Reference:
             return self._liveness
 
     def _find_liveness(self) -> Liveness:
-        def sketch(each: Pass, skipped: Collection[int]) -> dict[Tensor, bytes]:
-            return self._run(each, Observed(), skipped).sketches
+        def sketch(run: ForwardRun, skipped: Collection[int]) -> dict[Tensor, bytes]:
+            return self._run(run, Observed(), sketch_all_but=frozenset(skipped)).sketches
 
         passes, data = self.default_scenario.passes, self._varied
-        sketches = [self._sketches.get(each.label) or sketch(each, self._implied) for each in passes]
+        sketches = [self._sketches.get(run.label) or sketch(run, self._implied) for run in passes]
         liveness = find_liveness(self.graph, data, sketches, self._implied)
         if liveness.downstream & self._implied.keys() <= liveness.live:
             return liveness
         # Values die somewhere along a chain of layers, and only reading each of them shows where.
-        return find_liveness(self.graph, data, [sketch(each, ()) for each in passes], {})
+        return find_liveness(self.graph, data, [sketch(run, ()) for run in passes], {})
 
     @property
     def edge_kinds(self) -> tuple[str, ...]:
         return kinds_for(self.model.dtypes, self.tolerance)
 
-    def sketches(self, each: Pass, tensors: Collection[Tensor]) -> dict[Tensor, bytes]:
+    def sketches(self, run: ForwardRun, tensors: Collection[Tensor]) -> dict[Tensor, bytes]:
         """Empty if the reference cannot run this pass."""
         others = set(range(len(self.graph.nodes))) - {tensor.node for tensor in tensors}
         try:
-            return self._run(each, Observed(), others).sketches
+            return self._run(run, Observed(), sketch_all_but=frozenset(others)).sketches
         except JobError:
             return {}
 
@@ -152,37 +177,35 @@ class Reference:
                 self._made[key] = make()
             return self._made[key]
 
-    def values_of(self, each: Pass, observed: Observed, tensors: Collection[Tensor]) -> dict[Tensor, Blob]:
+    def values_of(self, run: ForwardRun, observed: Observed, tensors: Collection[Tensor]) -> dict[Tensor, Blob]:
         """What a replay computes for these tensors."""
-        job = Replay(each.target, each.step, observed, self.tolerance, self.model.inputs.seed, keep=frozenset(tensors))
-        return self.model.require(job, "saving tensors").kept
+        return self._run(run, observed, keep=frozenset(tensors)).kept
 
-    def replay_exchanged(self, each: Pass, observed: Observed, exchanges: Collection[tuple[str, str]]) -> Replayed:
+    def replay_exchanged(self, run: ForwardRun, observed: Observed, exchanges: Collection[tuple[str, str]]) -> Replayed:
         """A replay in which each first input gets the values of the second."""
-        feeds = each.step.feeds | {name: each.step.feeds[other] for name, other in exchanges}
-        return self._run(each._replace(step=each.step._replace(feeds=feeds)), observed)
+        feeds = run.step.feeds | {name: run.step.feeds[other] for name, other in exchanges}
+        return self._run(run._replace(step=run.step._replace(feeds=feeds)), observed)
 
-    def compare_outputs(self, each: Pass, outputs: Sequence[Blob], others: Sequence[Blob]) -> list[Comparison]:
+    def compare_outputs(self, run: ForwardRun, outputs: Sequence[Blob], others: Sequence[Blob]) -> list[Comparison]:
         """Two runs' outputs against each other, where neither need be what the graph gives."""
         observed = Observed([Seen(digest(blob.load()), blob) for blob in outputs])
-        return self._run(each, observed, memo=str(self._memos / each.label), stand_ins=others).comparisons
+        return self._run(run, observed, memo=str(self._memos / run.label), stand_ins=others).comparisons
 
-    def _run(
-        self,
-        each: Pass,
-        observed: Observed,
-        sketch_all_but: Collection[int] | None = None,
-        digests: bool = False,
-        memo: str | None = None,
-        stand_ins: Sequence[Blob] = (),
-    ) -> Replayed:
-        unsketched = None if sketch_all_but is None else frozenset(sketch_all_but)
-        seed = self.model.inputs.seed
-        job = Replay(each.target, each.step, observed, self.tolerance, seed, unsketched, digests, memo, stand_ins)
-        return self.model.require(replace(job, is_one_of_many=self._replays_often), f"reference, {each.label}")
+    def outputs_agree(
+        self, passes: Sequence[ForwardRun], outputs: Sequence[Sequence[Blob]], others: Sequence[Sequence[Blob]]
+    ) -> bool:
+        """Says whether two runs give the same outputs in each pass that both have, but for rounding."""
+        compared = (each for three in zip(passes, outputs, others) for each in self.compare_outputs(*three))
+        return bool(outputs and others) and all(each.judgement.status in AGREED for each in compared)
 
-    def _has_all_digests(self, each: Pass) -> bool:
-        return len(self.digests.get(each.label, ())) >= self._tensor_count
+    def _run(self, run: ForwardRun, observed: Observed, **options: Any) -> Replayed:
+        """Runs a replay, with these further fields of its job."""
+        seed, is_one_of_many = self.model.inputs.seed, self._replays_often
+        job = Replay(run.target, run.step, observed, self.tolerance, seed, is_one_of_many=is_one_of_many, **options)
+        return self.model.require(job, f"reference, {run.label}")
+
+    def _has_all_digests(self, run: ForwardRun) -> bool:
+        return len(self.digests.get(run.label, ())) >= self._tensor_count
 
 
 def _identity(observed: Observed) -> Hashable:

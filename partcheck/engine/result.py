@@ -1,37 +1,70 @@
-"""What one step of a trial found."""
+"""What came of one obligation."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from partcheck.ir.blob import Blob
-from partcheck.ir.graph import Tensor
-from partcheck.protocol.facts import Comparison, Loss
+from partcheck.ir.graph import Graph
+from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
 
 
+class Skip(NamedTuple):
+    """Why an obligation was not discharged."""
+
+    reason: str
+    #: The option that would have it checked.
+    option: str = ""
+    #: A pass can do without it, provided that another candidate gets through any check that was asked for.
+    is_excused: bool = True
+    #: There is nothing left for it to show, so it answers even for a check that was asked for.
+    is_moot: bool = False
+
+
+NEVER_RAN = Skip("it never ran", is_excused=False)
+STOPPED = Skip("a fault stops it", is_moot=True)
+UNCHANGED = Skip("the backend left the graph as it was")
+BEYOND_EFFORT = Skip("another route was checked in its place", "--effort thorough")
+UNSTEADY = Skip("all that the backend took lies behind an operator that varies from run to run")
+
+
+class Counterexample(NamedTuple):
+    """A small model that shows an edge's fault on its own data."""
+
+    graph: Graph
+    weights: Mapping[str, Blob]
+    data: Mapping[str, Blob]
+
+
 @dataclass
-class ScenarioResult:
+class Result:
     findings: list[Finding] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
-    #: The untapped run's outputs in each pass, where they are small enough to keep.
+    #: The free run's outputs in each pass, where they are small enough to keep.
     outputs: list[list[Blob]] = field(default_factory=list)
     #: How the control fails, if the candidate failed and the control does too.
     control_failure: Failure | None = None
-    #: Of a quantised candidate: the precision of each layer, and the processor's shortcuts that its kernels took.
-    losses: list[Loss] = field(default_factory=list)
-    shortcuts: dict[Tensor, str] = field(default_factory=dict)
+    skip: Skip | None = None
+    #: Of the changed operators that the data reaches, the share that responds to it.
+    coverage: float | None = None
+    #: How many pieces were tried alone and, by the places of each finding, the piece that shows it.
+    probes: int = 0
+    counterexamples: dict[tuple[int, ...], Counterexample] = field(default_factory=dict)
 
-    def add(self, other: ScenarioResult) -> None:
-        """A fault that both show stays one finding."""
+    def add(self, other: Result) -> None:
+        """Takes in what another step found. A fault that both show stays one finding."""
         self.findings = causes.distinct([*self.findings, *other.findings])
         self.doubts += other.doubts
         self.remarks += other.remarks
         self.comparisons += other.comparisons
         self.outputs += other.outputs
-        self.losses, self.shortcuts = self.losses or other.losses, self.shortcuts | other.shortcuts
         self.control_failure = self.control_failure or other.control_failure
+        self.probes += other.probes
+        self.counterexamples |= other.counterexamples

@@ -1,4 +1,4 @@
-"""Fills a report from its trials. Each row is derived once, last, so that none can contradict a finding."""
+"""Fills a report from the ledger. Each row is derived once, last, so that none can contradict a finding."""
 
 from __future__ import annotations
 
@@ -7,110 +7,122 @@ from dataclasses import replace
 
 import msgspec
 
-from partcheck.checks import quantised
-from partcheck.engine.candidate import Candidate
+from partcheck.engine.ledger import Ledger, obligations_of
 from partcheck.engine.reference import Reference
-from partcheck.engine.result import ScenarioResult
-from partcheck.engine.schedule import TrialSet
+from partcheck.engine.result import UNSTEADY, Result
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, SCENARIOS
+from partcheck.engine.scope import LIVENESS, VALUES
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Tensor
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
-from partcheck.protocol.jobs import Setup
 from partcheck.results.detail import ReportDetail, RunDetail, attach
 from partcheck.results.detections import detection_outputs, picture_of, read_detections
 from partcheck.results.report import Report, Run
-from partcheck.results.verdict import run_outcome
+from partcheck.results.verdict import RunOutcome, outcome_of
 
 _MEASURED = (Status.ROUNDING, Status.WRONG)
+_SCENARIOS = {VALUES: DEFAULT} | {name: name for name in (REVIVAL, *SCENARIOS, GRADIENTS, EDGES)}
 
 
-def summarise(tried: TrialSet, report: Report, saved_outputs: Sequence[Blob] = ()) -> None:
-    """Saved outputs, if there are any, stand for the reference's."""
-    trials, shared = tried.trials, tried.shared
-    harmless = not any(trial.result.findings for trial in trials)
-    for trial in trials:
-        setup = trial.candidate.setup
-        report.runs.append(_row(trial, shared))
+def summarise(ledger: Ledger, report: Report, route: str) -> None:
+    """Fills the report. `route` is for the findings that belong to no one run."""
+    shared = Result()
+    for result in ledger.shared.values():
+        shared.add(result)
+    for trial in ledger.trials:
+        setup, row = trial.candidate.setup, _row(trial, shared if trial.ran(VALUES) else Result())
+        report.runs.append(row)
         report.findings += [msgspec.structs.replace(f, route=setup.route, ops=setup.ops) for f in trial.result.findings]
-        report.doubts += trial.result.doubts
-        report.remarks += [*trial.result.remarks, *_remarks(trial, harmless)]
-        report.remarks += quantised.precision_remark(precision) if (precision := report.runs[-1].precision) else []
-    report.findings += [msgspec.structs.replace(finding, route="bind") for finding in shared.findings]
-    report.doubts += shared.doubts
-    report.remarks += shared.remarks
-    partitions = [t.partition for t in trials if t.candidate.setup.backend and not t.result.control_failure]
-    has_stopped = any(finding.stage == "partition" for finding in report.findings)
-    if partitions and not has_stopped and all(partition and not partition.changed for partition in partitions):
-        report.doubts.append(f"Backend {report.backend} left the graph as it was, so nothing was put to the test.")
-    elif unchanged := [run.name for run in report.runs if run.outcome == "unchanged"]:
+        report.remarks += [
+            *trial.result.remarks,
+            *_remarks(trial, ledger),
+            *trial.candidate.annotate(trial.reference, row),
+        ]
+    report.findings += [msgspec.structs.replace(finding, route=route) for finding in shared.findings]
+    report.checks, report.doubts = ledger.obligations(), ledger.doubts()
+    report.remarks += [*shared.remarks, *ledger.remarks]
+    unchanged = [run.name for run in report.runs if run.outcome == "unchanged"]
+    if 0 < len(unchanged) < len(report.runs):
         report.remarks.append(f"The backend left the graph as it was in these runs: {'; '.join(unchanged)}.")
-    if tried.reference.session.keeps_detail:
-        attach(report, _detail(tried, saved_outputs))
+    if ledger.reference.session.keeps_detail:
+        attach(report, _detail(ledger, shared))
 
 
-def _row(trial: Trial, shared: ScenarioResult) -> Run:
+def _row(trial: Trial, shared: Result) -> Run:
     """What all trials share counts for each one whose passes ran."""
-    own, setup = trial.result, trial.candidate.setup
-    shared = shared if trial.scenarios else ScenarioResult()
+    own, setup, partition = trial.result, trial.candidate.setup, trial.correspondence.partition
     comparisons, findings = [*own.comparisons, *shared.comparisons], [*own.findings, *shared.findings]
     errors = [each.judgement.error for each in comparisons if each.judgement.status in _MEASURED]
     return Run(
         route=setup.route,
         label=trial.candidate.label,
         ops=setup.ops,
-        outcome=run_outcome(
-            faults=findings,
-            doubts=own.doubts or (shared.doubts and not trial.is_vacuous),
-            skipped=bool(own.control_failure) or trial.is_vacuous,
-            unchanged=not trial.differs,
-        ),
-        regions=len(trial.partition.regions) if trial.partition else 0,
-        nodes_taken=len(trial.taken),
-        moved_inputs=tuple(trial.moved_inputs),
-        scenarios=trial.scenarios,
+        outcome=_outcome(trial, shared),
+        regions=len(partition.regions) if partition else 0,
+        nodes_taken=len(trial.correspondence.taken),
+        moved_inputs=tuple(trial.candidate.moved_inputs),
+        scenarios=[
+            _SCENARIOS[name] for name, result in trial.results.items() if name in _SCENARIOS and _has_run(result)
+        ],
         tensors_compared=len({each.tensor for each in comparisons}),
         largest_error=max([*errors, *(finding.error or 0 for finding in findings)], default=0),
-        edge_probes=trial.probes,
-        coverage=trial.coverage,
-        precision=quantised.precision_record(trial.reference.graph, own.losses) if own.losses else None,
+        edge_probes=own.probes,
+        coverage=trial.results.get(LIVENESS, Result()).coverage,
     )
 
 
-def _remarks(trial: Trial, harmless: bool) -> Iterator[str]:
-    if failure := trial.result.control_failure:
-        yield f"Route {trial.candidate.setup.route} cannot run this model even without the backend: {failure}"
-    if trial.partition and trial.partition.is_opaque:
+def _has_run(result: Result) -> bool:
+    return bool(result.findings) or not result.skip
+
+
+def _outcome(trial: Trial, shared: Result) -> RunOutcome:
+    outcomes = {each.outcome for each in obligations_of(trial) if each.required}
+    outcomes.add(outcome_of(shared.findings, shared.doubts))
+    if outcomes != {"held"}:
+        return "different" if "failed" in outcomes else "inconclusive"
+    if trial.result.control_failure or trial.results.get(LIVENESS, Result()).skip is UNSTEADY:
+        return "skipped"
+    return "equivalent" if trial.correspondence.differs else "unchanged"
+
+
+def _remarks(trial: Trial, ledger: Ledger) -> Iterator[str]:
+    side, partition = trial.candidate, trial.correspondence.partition
+    for check, result in trial.results.items():
+        if result.control_failure:
+            what = "run this model" if result.control_failure is trial.result.control_failure else f"do {check}"
+            yield f"Route {side.setup.route} cannot {what} even without the backend: {result.control_failure}"
+    if partition and partition.is_opaque:
         yield "The backend shows neither its regions nor the tensors between them, so only the outputs were compared."
-    yield from quantised.shortcut_remarks(trial.reference.graph, trial.result.shortcuts)
-    if rewritten := trial.rewritten:
+    if partition and (rewritten := [name for name in partition.supplied if name in side.model.signature.inputs]):
         yield (
             f"The backend rewrites {listing(rewritten, 3)}. Their gradients and the inner tensors after them may "
             "differ on purpose, and were not compared."
         )
-    if (moved := trial.moved_inputs) and harmless:
-        under = f" under {trial.candidate.label}" if trial.candidate.label else ""
+    if (moved := side.moved_inputs) and not ledger.findings:
+        under = f" under {side.label}" if side.label else ""
         yield f"Partitioning{under} changes the DFS order of {counted(len(moved), 'input')}: {listing(moved, 3)}."
 
 
-def _detail(tried: TrialSet, saved_outputs: Sequence[Blob]) -> ReportDetail:
-    reference, trials = tried.reference, tried.trials
-    shapes = next(
-        ([blob.spec.shape for blob in trial.result.outputs[0]] for trial in trials if trial.result.outputs), []
-    )
+def _detail(ledger: Ledger, shared: Result) -> ReportDetail:
+    reference = ledger.reference
+    outputs = [next(iter(trial.result.outputs), []) for trial in ledger.trials]
+    shapes = [blob.spec.shape for blob in next(filter(None, outputs), [])]
     picture = picture_of(reference.feeds.passes[0].values()) if detection_outputs(shapes) else None
-    expected = (saved_outputs or _unpartitioned_outputs(reference)) if picture else ()
-    runs = tuple(
-        RunDetail(
-            trial.partition.regions if trial.partition else (),
-            trial.partition.input_order if trial.partition and not trial.candidate.outputs_decide else (),
-            _worst([*trial.result.comparisons, *tried.shared.comparisons]),
-            read_detections(expected, trial.result.outputs[0], picture) if picture and trial.result.outputs else None,
+    expected = (shared.outputs[0] if shared.outputs else _unpartitioned_outputs(reference)) if picture else ()
+
+    def of(trial: Trial, own: Sequence[Blob]) -> RunDetail:
+        partition = trial.correspondence.partition
+        return RunDetail(
+            partition.regions if partition else (),
+            partition.input_order if partition and not trial.correspondence.outputs_decide else (),
+            _worst([*trial.result.comparisons, *shared.comparisons]),
+            read_detections(expected, own, picture) if picture and own else None,
         )
-        for trial in trials
-    )
+
+    runs = tuple(map(of, ledger.trials, outputs))
     shown = picture if any(run.detections for run in runs) else None
     return ReportDetail(reference.graph, reference.model.signature.tensors, runs, shown)
 
@@ -119,9 +131,8 @@ def _unpartitioned_outputs(reference: Reference) -> list[Blob]:
     """A replay carries on from the candidate's tensors, so the reference's own outputs take a run of their own."""
     scenario = reference.default_scenario
     with reference.session.spool() as spool:
-        plain = Candidate(reference.feeds, Setup(reference.model.plain_route), "the reference's boxes")
-        passes = plain.run(replace(scenario, passes=scenario.passes[:1]), spool, tapped=False).value
-        return [Blob.of(seen.blob.load()) for observed in passes or () for seen in observed.outputs if seen.blob]
+        passes = reference.side.plain().run(replace(scenario, passes=scenario.passes[:1]), spool, tapped=False).value
+        return [Blob.of(blob.load()) for observed in passes or () for blob in observed.output_blobs]
 
 
 def _worst(comparisons: Iterable[Comparison]) -> dict[Tensor, Judgement]:

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from partcheck.engine.scenarios import DEFAULT, GRADIENTS
+from partcheck.engine.result import STOPPED
+from partcheck.engine.scenarios import EDGES, GRADIENTS
+from partcheck.engine.scope import VALUES
 from partcheck.errors import listing
 from partcheck.gate.baseline import Known, nodes_taken
 from partcheck.gate.file import Check
-from partcheck.options import Options
 from partcheck.results import causes
 from partcheck.results.finding import Finding, Kind
-from partcheck.results.report import Entry, Gone, Report, Run
-from partcheck.results.verdict import entry_outcome
+from partcheck.results.report import Entry, Gone, Report
+from partcheck.results.verdict import EntryOutcome, Obligation, outcome_of, verdict_of
 
 
 def new_faults(reports: Sequence[Report], known: Known) -> list[Finding]:
@@ -38,21 +39,22 @@ def is_unchanged(report: Report) -> bool:
 def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     report, new = reports[0], new_faults(reports, known)
     old = [finding for finding in report.findings if finding not in new]
-    outcome = entry_outcome(
-        new=new,
-        known=old,
-        doubts=report.doubts,
-        proved=report.verdict == "equivalent",
-        errors=report.verdict == "error",
-        unchanged=check.group != check.name and is_unchanged(report),
+    # A known fault stands for the proof that it prevents.
+    standing = Obligation(
+        check="entry", outcome=outcome_of(new, report.doubts or not (old or report.verdict == "equivalent"))
     )
+    outcome: EntryOutcome = verdict_of([standing], has_errors=report.verdict == "error")
+    if outcome == "inconclusive" and check.group != check.name and is_unchanged(report):
+        outcome = "unchanged"
+    elif outcome == "equivalent" and old:
+        outcome = "known"
     entry = Entry(name=check.name, outcome=outcome, builds=report.builds, seed=report.seed, command=report.command)
     entry.new = [msgspec.structs.replace(found, entry=check.name, message=_message(found, known)) for found in new]
     entry.known = old
     entry.notes = [report.error] if report.error else [] if outcome == "unchanged" else list(report.doubts)
     entry.notes += _fewer_nodes(report, known)
     if outcome in ("known", "equivalent"):
-        entry.notes += _unchecked(check.options, report.runs) if old else []
+        entry.notes += _unchecked(report)
         entry.notes += _unsized(old, known)
         entry.gone = gone_faults(reports, known)
         entry.fixed = [gone.cause for gone in entry.gone]
@@ -96,13 +98,9 @@ def _unsized(findings: Sequence[Finding], known: Known) -> Iterator[str]:
         yield "The baseline does not say how large its known fault is, so it could grow unseen. Use --update-baseline."
 
 
-def _unchecked(options: Options, runs: Sequence[Run]) -> Iterator[str]:
+def _unchecked(report: Report) -> Iterator[str]:
     """A fault stops its route's later checks, and does so even when the baseline lets it pass."""
-    for what, scenario, asked in (("values", DEFAULT, not options.static), ("gradients", GRADIENTS, options.grad)):
-        stopped = dict.fromkeys(
-            run.route for run in runs if run.outcome == "different" and scenario not in run.scenarios
-        )
-        if asked and (stopped or not runs):
-            yield f"Its known fault leaves the {what} unchecked by {listing(stopped) or 'any route'}."
-    if options.scope.edges is not False and any(run.outcome == "different" and run.scenarios for run in runs):
-        yield "Its known fault leaves the edge cases of its nodes unchecked, and between two models all edge cases."
+    stopped = [each for each in report.checks if each.reason == STOPPED.reason]
+    for check, what in {VALUES: "values", GRADIENTS: "gradients", EDGES: "edge cases"}.items():
+        if routes := dict.fromkeys(each.route or "any route" for each in stopped if each.check == check):
+            yield f"Its known fault leaves the {what} unchecked by {listing(routes)}."

@@ -133,11 +133,14 @@ def _run_once(session: Session, check: Check) -> Report:
     except PartcheckError as error:
         session.raise_if_machine(error)
         return Report(verdict="error", error=str(error))
-    if report.expect_fail and report.exit_code < 2:
-        message = "The two sides agree, and expect-fail asks for a difference."
-        missing = Finding(kind="values", message=message, cause=causes.EXPECTED_DIFFERENCE_GONE, command=report.command)
-        report.verdict, report.findings = ("different", [missing]) if report.exit_code else ("equivalent", [])
-    return report
+    if not report.expect_fail or report.exit_code > 1:
+        return report
+    # The one obligation of such an entry is the difference, whatever else is left open beside that.
+    message = "The two sides agree, and expect-fail asks for a difference."
+    missing = Finding(kind="values", message=message, cause=causes.EXPECTED_DIFFERENCE_GONE, command=report.command)
+    report.findings, report.checks, report.doubts = [missing] if report.exit_code else [], [], []
+    report.enter("difference", failed=report.findings)
+    return report.concluded()
 
 
 def _report(checks: list[Check], entries: list[Entry], remarks: list[str]) -> Report:
@@ -148,14 +151,18 @@ def _report(checks: list[Check], entries: list[Entry], remarks: list[str]) -> Re
         remarks=remarks,
     )
     for entry in entries:
-        (report.doubts if entry.outcome in ("inconclusive", "error") else report.remarks).extend(
-            f"{entry.name}: {note}" for note in entry.notes
-        )
+        notes = [f"{entry.name}: {note}" for note in entry.notes]
+        is_open = entry.outcome in ("inconclusive", "error")
+        report.remarks += [] if is_open else notes
+        if entry.outcome != "unchanged":
+            report.enter(
+                "entry", notes or [f"{entry.name}: nothing was shown."] if is_open else [], entry.new, entry.name
+            )
         if not entry.new:
             report.remarks += [f"{entry.name}: fixed since the baseline: {gone}." for gone in entry.gone]
     changed = {check.group for check, entry in zip(checks, entries) if entry.outcome != "unchanged"}
     for group in dict.fromkeys(check.group for check in checks if check.group not in changed):
-        report.doubts.append(f"{group}: the backend changed none of the graphs, so nothing was put to the test.")
+        report.enter("suite", [f"{group}: the backend changed none of the graphs, so nothing was put to the test."])
     report.concluded()
     report.error = next((entry.notes[0] for entry in entries if entry.outcome == report.verdict == "error"), None)
     return report

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from random import Random
 
-from partcheck.generation.taste import Taste
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import Shape
 from partcheck.ir.schema import Attribute, Schema
@@ -19,7 +19,7 @@ _USUAL_STATED = 2.5
 
 
 class Proposer:
-    def __init__(self, random: Random, taste: Taste, schema: Schema, shape: Shape) -> None:
+    def __init__(self, random: Random, taste: GeneratorWeights, schema: Schema, shape: Shape) -> None:
         """`shape` is that of the first input."""
         self._random, self._taste, self._schema, self._shape = random, taste, schema, shape
         self._rank = len(shape)

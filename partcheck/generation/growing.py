@@ -7,7 +7,7 @@ from random import Random
 from typing import Callable, Mapping, NamedTuple, Optional, Sequence
 
 from partcheck.generation.attributes import Proposer
-from partcheck.generation.taste import Taste
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir import roles
 from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.builder import Builder
@@ -28,7 +28,9 @@ _RANKS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 5)
 _MOST_ELEMENTS, _MOST_TRIES, _MOST_MISSES = 20_000, 40, 6
 
 
-def grow(random: Random, taste: Taste, schemas: Mapping[str, Schema], infer: Infer) -> tuple[Graph | None, list[str]]:
+def grow(
+    random: Random, taste: GeneratorWeights, schemas: Mapping[str, Schema], infer: Infer
+) -> tuple[Graph | None, list[str]]:
     """The graph, and the operators for which no valid node was found."""
     grower = _Grower(random, taste, infer)
     missed: list[str] = []
@@ -42,7 +44,7 @@ def grow(random: Random, taste: Taste, schemas: Mapping[str, Schema], infer: Inf
 
 
 class _Grower:
-    def __init__(self, random: Random, taste: Taste, infer: Infer) -> None:
+    def __init__(self, random: Random, taste: GeneratorWeights, infer: Infer) -> None:
         self._random, self._taste, self._infer, self._b = random, taste, infer, Builder()
         #: The tensors that any operator may read.
         self._open: dict[Tensor, Spec] = {}

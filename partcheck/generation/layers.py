@@ -9,7 +9,7 @@ from dataclasses import replace
 from random import Random
 from typing import Callable
 
-from partcheck.generation.taste import Taste
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Graph, Tensor
 
@@ -17,13 +17,13 @@ _UNARY = ("relu", "sigmoid", "abs", "square", "exp", "sin", "negative", "softmax
 _BINARY = ("elemwise_add", "elemwise_mul", "elemwise_sub")
 
 
-def layered(random: Random, taste: Taste, has_bystander: bool = False) -> Graph:
+def layered(random: Random, taste: GeneratorWeights, has_bystander: bool = False) -> Graph:
     """A bystander is an output with an input of its own. A region that spans it changes the order of the inputs."""
     return _Generator(random, taste).graph(has_bystander)
 
 
 class _Generator:
-    def __init__(self, random: Random, taste: Taste) -> None:
+    def __init__(self, random: Random, taste: GeneratorWeights) -> None:
         self._random, self._taste, self._b = random, taste, Builder()
         self._n = random.choice([4, 8])
         self._ranks: dict[Tensor, int] = {}

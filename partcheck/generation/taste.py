@@ -20,7 +20,7 @@ _INCIDENTAL = frozenset(
 
 
 @dataclass
-class Taste:
+class GeneratorWeights:
     #: In the graphs that ran: what was there, and what the candidate took.
     offered: Counter[Feature] = field(default_factory=Counter)
     taken: Counter[Feature] = field(default_factory=Counter)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Callable, Container, Iterable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Callable, Container, Hashable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 VARIABLE = "null"
 
@@ -32,6 +32,12 @@ class Node:
     def op_attrs(self) -> dict[str, str]:
         """The attributes that the operator reads, without annotations such as `__lr_mult__`."""
         return {key: value for key, value in self.attrs.items() if not key.startswith("__")}
+
+    @property
+    def kind(self) -> Hashable:
+        """What it computes from its inputs, whatever it and the nodes of its subgraphs are called."""
+        bodies = tuple((body.heads, tuple((n.kind, n.inputs) for n in body.nodes)) for body in self.subgraphs)
+        return self.op, tuple(sorted(self.op_attrs.items())), bodies
 
     def flag(self, key: str) -> bool:
         return self.attrs.get(key, "").lower() in ("true", "1")

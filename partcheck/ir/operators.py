@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Sequence
 
+from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Node, Tensor
 
 LINEAR = frozenset(["Convolution", "Convolution_v1", "Deconvolution", "FullyConnected"])
@@ -105,7 +107,7 @@ def is_exact(node: Node) -> bool:
     return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
 
 
-def hides(node: Node) -> bool:
+def is_piecewise_constant(node: Node) -> bool:
     """Whether its result stays the same under most small changes to its input."""
     is_step = node.op in RANKING or _without_numpy_prefix(node.op) in _STEPS
     return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
@@ -115,6 +117,44 @@ def gives_ranks(node: Node, output: int) -> bool:
     """Whether this output holds the places of its input's elements, in sorted order."""
     ranks = {"indices": 0, "both": 1}.get(node.attrs.get("ret_typ", "indices"))
     return node.op in ("topk", "argsort") and output == ranks
+
+
+def ranked_axis(node: Node) -> int | None:
+    """Returns the axis that a sort runs along. None stands for all elements."""
+    axis = node.attrs.get("axis", "-1")
+    return None if axis == "None" else int(axis)
+
+
+def is_identity(node: Node) -> bool:
+    """Says whether it hands on its input as it is, outside training."""
+    return node.op in ("Dropout", "_copy", "BlockGrad")
+
+
+def may_keep_state(node: Node) -> bool:
+    """Says whether it runs the user's code, which may remember earlier passes."""
+    return node.op == "Custom"
+
+
+def without_dropout(node: Node) -> Node:
+    drops = node.op in ("Dropout", "RNN") and is_random(node, training=True)
+    return replace(node, attrs={**node.attrs, "p": "0"}) if drops else node
+
+
+def copy_of(source: Tensor) -> Node:
+    return Node("_copy", "copy", (source,))
+
+
+def multiplications(node: Node, inputs: Sequence[Spec], output: Spec) -> int:
+    """Counts those of a layer or a matrix product. Other operators have too few to matter."""
+    if node.op in LINEAR:
+        return output.size * inputs[1].size // max(1, inputs[1].shape[0])
+    if node.op == "RNN":  # Each step of each sample meets every weight.
+        return inputs[0].size // max(1, inputs[0].shape[-1]) * inputs[1].size
+    if re.search(r"dot$|matmul|gemm", node.op) and len(inputs) > 1:
+        # For (b, m, k) times (b, k, n), whichever of them is transposed.
+        batch = output.size // max(1, Spec(output.shape[-2:], "").size)
+        return int((inputs[0].size * inputs[1].size * output.size / max(1, batch)) ** 0.5)
+    return 0
 
 
 def selects(node: Node) -> bool:

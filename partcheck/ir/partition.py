@@ -33,10 +33,16 @@ class Partition:
     is_opaque: bool = False
     #: The inputs whose arrays come from the backend: those that it added, and the weights that it rewrote.
     supplied: tuple[str, ...] = ()
+    #: The operators outside regions that have other attributes, loop bodies, inputs or weights than in the original.
+    altered: tuple[int, ...] = ()
 
     @property
     def taken(self) -> set[int]:
         return {place for region in self.regions for place in region.nodes}
+
+    @property
+    def changed_nodes(self) -> frozenset[int]:
+        return frozenset({*self.taken, *self.lost, *self.altered})
 
 
 def tensor_origins(original: Graph, partitioned: Graph) -> dict[Tensor, Tensor]:
@@ -53,13 +59,30 @@ def read_partition(original: Graph, partitioned: Graph, supplied: Collection[str
         for node, members in matcher.match_graph(partitioned)[1]
     ]
     present = {numbers[place] for place in matcher.uses}
+    lost = {place for place, _ in original.operators() if numbers[place] not in present}
+
+    def is_altered(place: int, node: Node, sources: list[Tensor | None]) -> bool:
+        ours = original.nodes[place]
+        if ours.kind != node.kind or len(ours.inputs) != len(sources):
+            return True
+        # A node that reads past a lost one is as it was: the lost one answers for that.
+        pairs = [(before, now) for before, now in zip(ours.inputs, sources) if before.node not in lost]
+        return any(not now or (numbers[a.node], a.output) != (numbers[now.node], now.output) for a, now in pairs)
+
+    altered = {place for place, node, sources in matcher.outside if is_altered(place, node, sources)}
+    rewritten = {place for place, node in original.variables() if node.name in supplied}
+    altered.update(place for place, node in original.operators() if any(s.node in rewritten for s in node.inputs))
+    changed = bool(regions or supplied) or values.of_heads(original) != values.of_heads(partitioned)
+    if changed and not (regions or lost or altered):  # Only the outputs were touched.
+        altered = {head.node for head in original.heads}
     return Partition(
         tuple(regions),
-        lost=tuple(place for place, _ in original.operators() if numbers[place] not in present),
+        lost=tuple(sorted(lost)),
         doubled=tuple(place for place, _ in original.operators() if matcher.uses.get(place, 0) > 1),
-        changed=bool(regions or supplied) or values.of_heads(original) != values.of_heads(partitioned),
+        changed=changed,
         input_order=tuple(partitioned.input_names()),
         supplied=tuple(supplied),
+        altered=tuple(sorted(altered)) if changed else (),
     )
 
 
@@ -85,6 +108,8 @@ class _Matcher:
             self._namesakes[node.op, node.name].append(place)
         self._readers = original.readers()
         self.uses: dict[int, int] = {}
+        #: Each operator outside the regions: its original, itself, and the originals of its inputs.
+        self.outside: list[tuple[int, Node, list[Tensor | None]]] = []
 
     def match_graph(self, partitioned: Graph) -> tuple[dict[Tensor, Tensor], list[tuple[Node, list[int]]]]:
         """The originals of the graph's tensors, and each region with the originals of its operators."""
@@ -95,14 +120,21 @@ class _Matcher:
             read[source.node].add(source.output)
         for place, node in enumerate(partitioned.nodes):
             sources = [origins.get(source) for source in node.inputs]
-            if is_region(node):
+            if self._is_new_region(node):
                 outputs, members = self.match_region(node, sources)
                 origins.update({Tensor(place, k): origin for k, origin in enumerate(outputs) if origin is not None})
                 regions.append((node, members))
             else:
                 match = self.match(node, sources)
                 origins.update({Tensor(place, k): Tensor(match, k) for k in read[place] if match is not None})
+                if match is not None and not node.is_variable:
+                    self.outside.append((match, node, sources))
         return origins, regions
+
+    def _is_new_region(self, node: Node) -> bool:
+        """A symbol that was saved after fusion has regions of its own, which are no work of this backend."""
+        namesakes = self._namesakes.get((node.op, node.name), [])
+        return is_region(node) and all(self._original.nodes[place].kind != node.kind for place in namesakes)
 
     def match(self, node: Node, sources: list[Tensor | None]) -> int | None:
         namesakes = self._namesakes.get((node.op, node.name), [])
@@ -130,7 +162,7 @@ class _Matcher:
 
         for place, node in inner.operators():
             inner_sources = [origin(source) for source in node.inputs]
-            if is_region(node):
+            if self._is_new_region(node):
                 nested[place], inner_members = self.match_region(node, inner_sources)
                 members += inner_members
             else:
@@ -161,7 +193,7 @@ class _ValueNumbers:
         numbers: list[int] = []
         for node in graph.nodes:
             sources = tuple((numbers[source.node], source.output) for source in node.inputs)
-            key = (node.name,) if node.is_variable else (node.op, tuple(sorted(node.op_attrs.items())), sources)
+            key = (node.name,) if node.is_variable else (node.kind, sources)
             numbers.append(self._numbers.setdefault(key, len(self._numbers)))
         return numbers
 

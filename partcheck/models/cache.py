@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
-from partcheck.checks.coverage import Liveness
+from partcheck.diagnostics.coverage import Liveness
 from partcheck.errors import PartcheckError
 from partcheck.formats import files
 from partcheck.formats.array_file import read_arrays, write_arrays

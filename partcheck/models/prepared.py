@@ -23,7 +23,7 @@ from partcheck.models.data import Inputs
 from partcheck.models.dataset import is_set
 from partcheck.numerics import draws
 from partcheck.protocol.facts import Loaded, Signature
-from partcheck.protocol.jobs import Backward, Forward, Infer, Job, Load, Setup, Target
+from partcheck.protocol.jobs import Backward, BindSpec, Forward, Infer, Job, Load, Setup
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.process import Outcome
 from partcheck.runtime.runtime import Runtime
@@ -34,8 +34,8 @@ Passes = TypeVar("Passes", Forward, Backward)
 _LEAST_PATIENCE_S, _SLOWEST_RATE, _TIMES_SLOWER = 60, 1e9, 20
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
 _LARGE_TENSOR_BYTES = 512 << 20
-# Multiplications in one pass.
-_WORTH_REMEMBERING, _CHEAP, _COSTLY = 1e7, 2e9, 1e11
+# In multiplications. Writing an element to memory takes as long as many of those.
+_WORTH_REMEMBERING, _COST_OF_AN_ELEMENT = 1e7, 16
 
 
 class PreparedModel:
@@ -58,8 +58,8 @@ class PreparedModel:
 
         identity = remember and inputs_identity(source, inputs)  # While MXNet is still being imported.
         device = framework.runtime.device
-        remember = remember and not framework.runs_own_code(source.graph)
-        cache = ReferenceCache.of(framework.build.fingerprint, device, identity) if remember else None
+        fingerprint = remember and framework.fingerprint(source.graph)
+        cache = ReferenceCache.of(fingerprint, device, identity) if fingerprint else None
         prepared = cache.prepared() if cache else None
         loaded = prepared.loaded if prepared else self._load()
         self.graph, self.aux, self.output_names = loaded.graph, loaded.aux, loaded.outputs
@@ -70,16 +70,16 @@ class PreparedModel:
         }
         self.signature = signature = prepared.signature if prepared else self._infer()
         sparse = sparsity.sparse_inputs(self.graph, {**self.given_weights, **self.given_data})
-        self.target = Target(self.graph, signature, self.data, framework.build.off_switch, device, sparse)
+        self.target = BindSpec(self.graph, signature, self.data, framework.off_switch, device, sparse)
         self._measure()
-        self.cache = cache if cache and self.multiplications >= _WORTH_REMEMBERING else None
+        self.cache = cache if cache and self.cost >= _WORTH_REMEMBERING else None
         if self.cache and not prepared:
             self.cache.keep_prepared(Prepared(loaded, signature))
 
     @property
     def cannot_run(self) -> tuple[str, str]:
         """The problem and the fix, for when the reference fails."""
-        problem = f"{self.source.label} does not run on MXNet {self.framework.build.version}, even unpartitioned"
+        problem = f"{self.source.label} does not run on {self.framework.name}, even unpartitioned"
         return problem, "Check --shape and --dtype, and the build."
 
     @cached_property
@@ -92,24 +92,15 @@ class PreparedModel:
     def dtypes(self) -> set[str]:
         return {spec.dtype for spec in self.signature.tensors.values()}
 
-    @property
-    def is_cheap(self) -> bool:
-        """A pass takes a fraction of a second."""
-        return self.multiplications < _CHEAP
-
-    @property
-    def is_costly(self) -> bool:
-        """A pass takes many seconds."""
-        return self.multiplications >= _COSTLY
-
     @cached_property
-    def multiplications(self) -> int:
-        """In the linear layers of one pass: a measure of its cost that is the same on every machine."""
-        specs = self.signature.tensors
-        layers = [(Tensor(p), node.inputs[1]) for p, node in self.graph.operators() if node.op in operators.LINEAR]
-        return sum(
-            specs[out].size * specs[w].size // specs[w].shape[0] for out, w in layers if {out, w} <= specs.keys()
-        )
+    def cost(self) -> int:
+        """Estimates one pass, in multiplications. Unlike a time, that is the same on every machine."""
+        specs, cost = self.signature.tensors, 0
+        for place, node in self.graph.operators():
+            if (output := specs.get(Tensor(place))) and all(source in specs for source in node.inputs):
+                inputs = [specs[source] for source in node.inputs]
+                cost += operators.multiplications(node, inputs, output) + _COST_OF_AN_ELEMENT * output.size
+        return cost
 
     def attempt(self, job: Job[Result], activity: str) -> Outcome[Result]:
         return self.framework.runtime.attempt(job, activity, self.is_large)
@@ -117,7 +108,7 @@ class PreparedModel:
     def attempt_passes(self, job: Passes, activity: str, runtime: Runtime | None = None) -> Outcome[Any]:
         """Gives up on a hang once it has taken many times as long as the unpartitioned model does."""
         runtime = runtime or self.framework.runtime
-        patience = self._patience or _LEAST_PATIENCE_S + self.multiplications / _SLOWEST_RATE
+        patience = self._patience or _LEAST_PATIENCE_S + self.cost / _SLOWEST_RATE
         outcome: Outcome[Any] = runtime.attempt(job, activity, self.is_large, patience=patience)
         if outcome.failure and outcome.failure.kind == "hang" and not runtime.timeout:
             if self._patience is None:  # The unpartitioned model is timed only now, as that costs its passes.
@@ -132,7 +123,7 @@ class PreparedModel:
         """For a job on the unpartitioned model, without which nothing can be said."""
         return self.framework.runtime.require(job, *self.cannot_run, activity, self.is_large)
 
-    def reshaped(self, weights: Mapping[str, Blob]) -> Target | None:
+    def reshaped(self, weights: Mapping[str, Blob]) -> BindSpec | None:
         """The same graph with a larger batch or, if it takes none, larger pictures."""
         shapes = {name: self.signature.inputs[name].shape for name in self.data}
         attempts = [
@@ -141,7 +132,13 @@ class PreparedModel:
         ]
         return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
 
-    def with_shapes(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> Target | None:
+    def at(self, shapes: Mapping[str, Shape], weights: Mapping[str, Blob]) -> BindSpec | None:
+        """Returns the same graph with these shapes for those of its data that they name, if it takes them."""
+        own = {name: self.signature.inputs[name].shape for name in self.data}
+        wanted = {name: shapes.get(name, shape) for name, shape in own.items()}
+        return self.target if wanted == own else self.with_shapes(weights, [wanted])
+
+    def with_shapes(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> BindSpec | None:
         """The same graph with the first of these data shapes that it takes."""
         signature = self.framework.runtime.attempt(self._inference(attempts, weights)).value if attempts else None
         return replace(self.target, signature=signature) if signature else None
@@ -173,7 +170,7 @@ class PreparedModel:
     def _load(self) -> Loaded:
         return self.framework.runtime.require(
             Load(self.source.graph),
-            f"{self.source.label}: MXNet {self.framework.build.version} cannot load it",
+            f"{self.source.label}: {self.framework.name} cannot load it",
             "Use a build that knows its operators and attributes.",
         )
 

@@ -10,8 +10,8 @@ from partcheck.ir.blob import Array
 
 # Blocks of this many elements stay in the processor's cache.
 _BLOCK = 1 << 16
-# Giants are at least this large, and at least this many whole octaves lie empty between them and the rest.
-_LEAST_GIANT, _EMPTY_OCTAVES = 64, 3
+# Outliers are at least this large, and at least this many whole octaves lie empty between them and the rest.
+_LEAST_OUTLIER, _EMPTY_OCTAVES = 64, 3
 # Fewer elements than this fit a line by chance. More lie on one if they are this near it.
 _FEWEST_TO_FIT, _PARALLEL = 4, 1e-4
 
@@ -50,15 +50,15 @@ def measure_gap(candidate: Array, reference: Array) -> Gap:
     return gap
 
 
-def find_giants(reference: Array, scale: float) -> Array | None:
+def find_outliers(reference: Array, scale: float) -> Array | None:
     """Where there are values that dwarf all others, as an attention mask's -1e9 does. `scale` is the largest."""
-    if scale < _LEAST_GIANT:
+    if scale < _LEAST_OUTLIER:
         return None
     magnitudes = np.abs(np.where(np.isfinite(reference), as_float(reference), 0))
     octaves = np.frexp(magnitudes[magnitudes > 0])[1]
     filled = np.flatnonzero(np.bincount(octaves - octaves.min())) + octaves.min()
     floors = np.ldexp(0.5, filled[1:][np.diff(filled) > _EMPTY_OCTAVES])
-    return magnitudes >= floors[-1] if len(floors) and 2 * floors[-1] > _LEAST_GIANT else None
+    return magnitudes >= floors[-1] if len(floors) and 2 * floors[-1] > _LEAST_OUTLIER else None
 
 
 def is_rescaled(candidate: Array, reference: Array) -> bool:
@@ -81,6 +81,9 @@ def _are_parallel(rows: Array, others: Array) -> bool:
 
 def distance(candidate: Array, reference: Array) -> Array:
     """|candidate - reference| by element. Equal NaNs and infinities are 0 apart, and unequal ones infinitely far."""
+    if candidate.dtype.kind in "iu" and reference.dtype.kind == candidate.dtype.kind:  # Floats would round them.
+        high, low = np.atleast_1d(np.maximum(candidate, reference), np.minimum(candidate, reference))
+        return (high.astype("uint64") - low.astype("uint64")).astype("float64")
     candidate, reference = np.atleast_1d(as_float(candidate), as_float(reference))
     with np.errstate(invalid="ignore", over="ignore"):
         apart = np.abs(candidate - reference)
@@ -110,10 +113,9 @@ def channel_maxima(array: Array) -> Array:
 
 def _block_gap(candidate: Array, reference: Array) -> tuple[Array, Array]:
     """The largest difference and finite magnitude at each (channel, inner) place."""
-    candidate, reference = as_float(candidate), as_float(reference)
     with np.errstate(invalid="ignore", over="ignore"):
-        differences, magnitudes = np.subtract(candidate, reference), np.abs(reference)
+        differences, magnitudes = np.subtract(as_float(candidate), as_float(reference)), np.abs(as_float(reference))
     np.abs(differences, out=differences)
-    if not np.isfinite(differences.max()):
+    if reference.dtype.kind in "iu" or not np.isfinite(differences.max()):
         differences, magnitudes = distance(candidate, reference), np.where(np.isfinite(magnitudes), magnitudes, 0)
     return (differences[0], magnitudes[0]) if len(reference) == 1 else (differences.max(axis=0), magnitudes.max(axis=0))

@@ -8,7 +8,7 @@ import numpy as np
 
 from partcheck.ir.blob import Array
 from partcheck.numerics import distribution, rounding
-from partcheck.numerics.gap import Gap, find_giants, measure_gap
+from partcheck.numerics.gap import Gap, as_float, distance, find_outliers, measure_gap
 from partcheck.numerics.judgement import Judgement, Status, worst_element
 from partcheck.numerics.noise import Noise
 from partcheck.numerics.precision import Tolerance, coarsest
@@ -51,10 +51,10 @@ class _Case:
         if judgement.status not in _PASSED or self._stated or not gap.error:
             return judgement
         # On the scale of a few huge values, any error in the others would pass for rounding.
-        giants = find_giants(reference, gap.scale)
-        if giants is None:
+        outliers = find_outliers(reference, gap.scale)
+        if outliers is None:
             return judgement
-        finer = self.judge(lambda array: np.where(giants, np.zeros((), array.dtype), view(array)))
+        finer = self.judge(lambda array: np.where(outliers, np.zeros((), array.dtype), view(array)))
         note = f"leaving aside magnitudes near {gap.scale:.0e}"
         return finer._replace(note=finer.note or note) if finer.status is Status.WRONG else judgement
 
@@ -76,7 +76,7 @@ class _Case:
             return first
 
         def rerun(size: float, seed: int) -> Array:
-            sample = noise.nudged(size, seed)
+            sample = noise.perturbed(size, seed)
             return reference if sample is None or sample.shape != self._reference.shape else view(sample)
 
         return rounding.judge_by_noise(candidate, reference, gap, precision, rerun, noise)
@@ -89,7 +89,7 @@ class _Case:
         return Judgement(Status.ROUNDING if is_plain else Status.UNDECIDED, gap.error, self._precision.plain)
 
     def _by_distribution(self, candidate: Array, view: View) -> Judgement:
-        calm = self._noise.calm()
+        calm = self._noise.without_randomness()
         return distribution.judge_by_distribution(
             distribution.thinned(candidate),
             lambda: distribution.thinned(view(self._noise.drawn())),
@@ -100,7 +100,8 @@ class _Case:
 
 def _by_stated_tolerance(candidate: Array, reference: Array, gap: Gap, rtol: float, atol: float) -> Judgement:
     budget, is_near = rtol + atol / gap.scale, gap.differences.max(initial=0) <= atol
-    off = np.atleast_1d(not is_near and ~np.isclose(candidate, reference, rtol, atol, equal_nan=True))
+    allowed = atol + rtol * np.abs(np.nan_to_num(as_float(reference), posinf=0, neginf=0))
+    off = np.atleast_1d(not is_near and distance(candidate, reference) > allowed)
     if not off.any():
         return Judgement(Status.ROUNDING, gap.error, budget)
     worst = worst_element(candidate, reference, off)

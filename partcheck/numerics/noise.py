@@ -29,7 +29,7 @@ class Noise:
     #: The result's first axis holds channels too, as a weight's does.
     has_leading_channels = False
 
-    def nudged(self, size: float, seed: int) -> Array | None:
+    def perturbed(self, size: float, seed: int) -> Array | None:
         """The result again, under nudges of a signed relative size, in the pattern that a seed picks."""
         return None
 
@@ -41,7 +41,7 @@ class Noise:
         """For a random result: a new draw."""
         raise NotImplementedError
 
-    def calm(self) -> Array | None:
+    def without_randomness(self) -> Array | None:
         """For a random result: what it is with the randomness off, if that can be turned off."""
         return None
 
@@ -58,5 +58,5 @@ class RunningSum(Noise):
     def __init__(self, values: Array) -> None:
         self._values = values
 
-    def nudged(self, size: float, seed: int) -> Array:
+    def perturbed(self, size: float, seed: int) -> Array:
         return self._values + np.asarray(_BATCH_GROWTH * size * np.abs(self._values).max(), self._values.dtype)

@@ -46,7 +46,7 @@ PRECISIONS = {
 MASK = 5e3
 #: A sum of n terms, added one by one, errs by about this many nudges for each √n.
 LONG_SUM = 1 / 32
-#: A tensor that is stored in bfloat16 is nudged this much harder, or rounding would undo the nudge.
+#: A tensor that is stored in bfloat16 is perturbed this much harder, or rounding would undo the nudge.
 STORED_BFLOAT16 = 2
 #: The budget, as a multiple of the measured noise. Two correct kernels differ by under twice that noise.
 MARGIN = 5

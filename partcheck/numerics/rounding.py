@@ -23,7 +23,7 @@ _FEW_ELEMENTS = 8
 _GROSS = 4
 
 
-def nudged(array: Array, size: float, seed: int, may_count: bool = True) -> Array:
+def perturbed(array: Array, size: float, seed: int, may_count: bool = True) -> Array:
     """Each element moved by about `size` of itself.
 
     Whole numbers stay where they `may_count` something, as indices do. The 0 and 1 of a mask always stay.
@@ -42,7 +42,7 @@ def nudged(array: Array, size: float, seed: int, may_count: bool = True) -> Arra
     return moved.reshape(array.shape)
 
 
-def shaken(result: Array, source: Array, size: float, seed: int) -> Array:
+def perturbed_absolute(result: Array, source: Array, size: float, seed: int) -> Array:
     """For a formula that cancels: `result` moved by about `size` of its `source`, or of 1, and not of itself."""
     magnitudes = np.abs(np.where(np.isfinite(source), as_float(source), 0)) + 1
     pattern = np.resize(_pattern(seed), result.shape)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.setups import open_framework
 from partcheck.engine.reference import Reference
 from partcheck.formats import files
@@ -20,7 +21,7 @@ from partcheck.models.prepared import PreparedModel
 from partcheck.options import CompareOptions, Options, single_threaded
 from partcheck.protocol.channel import Import
 from partcheck.results.report import Report
-from partcheck.runtime.framework import Framework
+from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.runtime.session import Session
 
 
@@ -90,10 +91,10 @@ class Workplace:
         models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
         return replace(self, options=options, models=tuple(models), packed_files=PackedFiles.of(option_files(options)))
 
-    def framework(self, session: Session) -> Framework:
+    def framework(self, session: Session) -> MXNetBuild:
         """The reference's."""
 
-        def make() -> Framework:
+        def make() -> MXNetBuild:
             options = self.local_options(session)
             return open_framework(
                 session, options.of_side("reference") if isinstance(options, CompareOptions) else options
@@ -109,6 +110,6 @@ class Workplace:
         def make() -> Reference:
             options = self.local_options(session)
             model = PreparedModel(self.framework(session), self.models[number], options.inputs, remember=True)
-            return Reference(Feeds(model), options.tolerance, serves_many_lists=True)
+            return reference_for(Feeds(model), options, serves_many_lists=True)
 
         return session.shared((self.key, number), make)

@@ -95,6 +95,10 @@ class Observed:
     #: Of a quantised candidate: its tensors by their place in its own graph.
     own_tensors: dict[Tensor, Blob] = field(default_factory=dict)
 
+    @property
+    def output_blobs(self) -> list[Blob]:
+        return [seen.blob for seen in self.outputs if seen.blob]
+
 
 class Comparison(NamedTuple):
     tensor: Tensor
@@ -147,6 +151,8 @@ class Replayed:
     comparisons: list[Comparison] = field(default_factory=list)
     #: For each input that the candidate overwrote, one comparison after each node that reads it.
     inputs: list[Comparison] = field(default_factory=list)
+    #: The tensors that differ and were not judged, since an earlier one of the same nodes is wrong.
+    deferred: list[Tensor] = field(default_factory=list)
     sketches: dict[Tensor, bytes] = field(default_factory=dict)
     kept: dict[Tensor, Blob] = field(default_factory=dict)
     #: The reference's own digests, up to where a value of the candidate's differed and was carried on.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Callable, Dict, Generic, Hashable, List, Mapping, NamedTuple, Sequence, TypeVar
 
-from partcheck.generation.taste import Taste
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.quantised import Quantisation
@@ -78,7 +78,7 @@ class Setup:
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class BindSpec:
     """A graph, with all that is needed to bind it."""
 
     graph: Graph
@@ -89,16 +89,16 @@ class Target:
     #: The storage of each input that is not dense.
     sparse: Mapping[str, str] = field(default_factory=dict)
 
-    def __reduce__(self) -> tuple[Callable[[bytes], Target], tuple[bytes]]:
+    def __reduce__(self) -> tuple[Callable[[bytes], BindSpec], tuple[bytes]]:
         # It goes with every job. So it is pickled once, and a process that gets it again gets the same object.
         if "_pickled" not in self.__dict__:
             self.__dict__["_pickled"] = dumps([getattr(self, each.name) for each in fields(self)])
-        return _unpickled_target, (self.__dict__["_pickled"],)
+        return _unpickled_bind_spec, (self.__dict__["_pickled"],)
 
 
 @lru_cache(maxsize=1)
-def _unpickled_target(pickled: bytes) -> Target:
-    return Target(*pickle.loads(pickled))
+def _unpickled_bind_spec(pickled: bytes) -> BindSpec:
+    return BindSpec(*pickle.loads(pickled))
 
 
 class Step(NamedTuple):
@@ -168,7 +168,7 @@ class ReadSchemas(Job[List[Schema]]):
 @dataclass(frozen=True)
 class Generate(Job[Generated]):
     seed: str
-    taste: Taste
+    taste: GeneratorWeights
     schemas: Sequence[Schema]
     series = "generation"
 
@@ -178,7 +178,7 @@ class _Walk(Job[Result]):
     """Runs the original graph node by node, with no backend."""
 
     computes = True
-    target: Target
+    target: BindSpec
 
     @property
     def series(self) -> Hashable:
@@ -199,7 +199,7 @@ class Synthesise(_Walk[Dict[str, Blob]]):
 
 @dataclass(frozen=True)
 class Bind(Job[Bound]):
-    target: Target
+    target: BindSpec
     setup: Setup
     #: False stops after partitioning, by the route's nearest equivalent that shows its symbol.
     allocate: bool = True
@@ -210,7 +210,7 @@ class Bind(Job[Bound]):
 @dataclass(frozen=True)
 class Forward(Job[List[Observed]]):
     computes = True
-    target: Target
+    target: BindSpec
     setup: Setup
     steps: list[Step]
     seed: int
@@ -243,6 +243,8 @@ class Replay(_Walk[Replayed]):
     granted: Mapping[Tensor, Blob] = field(default_factory=dict)
     #: Many more of this graph will follow, and can use the kernels that it compiles.
     is_one_of_many: bool = False
+    #: Judge even the tensors that lie far behind a wrong one.
+    is_exhaustive: bool = False
 
     def _shares_a_process(self) -> bool:
         return self.is_one_of_many or super()._shares_a_process()
@@ -251,7 +253,7 @@ class Replay(_Walk[Replayed]):
 @dataclass(frozen=True)
 class Quantise(Job[Quantised]):
     computes = True
-    target: Target
+    target: BindSpec
     backend: str
     options: Mapping[str, str]
     weights: Mapping[str, Blob]
@@ -287,7 +289,7 @@ class ReplayQuantised(Job[Replayed]):
 @dataclass(frozen=True)
 class Backward(Job[Trained]):
     computes = True
-    target: Target
+    target: BindSpec
     setup: Setup
     feeds: dict[str, Blob]
     output_gradients: list[Blob]
@@ -300,7 +302,7 @@ class Backward(Job[Trained]):
 @dataclass(frozen=True)
 class JudgeTraining(Job[TrainingJudged]):
     computes = True
-    target: Target
+    target: BindSpec
     feeds: dict[str, Blob]
     output_gradients: list[Blob]
     differentiate: list[str]

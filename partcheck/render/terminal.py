@@ -16,7 +16,13 @@ from partcheck.results.report import DataRecord, Report, Run
 _COLOURS = {"equivalent": "green", "different": "red", "inconclusive": "yellow", "error": "red"}
 _MOST_ROWS, _MOST_FINDINGS = 12, 20
 _NOTE_INDENT = 7
-_SCENARIO_WORDS = {"new-weights": "new weights", "reshape": "reshaping", "train": "training", "reload": "reloading"}
+_SCENARIO_WORDS = {
+    "edges": "edge cases",
+    "new-weights": "new weights",
+    "reshape": "reshaping",
+    "train": "training",
+    "reload": "reloading",
+}
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -44,13 +50,26 @@ def gate_lines(report: Report) -> Iterator[str]:
 
 
 def closing_lines(report: Report) -> Iterator[str]:
-    if report.doubts or report.remarks:
+    limits = [*unchecked(report), *(f"It assumes {each}." for each in report.assumes)] if not report.findings else []
+    if report.doubts or report.remarks or limits:
         yield ""
     yield from note_lines(report.remarks)
+    yield from note_lines(limits, "limit")
     yield from note_lines(report.doubts, "doubt")
     yield ""
     word = style(verdict_word(report).upper(), fg=_COLOURS[report.verdict], bold=True)
     yield f"{word}  {printable(conclusion(report))}"
+
+
+def unchecked(report: Report) -> Iterator[str]:
+    """Says what a pass does not cover, and which option would."""
+    skipped = [each for each in report.checks if each.outcome == "skipped" and each.option]
+    if spared := [each for each in skipped if each.route and each.check == "values"]:
+        yield f"Values were not compared in {len(spared)} of {len(report.runs)} runs; {spared[0].option} would."
+    if unasked := [
+        f"{_SCENARIO_WORDS.get(each.check, each.check)} ({each.option})" for each in skipped if not each.route
+    ]:
+        yield f"Not checked: {', '.join(unasked)}."
 
 
 def note_lines(notes: Iterable[str], label: str = "note") -> Iterator[str]:
@@ -117,8 +136,15 @@ def run_rows(runs: Iterable[Run]) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = [("route", "op list", "regions", "nodes", "checked", "coverage", "result")]
     for run in runs:
         coverage = "" if run.coverage is None else f"{run.coverage:.0%}"
-        rows.append((run.route, run.label or "-", run.regions, run.nodes_taken, _checked(run), coverage, run.outcome))
+        rows.append(
+            (run.route, run.label or "-", run.regions, run.nodes_taken, _checked(run), coverage, result_of(run))
+        )
     return rows
+
+
+def result_of(run: Run) -> str:
+    """Words a run's outcome. One that compared no values has not shown that anything is equivalent."""
+    return "values not checked" if run.outcome == "equivalent" and not run.scenarios else run.outcome
 
 
 def _checked(run: Run) -> str:
@@ -127,8 +153,6 @@ def _checked(run: Run) -> str:
     exact = "" if run.outcome in ("different", "inconclusive") else ", identical"
     closeness = f", error ≤ {run.largest_error:.1e}" if run.largest_error else exact
     compared = counted(run.tensors_compared, "tensor") + closeness if run.tensors_compared else "no values compared"
-    extras = [_SCENARIO_WORDS.get(name, name) for name in run.scenarios if name not in ("data", "revival", "edges")]
-    if "edges" in run.scenarios:
-        extras.append("edge cases")
+    extras = [_SCENARIO_WORDS.get(name, name) for name in run.scenarios if name not in ("data", "revival")]
     compared += f"; {run.precision.db} dB" if run.precision and run.precision.db is not None else ""
     return f"names and shapes; {compared}" + f"; also {', '.join(extras)}" * bool(extras)

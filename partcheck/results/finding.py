@@ -44,3 +44,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     side: Literal["reference", "candidate"] = "candidate"
     #: With a data set: each input that it feeds, and the file that showed the fault.
     files: tuple[tuple[str, str], ...] = ()
+
+    def saying(self, sentence: str) -> Finding:
+        """Returns the finding with one more sentence in its message."""
+        return msgspec.structs.replace(self, message=f"{self.message.removesuffix('.')}. {sentence}")

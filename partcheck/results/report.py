@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import msgspec
 
 from partcheck import __version__
 from partcheck.errors import listing
 from partcheck.results.finding import Finding, Kind
-from partcheck.results.verdict import EXIT_CODES, EntryOutcome, RunOutcome, Verdict, verdict_of
+from partcheck.results.verdict import EXIT_CODES, EntryOutcome, Obligation, RunOutcome, Verdict, outcome_of, verdict_of
 
 REPORT_FORMAT = 1
 
@@ -149,6 +151,10 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
     #: What stands between this report and a proof.
     doubts: list[str] = []
     remarks: list[str] = []
+    #: The ledger, from which the verdict follows.
+    checks: list[Obligation] = []
+    #: The declarations that a pass rests on.
+    assumes: list[str] = []
     runs: list[Run] = []
     #: The lowest of the runs'.
     coverage: float | None = None
@@ -176,15 +182,14 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
         """Of the MXNet build on this side, "reference" or "candidate"."""
         return next((build.version for build in self.builds if build.side in (side, "both")), "")
 
+    def enter(self, check: str, doubts: Sequence[str] = (), failed: object = False, label: str = "") -> None:
+        """Adds an obligation that belongs to no one run."""
+        outcome = outcome_of(failed, doubts)
+        self.checks.append(Obligation(check=check, label=label, outcome=outcome, reason=" ".join(doubts)))
+        self.doubts += doubts
+
     def concluded(self) -> Report:
         self.doubts, self.remarks = list(dict.fromkeys(self.doubts)), list(dict.fromkeys(self.remarks))
         self.coverage = min((run.coverage for run in self.runs if run.coverage is not None), default=None)
-        outcomes: set[str] = {*(run.outcome for run in self.runs), *(entry.outcome for entry in self.entries)}
-        outcomes |= {outcome for outcome, count in self.search.outcomes.items() if count} if self.search else set()
-        self.verdict = verdict_of(
-            faults=self.findings,
-            errors=any(entry.outcome == "error" for entry in self.entries),
-            doubts=self.doubts or any(entry.outcome == "inconclusive" for entry in self.entries),
-            proved=outcomes & {"equivalent", "known"},
-        )
+        self.verdict = verdict_of(self.checks, has_errors=any(entry.outcome == "error" for entry in self.entries))
         return self

@@ -1,9 +1,13 @@
-"""The one rule for a verdict. A report, each of its runs and each entry of a gate get theirs here."""
+"""The one rule for a verdict: it follows from obligations, for a report, each of its runs and each entry of a gate."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
+import msgspec
+
+Outcome = Literal["held", "failed", "undecided", "skipped"]
 Verdict = Literal["equivalent", "different", "error", "inconclusive"]
 #: "unchanged" and "skipped" runs prove nothing, and count only if all are so.
 RunOutcome = Literal["equivalent", "different", "inconclusive", "unchanged", "skipped"]
@@ -12,28 +16,35 @@ EntryOutcome = Literal["equivalent", "known", "different", "error", "inconclusiv
 EXIT_CODES: dict[Verdict, int] = {"equivalent": 0, "different": 1, "error": 2, "inconclusive": 3}
 
 
-def verdict_of(*, faults: object, doubts: object, proved: object, errors: object = False) -> Verdict:
-    """A fault beats an error, and an error a doubt. Without any of them, a pass still needs a proof."""
-    if faults:
+class Obligation(msgspec.Struct, frozen=True, kw_only=True):
+    """One thing that is to be shown, and what came of it."""
+
+    check: str
+    #: The run that it is about, if it is about one.
+    route: str = ""
+    label: str = ""
+    outcome: Outcome
+    #: Why it is undecided or was skipped.
+    reason: str = ""
+    #: A pass needs it. One that was skipped is still required, unless its reason excuses that.
+    required: bool = True
+    #: The option that would have it checked.
+    option: str = ""
+
+
+def outcome_of(findings: object, doubts: object, is_skipped: object = False) -> Outcome:
+    if findings:
+        return "failed"
+    if doubts:
+        return "undecided"
+    return "skipped" if is_skipped else "held"
+
+
+def verdict_of(obligations: Sequence[Obligation], has_errors: bool = False) -> Verdict:
+    """A fault beats an error, and an error a doubt. For a pass something is required, and all of it holds."""
+    outcomes = {each.outcome for each in obligations if each.required}
+    if "failed" in outcomes:
         return "different"
-    if errors:
+    if has_errors:
         return "error"
-    return "equivalent" if proved and not doubts else "inconclusive"
-
-
-def run_outcome(*, faults: object, doubts: object, skipped: bool, unchanged: bool) -> RunOutcome:
-    verdict = verdict_of(faults=faults, doubts=doubts, proved=True)
-    assert verdict != "error"
-    if verdict != "equivalent":
-        return verdict
-    return "skipped" if skipped else "unchanged" if unchanged else verdict
-
-
-def entry_outcome(
-    *, new: object, known: object, doubts: object, proved: object, errors: object, unchanged: bool
-) -> EntryOutcome:
-    """A known fault stands for the proof that it prevents."""
-    verdict = verdict_of(faults=new, doubts=doubts, proved=proved or known, errors=errors)
-    if verdict == "inconclusive" and unchanged:
-        return "unchanged"
-    return "known" if verdict == "equivalent" and known else verdict
+    return "equivalent" if outcomes == {"held"} else "inconclusive"

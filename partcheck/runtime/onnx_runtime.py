@@ -7,12 +7,14 @@ from functools import cached_property
 from partcheck.errors import PartcheckError, listing
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER, OnnxRuntime, SurveyOnnxRuntime
 from partcheck.results.report import BuildRecord
+from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import Runtime
 
 
-class OnnxFramework:
+class OnnxFramework(Framework):
     def __init__(self, runtime: Runtime, provider: str | None) -> None:
-        self.runtime, self._asked = runtime, provider or CPU_PROVIDER
+        super().__init__(runtime)
+        self._asked = provider or CPU_PROVIDER
 
     @cached_property
     def build(self) -> OnnxRuntime:
@@ -29,5 +31,5 @@ class OnnxFramework:
             "Install a build that has it, such as onnxruntime-gpu, here or for --candidate-python."
         )
 
-    def record(self) -> BuildRecord:
-        return BuildRecord("candidate", f"ONNX Runtime {self.build.version}", f"{self.build.library} {self.provider}")
+    def record(self, side: str = "candidate") -> BuildRecord:
+        return BuildRecord(side, f"ONNX Runtime {self.build.version}", f"{self.build.library} {self.provider}")

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.compare import compare_sides, comparison_report
+from partcheck.commands import assemble
 from partcheck.commands.exporter import Exporter
-from partcheck.commands.reporting import onnx_report
+from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import OpLists, open_framework
-from partcheck.commands.verify import verify_lists
-from partcheck.engine.candidate import Kinship
+from partcheck.engine.correspondence import Relation
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import DEFAULT, EDGES
 from partcheck.engine.trial import Trial
@@ -28,6 +27,7 @@ from partcheck.results.causes import same_defect_among
 from partcheck.results.finding import Finding
 from partcheck.results.report import Report
 from partcheck.runtime.framework import Framework
+from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.runtime.session import Session
 from partcheck.search.oddities import oddities
 
@@ -87,9 +87,9 @@ class Checked(NamedTuple):
         return next((each for each in on_route if same_defect_among(each.result.findings, finding)), on_route[0])
 
 
-def exhibit_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, Finding] | None:
+def counterexample_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, Finding] | None:
     """For a fault at an edge: a case in which it shows on the case's own data, and the finding that it gives there."""
-    found = [trial.exhibits[finding.places] for trial in trials if finding.places in trial.exhibits]
+    found = [each for trial in trials if (each := trial.result.counterexamples.get(finding.places))]
     if finding.scenario != EDGES or not found:
         return None
     graph, weights, data = found[0]
@@ -97,7 +97,7 @@ def exhibit_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, Finding
     return case, msgspec.structs.replace(finding, scenario=DEFAULT)
 
 
-def check_case(framework: Framework, case: Case, options: Options) -> Checked:
+def check_case(framework: MXNetBuild, case: Case, options: Options) -> Checked:
     """Raises PartcheckError if the case is not a valid model."""
     reference = reference_of(framework, case, options)
     return Checked(case, reference, *check_lists(reference, {"": case.ops}, options))
@@ -106,27 +106,27 @@ def check_case(framework: Framework, case: Case, options: Options) -> Checked:
 def check_lists(reference: Reference, lists: OpLists, options: Options) -> tuple[Report, list[Trial]]:
     """Against the backend, another build, or MXNet's exporter."""
     session, label = reference.session, reference.model.source.label
-    if isinstance(options, CompareOptions) and not options.export:
+    scope, command = replace(options.scope, investigates=True), "compare"
+    if options.export:
+        checked = exporter_of(session, options).check(reference, scope, cures=False).checked
+        if checked.ledger.findings:
+            reference.liveness()  # A file that does not load is no fault if the model does not run either.
+    elif isinstance(options, CompareOptions):
         framework, model = candidate_framework(session, options), Model(label, reference.graph)
         listed = msgspec.structs.replace(options, ops=next(iter(lists.values())) or ())
-        tried = compare_sides(reference.feeds, framework, model, Kinship.SAME_MODEL, listed)
-        return comparison_report(tried, framework, model, options, ("compare", label)), tried.trials
-    if not options.export:
-        return verify_lists(reference, lists, options)
-    exporter = exporter_of(session, options)
-    tried = exporter.check(reference, replace(options.scope, investigates=True), cures=False).tried
-    if any(trial.result.findings for trial in tried.trials):
-        reference.liveness()  # A file that does not load is no fault if the model does not run either.
-    return onnx_report(tried, exporter.onnx_runtime, "MXNet's export", options, ("compare", label)), tried.trials
+        checked = assemble.check_model(reference.feeds, framework, model, Relation.TENSORS, listed, scope)
+    else:
+        checked, command = assemble.check_backend(reference, lists, options, options.scope), "verify"
+    return report_of(checked, options, (command, label)), checked.ledger.trials
 
 
 def exporter_of(session: Session, options: Options) -> Exporter:
     return session.shared((Exporter, options.provider, options.opset), lambda: Exporter(session, options))
 
 
-def candidate_framework(session: Session, options: CompareOptions) -> Framework:
+def candidate_framework(session: Session, options: CompareOptions) -> MXNetBuild:
     own = options.of_side("candidate")
-    return session.shared((Framework, own.build, own.backend, own.device), lambda: open_framework(session, own))
+    return session.shared((MXNetBuild, own.build, own.backend, own.device), lambda: open_framework(session, own))
 
 
 def reference_of(framework: Framework, case: Case, options: Options) -> Reference:
@@ -135,4 +135,4 @@ def reference_of(framework: Framework, case: Case, options: Options) -> Referenc
         framework, Model(MODEL_FILE, case.graph, case.weights), Inputs(seed=options.seed, ranges=ranges), case.data
     )
     is_onnx = options.export or not (options.backend or isinstance(options, CompareOptions))
-    return Reference(Feeds(model), options.onnx_tolerance if is_onnx else options.tolerance)
+    return assemble.reference_for(Feeds(model), options, bool(is_onnx))

@@ -18,7 +18,7 @@ from partcheck.commands.setups import listed_ops
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats import own_folder
 from partcheck.generation.attributes import LEFT_ALONE
-from partcheck.generation.taste import Taste
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
 from partcheck.parallel.pool import open_pool
@@ -61,12 +61,12 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         seed=options.seed,
         command=msgspec.structs.replace(options, scheduler=None).command("fuzz", output=str(folder)),
         findings=[cause.finding for cause in causes],
-        doubts=campaign.doubts(),
         remarks=plan.remarks + journal.finish(),
         search=Search(
             unit="graph", tried=outcomes.total(), outcomes=dict(outcomes), causes=causes, covered=campaign.covered()
         ),
     )
+    report.enter("graphs", campaign.doubts(), failed=causes)
     return report.concluded()
 
 
@@ -82,7 +82,7 @@ def _require_own(folder: Path) -> None:
 class _Campaign:
     def __init__(self, session: Session, journal: Journal, plan: Plan, options: Options, folder: Path) -> None:
         self._session, self._journal, self._plan, self._options, self._folder = session, journal, plan, options, folder
-        self._taste, self._ops = Taste(), {schema.op: schema for schema in plan.schemas}
+        self._taste, self._ops = GeneratorWeights(), {schema.op: schema for schema in plan.schemas}
         self.outcomes: Counter[str] = Counter()
         #: By what a reduced case needs. Several may stand for one defect.
         self.causes: dict[frozenset[str], Cause] = {}
@@ -120,6 +120,8 @@ class _Campaign:
         ]
         if (unproved := self.outcomes["inconclusive"]) > self.outcomes["equivalent"]:
             doubts.append(f"{counted(unproved, 'graph')} proved nothing, which is more than passed.")
+        elif not (self.outcomes["equivalent"] or self.causes):
+            doubts.append("No graph was put to the test.")
         uses_library = any(self._taste.offered["", op] for op in self._plan.library_ops)
         return [*(() if uses_library else self._plan.doubts), *doubts, *self._doubts[:_MOST_DOUBTS]]
 

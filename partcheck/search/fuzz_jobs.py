@@ -10,13 +10,13 @@ from typing import NamedTuple
 import msgspec
 
 from partcheck.commands.setups import backend_setups, unused_libraries
-from partcheck.engine.candidate import Kinship
+from partcheck.engine.correspondence import Correspondence, Relation
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.own_folder import contents_of
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
 from partcheck.generation.layers import layered
-from partcheck.generation.taste import Feature, Taste, attribute_features
+from partcheck.generation.taste import Feature, GeneratorWeights, attribute_features
 from partcheck.ir import operators, surgery
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.schema import Schema
@@ -27,10 +27,10 @@ from partcheck.protocol.jobs import REGROUPING, Generate, ReadSchemas
 from partcheck.results.causes import is_silent
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord
-from partcheck.runtime.framework import Framework
+from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import Case, Checked, candidate_framework, check_case, exhibit_of, exporter_of
+from partcheck.search.case import Case, Checked, candidate_framework, check_case, counterexample_of, exporter_of
 from partcheck.search.reducer import Reducer
 from partcheck.search.traits import traits
 
@@ -66,7 +66,7 @@ class Draw(NamedTuple):
     """All that decides one graph, and how it is tried."""
 
     seed: str
-    taste: Taste
+    taste: GeneratorWeights
     plan: Plan
 
 
@@ -175,7 +175,7 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     options = sample.options(workplace.local_options(session))
     try:
         checked = check_case(framework, case, options)
-        case, finding = exhibit_of(checked.trials, finding) or (case, finding)
+        case, finding = counterexample_of(checked.trials, finding) or (case, finding)
         reducer = Reducer(framework, options, finding)
         alone = _guilty_alone(checked, finding) if case is checked.case else None
         first = (alone and reducer.attempt(alone) and reducer.start(alone)) or reducer.start(case)
@@ -192,7 +192,7 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     return Reduced(Failing(finding, traits(best, finding, is_reduced=True)), contents_of(folder))
 
 
-def _candidates(session: Session, framework: Framework, options: Options) -> Framework:
+def _candidates(session: Session, framework: MXNetBuild, options: Options) -> MXNetBuild:
     """The build that the candidate runs on."""
     if isinstance(options, CompareOptions) and not options.export:
         return candidate_framework(session, options)
@@ -203,7 +203,7 @@ def _is_layer(op: str) -> bool:
     return not (_NOT_A_LAYER.fullmatch(op) or op in operators.CONTROL_FLOW or operators.is_sampler(Node(op, op)))
 
 
-def _generated(framework: Framework, draw: Draw, random: Random, options: Options) -> Generated:
+def _generated(framework: MXNetBuild, draw: Draw, random: Random, options: Options) -> Generated:
     """Networks of the usual layers are what partitioners fuse, so a backend gets more of them."""
     if random.random() < (0.6 if draw.plan.routes else 0.1):
         return Generated(layered(random, draw.taste, options.backend in REGROUPING and random.random() < 0.5), [])
@@ -227,14 +227,16 @@ def _sample(graph: Graph, plan: Plan, options: Options, random: Random) -> Sampl
 def _features(checked: Checked) -> Iterator[tuple[Feature, bool]]:
     """Each with whether the candidate took it. One that is no backend takes all."""
     graph, trial = checked.reference.graph, next(iter(checked.trials), None)
-    takes_all = trial and trial.candidate.kinship in (Kinship.ONNX, Kinship.SAME_MODEL)
-    regions = trial.partition.regions if trial and trial.partition else ()
-    region_of, taken = {place: region for region in regions for place in region.nodes}, trial.taken if trial else ()
+    pair = trial.correspondence if trial else Correspondence()
+    takes_all, taken = pair.is_foreign and pair.relation is Relation.TENSORS, pair.taken
+    region_of = {
+        place: region for region in (pair.partition.regions if pair.partition else ()) for place in region.nodes
+    }
     for place, node in graph.operators():
-        yield from ((each, bool(takes_all) or place in taken) for each in (("", node.op), *attribute_features(node)))
+        yield from ((each, takes_all or place in taken) for each in (("", node.op), *attribute_features(node)))
         for source in {source.node for source in node.inputs if not graph.nodes[source.node].is_variable}:
             together = place in region_of and region_of[place] is region_of.get(source)
-            yield (graph.nodes[source].op, node.op), bool(takes_all) or together
+            yield (graph.nodes[source].op, node.op), takes_all or together
 
 
 def _guilty_alone(checked: Checked, finding: Finding) -> Case | None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from partcheck.commands.assemble import LIBRARY, reference_for
 from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes, unused_libraries
-from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
@@ -22,7 +22,7 @@ from partcheck.results.finding import Finding
 from partcheck.results.report import Cause, Report, Search
 from partcheck.runtime.session import Session
 from partcheck.search import repro
-from partcheck.search.case import Case, Checked, check_lists, exhibit_of
+from partcheck.search.case import Case, Checked, check_lists, counterexample_of
 from partcheck.search.reducer import Reducer
 
 # A fault that shows only in some runs may hide from the first.
@@ -40,10 +40,13 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
         report.remarks.append("There is no fault to reduce, so nothing was written.")
-        report.doubts += unused_libraries(framework, check.backend, feeds.model.graph)
+        report.enter(LIBRARY, unused_libraries(framework, check.backend, feeds.model.graph))
         return report.concluded()
 
-    case, finding = exhibit_of(trials, report.findings[0]) or (_case(feeds, report.findings[0]), report.findings[0])
+    case, finding = counterexample_of(trials, report.findings[0]) or (
+        _case(feeds, report.findings[0]),
+        report.findings[0],
+    )
     reducer = Reducer(framework, check, finding, width=session.jobs)
     first = reducer.start(case)
     if first is None:
@@ -53,6 +56,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     best = _shrink(session, reducer, first, folder, check, options.time)
     smallest = repro.located(reducer.fault_in(best) or finding, folder, check, best.case.data)
     report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
+    report.checks = best.report.checks
     cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
     report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
     report.remarks = [
@@ -65,7 +69,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
 
 def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> tuple[Report, list[Trial]]:
     reference, lists = (
-        Reference(feeds, options.onnx_tolerance if options.export else options.tolerance),
+        reference_for(feeds, options, bool(options.export)),
         op_lists(feeds.model, options.backend, listed)[0],
     )
     # A static fault needs no forward pass, either to find or to reduce.

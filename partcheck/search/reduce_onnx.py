@@ -6,21 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from partcheck.commands.compare_onnx import try_file
-from partcheck.commands.onnx_files import open_onnx_runtime
-from partcheck.commands.reporting import onnx_report
-from partcheck.commands.setups import open_framework
-from partcheck.engine.edges.whole import whole_passes
-from partcheck.engine.onnx.candidate import OnnxCandidate
-from partcheck.engine.onnx.file import OnnxFile
-from partcheck.engine.scenarios import EDGES, Pass
-from partcheck.engine.schedule import run_trials
+import msgspec
+
+from partcheck.commands.assemble import check_file
+from partcheck.commands.compare import check_onnx
+from partcheck.commands.reporting import report_of
+from partcheck.engine.reference import Reference
+from partcheck.engine.scenarios import failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir import surgery
 from partcheck.ir.graph import Tensor
-from partcheck.models.zoo import open_model
 from partcheck.options import Options, SearchOptions
 from partcheck.protocol.facts import Observed
 from partcheck.protocol.onnx_jobs import CutOnnx
@@ -30,23 +27,23 @@ from partcheck.results.report import Cause, Report, Search
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, reference_of
+from partcheck.sides.onnx_file.file import OnnxFile
+from partcheck.sides.onnx_file.side import OnnxSide
 
 
 def reduce_onnx(session: Session, name: str, path: str, folder: Path, options: SearchOptions) -> Report:
     if not is_onnx(path) or options.export:
         raise PartcheckError(f"{path}: reduce takes one model, with a backend, with --export or with an .onnx file.")
     check = options.of_one_check(backend=None)
-    framework, runtime = open_framework(session, check), open_onnx_runtime(session, check)
-    model = open_model(session, name, check.params)
     repro.require_own_folder(folder)
-    tried = try_file(framework, runtime, model, path, check, replace(check.scope, investigates=True))
-    report = onnx_report(tried, runtime, path, check, ("compare", name, path))
+    whole = check_onnx(session, name, path, msgspec.structs.replace(options, edges=check.edges is not False))
+    report, reference = report_of(whole, check, ("compare", name, path)), whole.ledger.reference
     report.command = options.command("reduce", name, path, output=str(folder))
     if not report.findings:
         report.remarks.append("There is no fault to reduce, so nothing was written.")
         return report
 
-    (trial,), finding = tried.trials, report.findings[0]
+    (trial,), finding = whole.ledger.trials, report.findings[0]
     for attempts, checked in enumerate(_smaller_first(trial, finding, check), 1):
         if shown := causes.same_defect_among(checked.report.findings, finding):
             repro.write_case(folder, checked, shown, check, tries=1)
@@ -54,8 +51,11 @@ def reduce_onnx(session: Session, name: str, path: str, folder: Path, options: S
             report.runs, report.data = checked.report.runs, checked.report.data
             cause = Cause(cause=finding.cause, finding=report.findings[0], model=name, folder=str(folder))
             report.search = Search(unit="attempt", tried=attempts, causes=[cause])
-            sizes = len(list(tried.reference.graph.operators())), counted(checked.case.size()[0], "operator")
-            report.remarks = ["Reduced from {} to {}.".format(*sizes), repro.confirmation(framework, folder, True)]
+            sizes = len(list(reference.graph.operators())), counted(checked.case.size()[0], "operator")
+            report.remarks = [
+                "Reduced from {} to {}.".format(*sizes),
+                repro.confirmation(reference.model.framework, folder, True),
+            ]
             return report
     report.remarks.append("The fault did not show again, so nothing was written.")
     return report
@@ -63,9 +63,9 @@ def reduce_onnx(session: Session, name: str, path: str, folder: Path, options: S
 
 def _smaller_first(trial: Trial, finding: Finding, options: Options) -> Iterator[Checked]:
     """The guilty nodes alone, and then the whole model, on the data that showed the fault."""
-    reference, candidate = trial.reference, trial.candidate
-    assert isinstance(candidate, OnnxCandidate)
-    graph, each = reference.graph, _pass_of(trial, candidate, finding)
+    reference, candidate = _on_its_data(trial, finding, options), trial.candidate
+    assert isinstance(candidate, OnnxSide)
+    graph, each = reference.graph, reference.default_scenario.passes[0]
     specs, sources = each.target.signature.tensors, surgery.sources_of(graph, finding.places)
     names = {**candidate.names, **{Tensor(place): node.name for place, node in graph.variables()}}
     readers = surgery.outside_readers(graph)
@@ -81,22 +81,29 @@ def _smaller_first(trial: Trial, finding: Finding, options: Options) -> Iterator
         inputs, outputs = {name: blob.spec for name, blob in data.items()}, {names[t]: specs[t] for t in heads}
         job = CutOnnx(candidate.file.path, inputs, outputs, reference.feeds.new_path())
         yield from _checked(candidate, Case(cut, None, weights, data), job, options)
-    data = {name: each.step.feeds[name] for name in each.target.data}
-    case = Case(surgery.with_declared(graph, data), None, reference.feeds.weights, data)
+    case = Case(graph, None, reference.feeds.weights, reference.feeds.passes[0])
     yield from _checked(candidate, case, CutOnnx(candidate.file.path, {}, {}, reference.feeds.new_path()), options)
 
 
-def _pass_of(trial: Trial, candidate: OnnxCandidate, finding: Finding) -> Pass:
-    scenario = trial.passes_of(finding.scenario) if finding.scenario not in ("", EDGES) else None
-    passes = scenario.passes if scenario else whole_passes(trial.reference, candidate) if finding.scenario else []
-    first = trial.reference.default_scenario.passes[0]
-    return next((each for each in passes if each.label == finding.stage), first)
+def _on_its_data(trial: Trial, finding: Finding, options: Options) -> Reference:
+    """Returns the reference with the data that showed the fault as its own."""
+    reference = trial.reference
+    if shown := trial.result.counterexamples.get(finding.places):
+        data = shown.data
+    else:
+        run = failing_pass(finding, (reference.passes_of(finding) or reference.default_scenario).passes)
+        data = {name: run.step.feeds[name] for name in run.target.data}
+    case = Case(surgery.with_declared(reference.graph, data), None, reference.feeds.weights, data)
+    return reference_of(reference.model.framework, case, options)
 
 
-def _checked(whole: OnnxCandidate, case: Case, cut: CutOnnx, options: Options) -> Iterator[Checked]:
+def _checked(whole: OnnxSide, case: Case, cut: CutOnnx, options: Options) -> Iterator[Checked]:
     runtime = whole.file.framework
     if not whole.file.attempt(cut, "cutting the file").failure:
         reference = reference_of(whole.model.framework, case, options)
-        candidate = OnnxCandidate.of(reference.feeds, OnnxFile(runtime, Path(cut.destination), repro.ONNX_FILE), True)
-        tried = run_trials(reference, [candidate], replace(options.scope, edges=False, investigates=True))
-        yield Checked(case, reference, onnx_report(tried, runtime, repro.ONNX_FILE, options, ()), tried.trials)
+        file, scope = (
+            OnnxFile(runtime, Path(cut.destination), repro.ONNX_FILE),
+            replace(options.scope, edges=False, investigates=True),
+        )
+        checked = check_file(reference, file, scope, is_fresh=True)
+        yield Checked(case, reference, report_of(checked, options, ()), checked.ledger.trials)

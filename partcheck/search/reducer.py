@@ -13,7 +13,7 @@ from partcheck.formats.symbol_file import symbol_json
 from partcheck.options import Options
 from partcheck.results import causes
 from partcheck.results.finding import Finding
-from partcheck.runtime.framework import Framework
+from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.search import shrinking
 from partcheck.search.case import Case, Checked, check_case
 
@@ -24,7 +24,7 @@ _MISS = 0.1
 
 
 class Reducer:
-    def __init__(self, framework: Framework, options: Options, finding: Finding, width: int = 1) -> None:
+    def __init__(self, framework: MXNetBuild, options: Options, finding: Finding, width: int = 1) -> None:
         """`width` proposals are tried at once. The first that works is taken, so the result does not depend on it."""
         self._framework, self._width = framework, width
         # The outputs change as the case shrinks, so no gradient of the user's would fit them.

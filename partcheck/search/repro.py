@@ -10,8 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from partcheck.engine.onnx.candidate import ROUTE, OnnxCandidate
-from partcheck.engine.scenarios import DEFAULT, failing_pass
+from partcheck.engine.scenarios import failing_pass
 from partcheck.formats import files, own_folder
 from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.ir.blob import Array
@@ -26,6 +25,7 @@ from partcheck.runtime.runtime import Runtime
 from partcheck.search.case import MODEL_FILE, Checked
 from partcheck.search.repro_script import build_script_text, onnx_script_text, script_text
 from partcheck.search.witness import witness_of
+from partcheck.sides.onnx_file.side import ROUTE, OnnxSide
 
 SCRIPT, OPS_FILE, PARAMS_FILE, PASSES_FILE = "repro.py", "ops.txt", "model-0000.params", "passes.npz"
 ONNX_FILE = "model.onnx"
@@ -58,7 +58,7 @@ def _is_comparison(finding: Finding, options: Options) -> bool:
 def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Options) -> None:
     """For a candidate that is no backend: one pass, whose outputs show the fault."""
     reference, trial = checked.reference, next(iter(checked.trials), None)
-    each = failing_pass(finding, ((trial and trial.passes_of(finding.scenario)) or reference.default_scenario).passes)
+    each = failing_pass(finding, (reference.passes_of(finding) or reference.default_scenario).passes)
     arrays, heads = {name: each.step.feeds[name].load() for name in each.target.data}, reference.graph.heads
     if isinstance(options, CompareOptions) and finding.route != ROUTE:
         expected = reference.values_of(each, Observed(), heads)
@@ -68,7 +68,7 @@ def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Opti
         files.write_text(folder / SCRIPT, onnx_script_text(checked, finding, options))
     _write_arrays(folder / PASSES_FILE, arrays)
     save_checkpoint(str(folder / "model"), checked.case.graph, reference.feeds.weights, reference.model.aux)
-    if trial and isinstance(trial.candidate, OnnxCandidate):
+    if trial and isinstance(trial.candidate, OnnxSide):
         with files.replacing(folder / ONNX_FILE) as draft:
             shutil.copyfile(trial.candidate.file.path, draft)
 
@@ -78,7 +78,7 @@ def _write(folder: Path, checked: Checked, finding: Finding, options: Options, t
     trial = checked.trial_of(finding)
     is_quantised = trial.candidate.setup.quantise is not None
     # A quantiser needs weights and data, even where it fails before any pass.
-    scenario = trial.passes_of(finding.scenario or DEFAULT * is_quantised)
+    scenario = checked.reference.passes_of(finding) or (checked.reference.default_scenario if is_quantised else None)
     passes = scenario.passes if scenario else []
     witness = witness_of(trial, scenario, finding) if scenario else None
     files.write_text(folder / SCRIPT, script_text(checked, finding, options, tries, len(passes), witness))

@@ -7,7 +7,6 @@ from importlib import resources
 
 import jinja2
 
-from partcheck.engine.onnx.candidate import OnnxCandidate
 from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, Precision, coarsest
@@ -20,6 +19,7 @@ from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
 from partcheck.search.witness import Witness
+from partcheck.sides.onnx_file.side import OnnxSide
 
 FORMAT = 1
 _HANG_LIMIT_S = 60
@@ -45,7 +45,7 @@ def script_text(
     precision = _precision(checked, options)
     is_numeric = finding.kind in ("values", "gradients")
     trial = checked.trial_of(finding)
-    partition, quantise = trial.partition, trial.candidate.setup.quantise
+    partition, quantise = trial.correspondence.partition, trial.candidate.setup.quantise
     symptoms = _symptoms(finding, tries)
     if quantise is not None and finding.kind in ("values", "range") and "inputs" not in symptoms:
         symptoms = ["tensor"] if witness else ["outputs"] if stated else []
@@ -55,7 +55,7 @@ def script_text(
         finding=finding,
         options=options,
         env=without_secret_variables(options.env),
-        version=model.framework.build.version,
+        version=model.framework.record().version,
         ops=checked.case.ops,
         libraries=[os.path.abspath(library) for library in options.library],
         imports=[tuple(Import.of(name)) for name in options.import_],
@@ -88,7 +88,7 @@ def script_text(
 
 
 def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> str:
-    files = (trial.candidate.file for trial in checked.trials if isinstance(trial.candidate, OnnxCandidate))
+    files = (trial.candidate.file for trial in checked.trials if isinstance(trial.candidate, OnnxSide))
     provider = next((file.provider for file in files), CPU_PROVIDER)
     return _template("repro_onnx.py.jinja").render(
         format=FORMAT,

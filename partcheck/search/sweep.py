@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from partcheck.commands.assemble import LIBRARY
 from partcheck.commands.setups import backend_setups, listed_ops, require_excluded_nodes, unused_libraries
-from partcheck.commands.verify import verify_lists
 from partcheck.errors import counted
 from partcheck.models.cache import inputs_identity
 from partcheck.models.zoo import open_model
@@ -22,6 +22,7 @@ from partcheck.results.causes import same_defect_among
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord, Cause, Report, Search
 from partcheck.runtime.session import Session
+from partcheck.search.case import check_lists
 from partcheck.search.list_families import OpList, sweep_lists
 
 _DEFAULT_LISTS, _LISTS_AGAINST_THE_CLOCK = 100, 5000
@@ -79,9 +80,10 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
         builds=[plans[0].build],
         seed=options.seed,
         command=msgspec.structs.replace(options, scheduler=None).command("sweep", *names),
-        doubts=plans[0].doubts if all(plan.doubts for plan in plans) else [],
         remarks=[remark for plan in plans for remark in plan.remarks] + journal.finish(),
     )
+    if all(plan.doubts for plan in plans):
+        report.enter(LIBRARY, plans[0].doubts)
     return _concluded(report, results, causes, names, check)
 
 
@@ -118,7 +120,7 @@ def _try_all(
 def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan:
     number, count = item
     model, options = workplace.reference(session, number).model, workplace.options
-    framework = model.framework
+    framework = workplace.framework(session)
     backend_setups(framework, {"": None}, options)
     require_excluded_nodes(model.graph, options)
     allowed, remarks = framework.canonical_ops(options.ops)
@@ -132,8 +134,8 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
 def _try(session: Session, workplace: Workplace, attempt: Attempt) -> Tried:
     options = workplace.options
     options = msgspec.structs.replace(options, static=True) if attempt.static else options
-    report, trials = verify_lists(workplace.reference(session, attempt.model), {"": attempt.ops}, options)
-    outlines = [(sorted(map(sorted, trial.outline)), trial.partition and trial.partition.lost) for trial in trials]
+    report, trials = check_lists(workplace.reference(session, attempt.model), {"": attempt.ops}, options)
+    outlines = [(sorted(map(sorted, each.outline)), sorted(each.taken)) for each in (t.correspondence for t in trials)]
     unchanged = all(run.outcome in ("unchanged", "skipped") for run in report.runs)
     partition = hashlib.sha1(repr(outlines).encode()).hexdigest()
     return Tried(
@@ -156,7 +158,7 @@ def _minimise(session: Session, workplace: Workplace, item: tuple[int, Finding])
     options = workplace.options.narrowed(finding)
     for op in finding.ops or ():
         if fewer := tuple(other for other in finding.ops or () if other != op):
-            report = verify_lists(workplace.reference(session, model), {"": fewer}, options)[0]
+            report = check_lists(workplace.reference(session, model), {"": fewer}, options)[0]
             finding = same_defect_among(report.findings, finding) or finding
     return finding
 
@@ -180,7 +182,9 @@ def _concluded(
     doubts = [
         f"With --ops {','.join(attempt.ops)}: {tried.doubts[0]}" for attempt, tried in results.items() if tried.doubts
     ]
-    report.doubts += doubts[:_MOST_DOUBTS]
     if not outcomes.keys() - {"unchanged"}:
-        report.doubts.append("No op list that was tried changed the graph, so nothing was put to the test.")
+        doubts.append("No op list that was tried changed the graph, so nothing was put to the test.")
+    elif not (outcomes["equivalent"] or doubts or ranked):
+        doubts.append("No op list got as far as its passes. Allow more --time.")
+    report.enter("op lists", doubts[:_MOST_DOUBTS], failed=ranked)
     return report.concluded()

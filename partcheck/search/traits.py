@@ -30,7 +30,9 @@ def traits(checked: Checked, finding: Finding, is_reduced: bool) -> frozenset[st
     if general and is_reduced:
         return general
     if has_backend:
-        return general | _of_region(graph, checked.trial_of(finding).partition if checked.trials else None, finding)
+        return general | _of_region(
+            graph, checked.trial_of(finding).correspondence.partition if checked.trials else None, finding
+        )
     # Any other candidate takes each operator by itself. Whatever the symptom, the nodes tell the defect.
     return general.union(
         *[needs(graph.nodes[place]) for place in finding.places] or [frozenset({_symptom(graph, finding)})]

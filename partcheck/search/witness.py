@@ -8,11 +8,11 @@ import numpy as np
 
 from partcheck.engine.scenarios import Scenario
 from partcheck.engine.trial import Trial
-from partcheck.engine.values.saving import quantised_evidence
 from partcheck.ir.blob import Array
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.results import causes
 from partcheck.results.finding import Finding
+from partcheck.sides.int8.side import KernelSide
 
 
 class Address(NamedTuple):
@@ -34,12 +34,12 @@ class Witness(NamedTuple):
 
 def witness_of(trial: Trial, scenario: Scenario, finding: Finding) -> Witness | None:
     reference, candidate = trial.reference, trial.candidate
-    if not candidate.quantisation or not causes.is_located(finding):
+    if not isinstance(candidate, KernelSide) or not causes.is_located(finding):
         return None
     number = next((n for n, each in enumerate(scenario.passes) if each.label == finding.stage), 0)
     with reference.session.spool() as spool:
         passes = candidate.run(scenario, spool, tapped=True).value
-        evidence = passes and quantised_evidence(reference, candidate, scenario.passes[number], passes[number], finding)
+        evidence = passes and candidate.evidence(reference, scenario.passes[number], passes[number], finding, [])
         if not evidence:
             return None
         origin, got = list(evidence.got.items())[-1]

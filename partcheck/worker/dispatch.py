@@ -11,7 +11,7 @@ from partcheck.worker import imports, progress
 from partcheck.worker.int8 import quantiser
 from partcheck.worker.int8.replay import replay_quantised
 from partcheck.worker.mx import backward, binding, choosing, compat, forward, generation, inference, survey, words, zoo
-from partcheck.worker.reference import gradient_judge, replay, synthesis
+from partcheck.worker.reference import gradient_judge, interpreter, synthesis
 from partcheck.worker.scripts import run_script
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
@@ -25,7 +25,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Synthesise: synthesis.synthesise,
     jobs.Bind: binding.bind,
     jobs.Forward: forward.forward,
-    jobs.Replay: replay.replay,
+    jobs.Replay: interpreter.replay,
     jobs.Quantise: quantiser.quantise,
     jobs.ReplayQuantised: replay_quantised,
     jobs.Backward: backward.backward,

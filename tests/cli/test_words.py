@@ -1,6 +1,6 @@
 import pytest
 
-from partcheck.checks.values import _blame
+from partcheck.diagnostics.values import _blame
 from partcheck.ir.partition import Region
 from partcheck.render.terminal import run_rows
 from partcheck.results.report import Run
@@ -11,7 +11,7 @@ from partcheck.results.report import Run
     [
         ([], "names and shapes only"),
         (["data"], "names and shapes; 3 tensors, identical"),
-        (["data", "edges", "train"], "names and shapes; 3 tensors, identical; also training, edge cases"),
+        (["data", "edges", "train"], "names and shapes; 3 tensors, identical; also edge cases, training"),
     ],
 )
 def test_a_row_says_what_was_checked(scenarios, text):

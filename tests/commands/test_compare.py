@@ -194,7 +194,7 @@ def test_a_recording_locates_a_change_after_the_old_build_is_gone(contrast, sess
 def test_each_tensor_of_a_recording_is_hashed_once(contrast, session, save, tmp_path, monkeypatch):
     model, path, hashed = save(nets.padded_pool()), tmp_path / "old.recording", []
     record(session, model, path, Options(mxnet="1.0.0", shape=nets.PICTURE))
-    for module in ("formats.recording", "commands.expected"):
+    for module in ("formats.recording", "sides.recording"):
         monkeypatch.setattr(f"partcheck.{module}.digest", lambda array: hashed.append(digest(array)) or hashed[-1])
     assert contrast(model, expected=path).verdict == "different"
     assert len(hashed) == len(set(hashed)) > 0

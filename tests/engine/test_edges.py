@@ -10,18 +10,11 @@ from hypothesis import strategies as st
 from toy import compile_toy
 
 from partcheck.commands.setups import open_framework
-from partcheck.commands.verify import verify_lists
-from partcheck.engine.edges import sizes
-from partcheck.engine.edges.check import check_edges_early
-from partcheck.engine.reference import Reference
-from partcheck.formats.checkpoint import Model
 from partcheck.formats.symbol_file import read_symbol
-from partcheck.ir import surgery
+from partcheck.ir import sizes, surgery
 from partcheck.ir.blob import Spec
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Tensor
-from partcheck.models.feeds import Feeds
-from partcheck.models.prepared import PreparedModel
 from partcheck.numerics import edge_values
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.protocol.jobs import Choose
@@ -208,12 +201,3 @@ def test_a_backend_that_takes_only_wide_rows_is_offered_the_models_own(width):
     graph = b.graph(b.op("softmax", "scores", b.data("data", (128, width))))
     assert sizes.like_the_models(graph)[1].nodes[0].attrs["__shape__"] == f"(3, {width})"
     assert "(3, 1)" not in [each.nodes[0].attrs["__shape__"] for each in sizes.variants(graph)]
-
-
-@pytest.mark.parametrize("fault", ["none", "overflow"])
-def test_early_probes_count_only_if_all_is_well(session, library, fault):
-    options = parse_options(Options, toy_options(library, fault) | {"edges": False})
-    model = PreparedModel(open_framework(session, options), Model("model", bounded()), options.inputs)
-    [trial] = verify_lists(Reference(Feeds(model), options.tolerance), {"": None}, options)[1]
-    early = check_edges_early(trial.reference, trial.candidate, trial.partition, trial.scope)
-    assert early is None if fault == "overflow" else early.probes > 0

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from rnn_graphs import Rnn
 
-from partcheck.checks.gradients import check_training
+from partcheck.diagnostics.gradients import check_training
 from partcheck.ir import surgery
 from partcheck.ir.builder import Builder
 from partcheck.numerics.judgement import Judgement, Status

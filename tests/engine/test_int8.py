@@ -6,10 +6,8 @@ import nets
 import numpy as np
 import pytest
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.setups import open_framework
-from partcheck.engine.candidate import Candidate
-from partcheck.engine.int8.quantiser import quantised
-from partcheck.engine.reference import Reference
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import surgery
@@ -19,6 +17,7 @@ from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
+from partcheck.sides.int8.quantiser import QuantiserSide
 
 BACKEND, AVX2 = "MKLDNN_QUANTIZE", {"DNNL_MAX_CPU_ISA": "AVX2"}
 
@@ -169,7 +168,7 @@ def against(session, save, contrast, tmp_path):
         plain = Options()
         feeds = Feeds(PreparedModel(open_framework(session, plain), Model("model", graph), plain.inputs))
         setup = Setup("symbol", BACKEND, quantise={"calib_mode": "naive", "quantized_dtype": "auto"})
-        made = quantised(Reference(feeds, plain.tolerance), Candidate(feeds, setup), None)
+        made, _ = QuantiserSide(feeds, setup).examine(reference_for(feeds, plain), plain.scope)
         ours, theirs = ({name: blob.load() for name, blob in side.weights.items()} for side in (feeds, made.feeds))
         np.save(tmp_path / "data.npy", feeds.passes[0]["data"].load())
         edited, data = edit(made.model.graph, theirs) or made.model.graph, {"data": tmp_path / "data.npy"}

@@ -5,10 +5,8 @@ import numpy as np
 import psutil
 import pytest
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.setups import open_framework
-from partcheck.commands.verify import verify_lists
-from partcheck.engine.candidate import Candidate
-from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import Scenario
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob, digest
@@ -20,12 +18,14 @@ from partcheck.options import Options
 from partcheck.protocol.facts import Observed, Seen
 from partcheck.protocol.jobs import Setup
 from partcheck.runtime.session import Session
+from partcheck.search.case import check_lists
 from partcheck.search.list_families import sweep_lists
+from partcheck.sides.mxnet import MXNetSide
 
 
 def reference_of(session, graph, options, many_lists=False):
     model = PreparedModel(open_framework(session, options), Model("model", graph), options.inputs)
-    return Reference(Feeds(model), options.tolerance, serves_many_lists=many_lists)
+    return reference_for(Feeds(model), options, serves_many_lists=many_lists)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_binds_that_share_a_process_find_what_binds_of_their_own_do(session, rel
     options = Options(backend="default", mxnet=release, shape=shape, static=True)
     lists = {str(ops): ops for ops in sweep_lists(graph, (), 15, seed=0)}
     alone, shared = (
-        verify_lists(reference_of(session, graph, options, many), lists, options)[0] for many in (False, True)
+        check_lists(reference_of(session, graph, options, many), lists, options)[0] for many in (False, True)
     )
     assert {"different", "equivalent"} <= {run.outcome for run in alone.runs}
     assert shared == alone
@@ -56,7 +56,7 @@ def test_the_death_of_a_process_that_binds_share_is_no_fault_of_the_next_list():
         others = set(supervisor.children())
 
         def process_after(op):
-            assert verify_lists(reference, {"": (op,)}, options)[0].verdict == "equivalent"
+            assert check_lists(reference, {"": (op,)}, options)[0].verdict == "equivalent"
             return nets.wait_for(lambda: len(new := set(supervisor.children()) - others) == 1 and new.pop())
 
         first = process_after("sin")
@@ -111,7 +111,7 @@ def test_the_outputs_of_another_graph_are_not_taken_for_the_references(session):
     options = Options(backend="default", route=("bind",), edges=False)
     reference = reference_of(session, nets.chain("sin", "cos"), options)
     other = PreparedModel(reference.model.framework, Model("other", nets.chain("sin", "tanh")), options.inputs)
-    candidate = Candidate(reference.feeds, Setup("bind", "default", ("sin", "cos", "tanh")))
+    candidate = MXNetSide(reference.feeds, Setup("bind", "default", ("sin", "cos", "tanh")))
     passes = reference.default_scenario.passes
     for each in passes:
         reference.learn_outputs(each)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from partcheck.commands.assemble import reference_for
 from partcheck.commands.setups import open_framework
-from partcheck.engine.candidate import Candidate, Kinship
-from partcheck.engine.reference import Reference
-from partcheck.engine.scenarios import Scope
-from partcheck.engine.values.passes import judge_values
+from partcheck.engine.correspondence import Correspondence
+from partcheck.engine.driver import check_pairs
+from partcheck.engine.scope import VALUES, Scope
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Blob
@@ -17,9 +17,9 @@ from partcheck.ir.builder import Builder
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.numerics.precision import Tolerance
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
+from partcheck.sides.mxnet import MXNetSide
 
 
 @pytest.fixture
@@ -85,10 +85,10 @@ def outputs_alone(session):
         inputs = Inputs({"data": (2, 8, 32, 32)})
         feeds = Feeds(PreparedModel(open_framework(session, Options()), Model("model", graph), inputs))
         weights = {"conv_weight": Blob.of(feeds.weights["conv_weight"].load() * np.float32(scale))}
-        candidate = Candidate(feeds, Setup("bind", "MKLDNN"), kinship=Kinship.SAME_MODEL, weights=weights)
-        reference = Reference(feeds, Tolerance())
-        judged = judge_values(reference, candidate, reference.default_scenario, None, Scope())
-        return {comparison.judgement.status.value for comparison in judged.comparisons}
+        unpaired = Correspondence(has_own_graph=True, is_foreign=True)
+        candidate = MXNetSide(feeds, Setup("bind", "MKLDNN"), "", unpaired, weights)
+        (trial,) = check_pairs(reference_for(feeds, Options()), [candidate], Scope(only=(VALUES,))).trials
+        return {comparison.judgement.status.value for comparison in trial.result.comparisons}
 
     return outputs_alone
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from partcheck.engine.edges import whole
+from partcheck.engine.checks import values
 from partcheck.errors import PartcheckError
 from partcheck.ir.builder import Builder
 from partcheck.runtime.runtime import JobError
@@ -44,14 +44,14 @@ def capped(written):
 
 def refuse(monkeypatch, words):
     """The reference cannot run the edge passes with these words in their label."""
-    judge = whole.judge_edges
+    judge = values.judge_values
 
-    def picky(reference, candidate, passes, *others):
-        if any(words in each.label for each in passes):
+    def picky(trial, scenario, free_runs):
+        if any(words in run.label for run in scenario.passes):
             raise JobError("out of range")
-        return judge(reference, candidate, passes, *others)
+        return judge(trial, scenario, free_runs)
 
-    monkeypatch.setattr(whole, "judge_edges", picky)
+    monkeypatch.setattr(values, "judge_values", picky)
 
 
 def test_a_sigmoid_gets_its_edges(exported, save):

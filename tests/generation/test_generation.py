@@ -8,7 +8,7 @@ from partcheck.commands.setups import open_framework
 from partcheck.formats.checkpoint import Model
 from partcheck.generation.attributes import Proposer
 from partcheck.generation.layers import layered
-from partcheck.generation.taste import Taste, needs
+from partcheck.generation.taste import GeneratorWeights, needs
 from partcheck.ir.graph import Node, attribute_numbers
 from partcheck.ir.schema import parse_schema
 from partcheck.models.data import Inputs
@@ -32,7 +32,7 @@ def grown(session):
 
 
 def test_layered_graphs_are_valid_and_rich(session):
-    graphs = [layered(Random(seed), Taste()) for seed in range(60)]
+    graphs = [layered(Random(seed), GeneratorWeights()) for seed in range(60)]
     side = open_framework(session, Options(mxnet="1.4.1"))
     subjects = session.map(lambda graph: PreparedModel(side, Model("generated", graph), Inputs()), graphs)
     assert any(subject.aux for subject in subjects)
@@ -46,17 +46,17 @@ def test_layered_graphs_lean_towards_what_the_backend_takes():
         graphs = [layered(Random(seed), taste) for seed in range(200)]
         return sum(n.op == "clip" and g.nodes[n.inputs[0].node].op == "Convolution" for g in graphs for n in g.nodes)
 
-    taught = Taste()
+    taught = GeneratorWeights()
     taught.learn([("Convolution", "clip")], [("Convolution", "clip")])
-    assert share(taught) > 3 * share(Taste())
+    assert share(taught) > 3 * share(GeneratorWeights())
 
 
 def test_grown_graphs_pass_inference_and_have_every_operator_and_rank(session, grown):
-    graphs, framework = grown(60, Taste()), open_framework(session, Options())
+    graphs, framework = grown(60, GeneratorWeights()), open_framework(session, Options())
     models = [PreparedModel(framework, Model("generated", graph), Inputs()) for graph in graphs]
     assert len(models) > 50 and {op for graph in graphs for op in graph.op_types()} == set(OPS)
     assert {len(spec.shape) for model in models for spec in model.signature.inputs.values()} >= {1, 2, 3, 4, 5}
-    assert graphs == grown(60, Taste())
+    assert graphs == grown(60, GeneratorWeights())
 
 
 def test_a_known_defect_is_not_generated_again(grown):
@@ -64,20 +64,20 @@ def test_a_known_defect_is_not_generated_again(grown):
         return sum(known <= needs(node) for graph in grown(60, taste) for _, node in graph.operators())
 
     known = needs(Node("sum", "sum", attrs={"keepdims": "True"}))
-    assert showing(Taste()) and not showing(Taste(known=[known]))
+    assert showing(GeneratorWeights()) and not showing(GeneratorWeights(known=[known]))
 
 
 def test_an_unheard_of_operator_gets_each_choice_and_axes_that_fit():
     declared = [("data", "NDArray"), ("mode", "{'a', 'b', 'c'}, required"), ("axis", "int, optional, default='0'")]
     schema = parse_schema("mine", declared, "")
-    proposals = [Proposer(Random(seed), Taste(), schema, (2, 3, 4)).attrs() for seed in range(200)]
+    proposals = [Proposer(Random(seed), GeneratorWeights(), schema, (2, 3, 4)).attrs() for seed in range(200)]
     assert {attrs["mode"] for attrs in proposals} == {"a", "b", "c"}
     assert {attribute_numbers(attrs.get("axis", "")) for attrs in proposals} == {(), *zip(range(-3, 3))}
 
 
 def test_an_operator_is_worth_less_once_it_is_worn_out_invalid_or_never_taken():
     def worth(taken=0, offered=0, failed=0):
-        taste = Taste()
+        taste = GeneratorWeights()
         taste.learn([("", "op")] * offered, [("", "op")] * taken, ["op"] * failed)
         return taste.worth("before", "op", attributes=2)
 

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis.extra import numpy as st_numpy
 
 from partcheck.numerics.distribution import judge_by_distribution
-from partcheck.numerics.gap import distance, find_giants, measure_gap
+from partcheck.numerics.gap import distance, find_outliers, measure_gap
 from partcheck.numerics.judge import judge as judge_tensor
 from partcheck.numerics.judgement import Status
 from partcheck.numerics.noise import Noise
 from partcheck.numerics.precision import PRECISIONS, Tolerance
-from partcheck.numerics.rounding import is_plain_rounding, nudged
+from partcheck.numerics.rounding import is_plain_rounding, perturbed
 from partcheck.numerics.sketch import has_changed, sketch
 
 SINGLE = PRECISIONS["float32"]
@@ -20,8 +20,8 @@ class NudgedInputs(Noise):
     def __init__(self, function, inputs, ranked):
         self.function, self.inputs, self.is_ranked = function, inputs, ranked
 
-    def nudged(self, size, seed):
-        return self.function(nudged(self.inputs, size, seed))
+    def perturbed(self, size, seed):
+        return self.function(perturbed(self.inputs, size, seed))
 
 
 def judge(candidate, function, inputs=VALUES, ranked=False):
@@ -29,7 +29,7 @@ def judge(candidate, function, inputs=VALUES, ranked=False):
 
 
 def rounded_otherwise(values=VALUES):
-    return nudged(values, 3e-7, seed=99)
+    return perturbed(values, 3e-7, seed=99)
 
 
 @given(st_numpy.arrays("float32", st_numpy.array_shapes(max_dims=4, max_side=4)))
@@ -135,11 +135,11 @@ def test_a_subnormal_channel_may_be_flushed_to_zero():
 
 def test_giants_are_values_far_above_all_others():
     mask = VALUES > 1
-    assert np.array_equal(find_giants(np.where(mask, -1e9, VALUES), 1e9), mask)
-    assert find_giants(VALUES, abs(VALUES).max()) is None
-    assert find_giants(np.where(mask, 1e9, 0), 1e9) is None
-    assert find_giants(np.array([10, 1e-6]), 10) is None
-    assert find_giants(np.array([-100, -200, 3, 5]), 200).tolist() == [True, True, False, False]
+    assert np.array_equal(find_outliers(np.where(mask, -1e9, VALUES), 1e9), mask)
+    assert find_outliers(VALUES, abs(VALUES).max()) is None
+    assert find_outliers(np.where(mask, 1e9, 0), 1e9) is None
+    assert find_outliers(np.array([10, 1e-6]), 10) is None
+    assert find_outliers(np.array([-100, -200, 3, 5]), 200).tolist() == [True, True, False, False]
 
 
 def test_a_sketch_sees_one_changed_element_but_not_rounding_or_nan():
@@ -158,5 +158,5 @@ def test_a_gap_is_the_largest_distance_in_each_channel(candidate, reference):
 
 def test_a_nudge_moves_subnormals_by_a_few_steps_and_zero_not_at_all():
     values = np.float32([5e-44] * 50 + [0])
-    moved = np.abs(nudged(values, 1e-6, seed=0) - values)
+    moved = np.abs(perturbed(values, 1e-6, seed=0) - values)
     assert 0 < moved.max() < 1e-43 and moved[-1] == 0

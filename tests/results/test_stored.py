@@ -7,13 +7,13 @@ import msgspec
 import nets
 import pytest
 
-from partcheck.checks.failures import failure_finding
-from partcheck.checks.gradients import check_training, missing_gradients
-from partcheck.checks.interface import check_interface
-from partcheck.checks.quantised import check_ranges
-from partcheck.checks.shapes import check_shapes
-from partcheck.checks.structure import check_structure, explain_failure
-from partcheck.checks.values import check_inputs_kept, check_untapped, check_values, mixup_finding
+from partcheck.diagnostics.failures import failure_finding
+from partcheck.diagnostics.gradients import check_training, missing_gradients
+from partcheck.diagnostics.interface import check_interface
+from partcheck.diagnostics.quantised import check_ranges
+from partcheck.diagnostics.shapes import check_shapes
+from partcheck.diagnostics.structure import check_structure, explain_failure
+from partcheck.diagnostics.values import check_inputs_kept, check_untapped, check_values, mixup_finding
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Tensor
 from partcheck.ir.partition import Partition, Region

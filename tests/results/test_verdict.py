@@ -3,35 +3,24 @@ import pytest
 from partcheck.options import CompareOptions, Options
 from partcheck.results import causes
 from partcheck.results.finding import Finding
-from partcheck.results.verdict import entry_outcome, verdict_of
+from partcheck.results.verdict import Obligation, verdict_of
 
 
 @pytest.mark.parametrize(
-    ("given", "verdict"),
+    ("required", "has_errors", "verdict"),
     [
-        ("faults errors doubts proved", "different"),
-        ("errors doubts proved", "error"),
-        ("doubts proved", "inconclusive"),
-        ("", "inconclusive"),
-        ("proved", "equivalent"),
+        ("failed undecided held", True, "different"),
+        ("undecided held", True, "error"),
+        ("undecided held", False, "inconclusive"),
+        ("skipped held", False, "inconclusive"),
+        ("", False, "inconclusive"),
+        ("held", False, "equivalent"),
     ],
 )
-def test_a_pass_needs_a_proof_and_nothing_against_it(given, verdict):
-    assert verdict_of(**{key: key in given for key in ("faults", "errors", "doubts", "proved")}) == verdict
-
-
-@pytest.mark.parametrize(
-    ("given", "outcome"),
-    [
-        ("known", "known"),
-        ("known new", "different"),
-        ("known doubts", "inconclusive"),
-        ("doubts unchanged", "unchanged"),
-    ],
-)
-def test_a_known_fault_excuses_nothing_but_itself(given, outcome):
-    keys = ("new", "known", "doubts", "proved", "errors", "unchanged")
-    assert entry_outcome(**{key: key in given.split() for key in keys}) == outcome
+def test_a_pass_needs_all_that_is_required_to_hold(required, has_errors, verdict):
+    excused = Obligation(check="a", outcome="skipped", required=False)
+    obligations = [excused, *(Obligation(check="b", outcome=outcome) for outcome in required.split())]
+    assert verdict_of(obligations, has_errors) == verdict
 
 
 def fault(**fields):

@@ -12,7 +12,7 @@ import pytest
 from partcheck.commands.setups import open_framework
 from partcheck.commands.verify import verify
 from partcheck.errors import MachineError
-from partcheck.generation.taste import Taste
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
@@ -92,7 +92,7 @@ def test_lack_of_memory_stops_a_check_a_fuzz_and_a_reduction(save, monkeypatch):
             worker.rlimit(resource.RLIMIT_AS, (worker.memory_info().vms + (400 << 20),) * 2)
         assert verify(session, save(spreading(rows=4)), ONE_ROUTE).verdict == "equivalent"
         finding = Finding(kind="values", message="", cause="", route="bind", scenario="data")
-        draw = Draw("", Taste(), fuzz_jobs.plan(session, workplace, None))
+        draw = Draw("", GeneratorWeights(), fuzz_jobs.plan(session, workplace, None))
         for work in (
             lambda: verify(session, save(case.graph), ONE_ROUTE),
             lambda: fuzz_jobs.try_graph(session, workplace, draw),

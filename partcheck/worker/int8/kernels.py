@@ -14,7 +14,7 @@ from partcheck.numerics.quanta import LEVELS, Scale
 from partcheck.protocol.facts import HALVED, SATURATED
 from partcheck.worker.int8.saturation import lost_to_saturation
 from partcheck.worker.mx import compat
-from partcheck.worker.reference.interpreter import Interpreter
+from partcheck.worker.reference.interpreter import MXNetInterpreter
 
 _LAYERS = ("Convolution", "FullyConnected")
 #: The first operators of the kernels whose arithmetic is known.
@@ -46,7 +46,12 @@ class Reading(NamedTuple):
 
 class Kernel:
     def __init__(
-        self, interpreter: Interpreter, claim: Claim, node: Node, scale: Scale | None, read: Callable[[Tensor], Operand]
+        self,
+        interpreter: MXNetInterpreter,
+        claim: Claim,
+        node: Node,
+        scale: Scale | None,
+        read: Callable[[Tensor], Operand],
     ) -> None:
         """`node` is the quantised one, and `scale` that of its result. `read` gives the original's tensors."""
         self._interpreter, self._claim, self._node, self._scale, self._read = interpreter, claim, node, scale, read

@@ -17,8 +17,7 @@ from partcheck.protocol.jobs import ReplayQuantised
 from partcheck.worker import progress
 from partcheck.worker.int8.kernels import STUDIED, Kernel, Operand, Reading
 from partcheck.worker.mx import compat
-from partcheck.worker.reference.interpreter import Interpreter
-from partcheck.worker.reference.replay import replay
+from partcheck.worker.reference.interpreter import MXNetInterpreter, replay
 
 _KNOWN_CONVERSIONS = (QUANTISE, REQUANTISE, DEQUANTISE)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -50,7 +49,7 @@ def _reuse_freed_memory() -> None:
 class _Claims:
     def __init__(self, job: ReplayQuantised) -> None:
         self._job, self._plan, self._original = job, job.quantisation, job.replay.target.graph
-        self._interpreter = Interpreter(job.replay.target)
+        self._interpreter = MXNetInterpreter(job.replay.target)
         self.shortcuts: dict[Tensor, str] = {}
         self.misses: list[Miss] = []
 

@@ -12,7 +12,7 @@ import mxnet as mx
 
 from partcheck.ir import sparsity
 from partcheck.ir.blob import DENSE, Blob, Spec
-from partcheck.protocol.jobs import Setup, Target
+from partcheck.protocol.jobs import BindSpec, Setup
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray, Symbol
@@ -20,11 +20,11 @@ from partcheck.worker.mx.runners import ExecutorRunner, GluonRunner, Runner
 
 
 @lru_cache(maxsize=1)
-def _loaded(target: Target) -> Symbol:
+def _loaded(target: BindSpec) -> Symbol:
     return compat.to_symbol(target.graph)
 
 
-def _weights(target: Target) -> set[str]:
+def _weights(target: BindSpec) -> set[str]:
     return set(target.signature.inputs) - set(target.data)
 
 
@@ -44,7 +44,7 @@ class Route:
     """Partitions and binds one graph. Inputs that `feeds` lacks hold zeros."""
 
     def __init__(
-        self, target: Target, setup: Setup, feeds: Mapping[str, Blob], requests: Mapping[str, str] | None = None
+        self, target: BindSpec, setup: Setup, feeds: Mapping[str, Blob], requests: Mapping[str, str] | None = None
     ) -> None:
         """`requests` gives the grad_req of each input that is to have a gradient."""
         self._requests = requests or {}

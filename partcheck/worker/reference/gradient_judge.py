@@ -23,7 +23,7 @@ from partcheck.protocol.jobs import JudgeTraining
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
-from partcheck.worker.reference.interpreter import Interpreter
+from partcheck.worker.reference.interpreter import MXNetInterpreter
 from partcheck.worker.reference.trainer import QuantityNoise, Results, Trainer, TrainingNoise
 
 
@@ -93,7 +93,7 @@ class _Judge:
 
     def _gate_sources(self) -> list[Array]:
         job, graph = self._job, self._job.target.graph
-        interpreter, wanted = Interpreter(job.target, training=True), {gate.source for gate in self._gates}
+        interpreter, wanted = MXNetInterpreter(job.target, training=True), {gate.source for gate in self._gates}
         values: dict[Tensor, Array] = {
             tensor: job.feeds[graph.label(tensor)].load() for tensor in wanted if graph.nodes[tensor.node].is_variable
         }
@@ -148,7 +148,7 @@ class _Judge:
 
     def _unit(self, quantity: Quantity, noise: TrainingNoise) -> float:
         """About what rounding does to it. The search measures its progress in these."""
-        base, moved = noise.base[quantity], noise.nudged(quantity, self._precision.nudge, 1)
+        base, moved = noise.base[quantity], noise.perturbed(quantity, self._precision.nudge, 1)
         scatter = float(np.nan_to_num(distance(moved, base), posinf=0).max(initial=0))
         return max(self._precision.plain * measure_gap(base, base).scale, MARGIN * scatter)
 
@@ -156,7 +156,7 @@ class _Judge:
         """How far wider nudges throw the results, where they cross kinks that have no gate."""
         reach = 0.0
         for seed, widening in enumerate(WIDENINGS):
-            moved = {q: noise.nudged(q, widening * self._precision.nudge, seed) for q in self._theirs}
+            moved = {q: noise.perturbed(q, widening * self._precision.nudge, seed) for q in self._theirs}
             if any(distance(moved[q], noise.base[q]).max() > WIDENINGS[-1] * unit for q, unit in self._units.items()):
                 reach = max(reach, self._apart(moved, noise.base))
         return reach

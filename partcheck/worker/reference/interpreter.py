@@ -1,29 +1,36 @@
-"""Runs a graph one operator at a time. No executor is involved, so nothing can partition it."""
+"""Runs a graph on MXNet's imperative kernels. No executor is involved, so nothing can partition it."""
 
 from __future__ import annotations
 
-from collections import Counter
+import contextlib
 from dataclasses import replace
-from typing import Callable, Sequence
+from typing import Sequence
 
 import mxnet as mx
 
 from partcheck.ir import operators
 from partcheck.ir.bfloat16 import BFLOAT16
-from partcheck.ir.blob import DENSE, Spec
+from partcheck.ir.blob import DENSE, Array, Blob, Spec
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor, attribute_numbers
-from partcheck.protocol.jobs import Target
+from partcheck.protocol.facts import Replayed
+from partcheck.protocol.jobs import BindSpec, Replay
+from partcheck.replay import walk
+from partcheck.replay.interpreter import Interpreter
+from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
 
-Fetch = Callable[[Tensor], NDArray]
-Compute = Callable[[int, "list[NDArray]"], "list[NDArray]"]
+
+def replay(job: Replay) -> Replayed:
+    progress.stage("replay")
+    mx.random.seed(job.seed)
+    return walk.replay(job, MXNetInterpreter(job.target, job.step.training))
 
 
-class Interpreter:
-    def __init__(self, target: Target, training: bool = False) -> None:
-        self.graph, self.specs = target.graph, target.signature.tensors
-        self.context, self.training = compat.context(target.device), training
+class MXNetInterpreter(Interpreter):
+    def __init__(self, target: BindSpec, training: bool = False) -> None:
+        super().__init__(target, training)
+        self.context, self._reader = compat.context(target.device), compat.Reader()
         self._off_switch = target.off_switch
         #: Callers see only dense arrays. Operators get each in the storage that it has in the model.
         self._sparse = {
@@ -31,44 +38,11 @@ class Interpreter:
             for place, node in self.graph.variables()
             if node.name in target.sparse
         }
-        #: Likewise, callers see these as float32.
-        self.bfloat16 = {tensor for tensor, spec in self.specs.items() if spec.dtype == BFLOAT16}
+        self.bfloat16: set[Tensor] = {tensor for tensor, spec in self.specs.items() if spec.dtype == BFLOAT16}
         compat.adopt_shape_rules(self.graph)
         mx.autograd.set_training(training)
 
-    def walk(
-        self, places: Sequence[int], fetch: Fetch, compute: Compute, keep: Sequence[Tensor] = ()
-    ) -> dict[Tensor, NDArray]:
-        """Has `compute` do each place in turn, frees each tensor after its last use, and returns `keep`."""
-        uses = Counter(source for place in places for source in self.graph.nodes[place].inputs)
-        uses.update(keep)
-        values: dict[Tensor, NDArray] = {}
-        for place in places:
-            sources = self.graph.nodes[place].inputs
-            values.update({source: fetch(source) for source in sources if source not in values})
-            inputs = [values[source] for source in sources]
-            for source in sources:
-                uses[source] -= 1
-                if not uses[source]:
-                    del values[source]
-            outputs = compute(place, inputs)
-            values.update({Tensor(place, k): output for k, output in enumerate(outputs) if uses[Tensor(place, k)]})
-            del inputs, outputs
-        return {tensor: values[tensor] if tensor in values else fetch(tensor) for tensor in keep}
-
-    def each(self, places: Sequence[int], fetch: Fetch, visit: Callable[[Tensor, NDArray], None]) -> None:
-        """Runs the places, and shows each result to `visit`."""
-
-        def compute(place: int, inputs: list[NDArray]) -> list[NDArray]:
-            outputs = self.run(place, inputs)
-            for number, output in enumerate(outputs):
-                visit(Tensor(place, number), output)
-            return outputs
-
-        self.walk(places, fetch, compute)
-
     def run(self, place: int, inputs: list[NDArray], filler: float | None = None) -> list[NDArray]:
-        """One node. With `filler`, its outputs hold that value beforehand, which shows what it leaves unwritten."""
         node = self.graph.nodes[place]
         if filler is None and node.op in operators.PARTIAL_WRITERS:
             filler = 0
@@ -95,6 +69,29 @@ class Interpreter:
                 self.bfloat16.add(Tensor(place, number))
                 outputs[number] = compat.to_ndarray(compat.to_numpy(output), self.context)
         return outputs
+
+    def run_without_randomness(self, place: int, inputs: list[NDArray]) -> list[NDArray]:
+        node = self.graph.nodes[place]
+        if node.op == "Dropout":
+            return inputs[:1]
+        with mx.autograd.predict_mode() if operators.is_random(node, training=True) else contextlib.nullcontext():
+            return self.run(place, inputs)
+
+    def load(self, blob: Blob) -> NDArray:
+        return compat.load(blob, self.context)
+
+    def from_numpy(self, array: Array) -> NDArray:
+        return compat.to_ndarray(array, self.context)
+
+    def to_numpy(self, value: NDArray) -> Array:
+        return value.asnumpy()
+
+    def peek(self, value: NDArray) -> Array:
+        return self._reader.read(value)
+
+    def announce(self, stage: str) -> None:
+        mx.nd.waitall()
+        progress.stage(stage)
 
     def _narrowed(self, tensor: Tensor, array: NDArray) -> NDArray:
         return compat.to_ndarray(array.asnumpy(), self.context, BFLOAT16) if tensor in self.bfloat16 else array

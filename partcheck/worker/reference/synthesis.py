@@ -14,7 +14,7 @@ from partcheck.protocol.jobs import Synthesise
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.compat import NDArray
-from partcheck.worker.reference.interpreter import Interpreter
+from partcheck.worker.reference.interpreter import MXNetInterpreter
 
 # A branch that joins a residual sum starts small, or the sum would grow with every block.
 _RESIDUAL_GAIN = 0.3
@@ -31,7 +31,7 @@ def synthesise(job: Synthesise) -> dict[str, Blob]:
 class _Calibrator:
     def __init__(self, job: Synthesise) -> None:
         self._job, self._graph = job, job.target.graph
-        self._interpreter = Interpreter(job.target)
+        self._interpreter = MXNetInterpreter(job.target)
         self._readers, self._uses = self._graph.readers(), variable_uses(self._graph)
         self._spool = TensorFile(job.spool)
         self._made: dict[str, Blob] = {}

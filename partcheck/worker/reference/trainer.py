@@ -14,7 +14,7 @@ from partcheck.numerics.gap import measure_gap
 from partcheck.numerics.noise import Noise
 from partcheck.numerics.precision import coarsest
 from partcheck.protocol.facts import Quantity
-from partcheck.protocol.jobs import JudgeTraining, Setup, Target
+from partcheck.protocol.jobs import BindSpec, JudgeTraining, Setup
 from partcheck.worker import progress
 from partcheck.worker.mx import compat
 from partcheck.worker.mx.routes import Route
@@ -25,7 +25,7 @@ Results = Mapping[Quantity, Array]
 class Trainer:
     """The unpartitioned graph, bound once and trained on any values."""
 
-    def __init__(self, job: JudgeTraining, target: Target, feeds: Mapping[str, Blob]) -> None:
+    def __init__(self, job: JudgeTraining, target: BindSpec, feeds: Mapping[str, Blob]) -> None:
         self._job, self.feeds = job, dict(feeds)
         self._runner = Route(target, Setup("bind-arrays"), feeds, dict.fromkeys(job.differentiate, "write")).open()
         self._aux = set(self._runner.symbol.list_auxiliary_states())
@@ -64,12 +64,12 @@ class TrainingNoise:
             floor = coarsest(a.dtype.name for a in self.base.values()).plain * max(scales.values(), default=0)
             self.smooth = {quantity for quantity, scale in scales.items() if scale <= floor}
 
-    def nudged(self, quantity: Quantity, size: float, seed: int) -> Array:
+    def perturbed(self, quantity: Quantity, size: float, seed: int) -> Array:
         if (size, seed) not in self._kept:
             seeds = count(seed * 100_003)
 
             def nudge(blob: Blob) -> Blob:
-                return Blob.of(rounding.nudged(blob.load(), size, next(seeds)))
+                return Blob.of(rounding.perturbed(blob.load(), size, next(seeds)))
 
             feeds = {**self._feeds, **{name: nudge(blob) for name, blob in self._job.feeds.items()}}
             results = self._trainer.results(feeds, list(map(nudge, self._job.output_gradients)))
@@ -86,8 +86,8 @@ class QuantityNoise(Noise):
         self.is_smooth = noise is not None and quantity in noise.smooth
         self.has_leading_channels = quantity.kind != "output" and quantity.name not in job.target.data
 
-    def nudged(self, size: float, seed: int) -> Array | None:
+    def perturbed(self, size: float, seed: int) -> Array | None:
         if self._noise is None:
             return None
-        moved = self._noise.nudged(self._quantity, size, seed)
+        moved = self._noise.perturbed(self._quantity, size, seed)
         return rounding.moved_alike(self._around, self._noise.base[self._quantity], moved)

@@ -1,0 +1,1 @@
+"""The checks. Each discharges one obligation for one candidate."""

@@ -1,1 +1,0 @@
-"""An ONNX file as the candidate."""

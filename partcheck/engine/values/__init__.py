@@ -1,1 +1,0 @@
-"""Puts a candidate through forward passes, and judges its values."""

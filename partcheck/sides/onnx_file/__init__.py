@@ -1,0 +1,1 @@
+"""An ONNX file as the candidate for an MXNet model."""

@@ -1,0 +1,1 @@
+"""The source of repro.py: the harness, followed by one of the other files. partcheck only ever reads them as text."""
