@@ -63,7 +63,7 @@ def compare(reference: AnyModel, candidate: AnyModel | None = None, **options: A
             # Of two models, each block keeps its own weights, and `params` is for the one that has none.
             has_own = saved.has_weights(reference) and not (saved.has_weights(candidate) or parsed.candidate_params)
             if has_own and parsed.params:
-                parsed, ours = msgspec.structs.replace(parsed, params=None, candidate_params=parsed.params), False
+                parsed, ours = parsed.but(params=None, candidate_params=parsed.params), False
             name = saved.model(reference, "reference", data, ours)
             is_bare = bool(parsed.candidate_params) or (theirs and not saved.has_weights(candidate))
             other = saved.model(candidate, "candidate", data, is_bare)
@@ -91,7 +91,7 @@ def _on_files(run: Callable[[SavedObjects], Report]) -> Report:
             raise
     if saved.labels:
         report.command = ""
-        report.findings = [msgspec.structs.replace(finding, command="") for finding in report.findings]
+        report.findings = [finding.but(command="") for finding in report.findings]
         for key in report.__struct_fields__:
             setattr(report, key, _relabelled(getattr(report, key), saved.labels))
     return report

@@ -129,6 +129,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             grad_requests=dict(split_pair("grad_req", text) for text in self.grad_req),
         )
 
+    def but(self: AnyOptions, **changes: Any) -> AnyOptions:
+        return msgspec.structs.replace(self, **changes)
+
     def full_scope(self) -> Scope:
         """Returns the scope of a command that checks one model: with its data set, and with time to investigate."""
         return replace(self.scope, investigates=True, data_set=DataSet.of(self.input, self.samples))
@@ -151,8 +154,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     def narrowed(self: AnyOptions, finding: Finding) -> AnyOptions:
         """Only what it takes to see this fault again: its route, its op list and its scenario."""
         has_gradients = finding.scenario == GRADIENTS
-        return msgspec.structs.replace(
-            self,
+        return self.but(
             route=(finding.route,) if self.backend not in (None, "NONE") else self.route,
             ops=self.ops if self.ops_file else finding.ops or (),
             static=not (finding.scenario or self.quantises or getattr(self, "expected", None)),
@@ -166,7 +168,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     def on_files(self: AnyOptions, files: Mapping[str, str]) -> AnyOptions:
         """With one sample in place of a data set."""
-        return msgspec.structs.replace(self, input={**self.input, **files}, samples=None) if files else self
+        return self.but(input={**self.input, **files}, samples=None) if files else self
 
     def files(self) -> Iterator[Path]:
         """Yields every file that these options read."""
@@ -249,11 +251,11 @@ class SearchOptions(CompareOptions, frozen=True, kw_only=True):
         if any(getattr(self, key) for key in self.__struct_fields__ if key.startswith(("reference_", "candidate_"))):
             return CompareOptions(**{key: getattr(self, key) for key in CompareOptions.__struct_fields__})
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}
-        return msgspec.structs.replace(Options(**shared), backend=self.backend or (None if self.export else backend))
+        return Options(**shared).but(backend=self.backend or (None if self.export else backend))
 
 
 def single_threaded(options: Options) -> Options:
-    return msgspec.structs.replace(options, env=one_thread() | options.env)
+    return options.but(env=one_thread() | options.env)
 
 
 def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOptions:
@@ -273,7 +275,7 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         raise PartcheckError(f"Bad option: {str(error).replace('`$.', '`')}.") from None
     for key, value in values.items():  # msgspec checks only UTF-8, and a path must keep its bytes.
         if files.RAW_BYTE.search(json.dumps(value, ensure_ascii=False, default=str)):
-            options = msgspec.structs.replace(options, **{key: tuple(value) if isinstance(value, list) else value})
+            options = options.but(**{key: tuple(value) if isinstance(value, list) else value})
     _require_among("route", options.route, ROUTES)
     _require_among("scenario", options.scenario, (*SCENARIOS, EDGES, "all"))
     _require_among("dtype", tuple(options.dtype.values()), DTYPES)

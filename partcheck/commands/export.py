@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.assemble import reference_for
 from partcheck.commands.exporter import CheckedExport, Exporter, Growth
 from partcheck.commands.reporting import report_of
@@ -46,7 +44,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
         checked, growth = (checked, growth) if _fails_only_at_an_edge(fixed) else (fixed, None)
     report = report_of(checked.checked._replace(candidate=str(output)), options, ("export", name))
     report.command = options.command("export", name, output=str(output)) + " --keep" * keep
-    report.findings = [msgspec.structs.replace(finding, command=report.command) for finding in report.findings]
+    report.findings = [finding.but(command=report.command) for finding in report.findings]
     report.remarks += _cures(reference.graph, checked.cured)
     if checked.path and (keep or report.verdict == "equivalent"):
         with files.replacing(output) as draft:

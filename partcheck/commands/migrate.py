@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-import msgspec
-
 from partcheck.commands.assemble import check_model
 from partcheck.commands.reporting import report_of
 from partcheck.commands.setups import open_framework
@@ -40,11 +38,12 @@ def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -
     checked = check_model(Feeds(model), new, migrated, Relation.TENSORS, options, scope)
     _add_unrepairable(checked.ledger, migration.unrepairable)
     report = report_of(checked, options, ("compare", name))
-    target = msgspec.structs.replace(options, reference_mxnet=None)
+    report.checks = [each for each in report.checks if each.required]  # It has no option for the others.
+    target = options.but(reference_mxnet=None)
     report.command = (
         f"{target.command('migrate', name, output=prefix)} --from {shell_word(options.reference_mxnet or '')}"
     )
-    report.findings = [msgspec.structs.replace(finding, command=report.command) for finding in report.findings]
+    report.findings = [finding.but(command=report.command) for finding in report.findings]
     for place, change in migration.rewritten.items():
         limit = " It now holds for this input size only." if change.fixes_shape else ""
         report.remarks.append(f"Rewrote {model.graph.nodes[place].name}. {change.summary}{limit}")

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import msgspec
-
 from partcheck.diagnostics.interface import changed_inputs, changed_output_count, is_allowed
 from partcheck.diagnostics.shapes import check_output_forms
 from partcheck.engine.scope import Scope
@@ -64,7 +62,7 @@ def check_pair(
         specs, may_be_coarser = [theirs[head] for head in candidate.graph.heads], bool(tolerance.precision)
         for finding in check_output_forms("inference", graph, reference.signature, specs, may_be_coarser):
             places = _first_reshaped(reference, candidate) if finding.kind == "shape" else ()
-            yield msgspec.structs.replace(finding, places=places, nodes=graph.names(places))
+            yield finding.but(places=places, nodes=graph.names(places))
 
 
 def _unshared_data(ours: PreparedModel, theirs: PreparedModel, allowed: Sequence[str]) -> tuple[str, ...]:

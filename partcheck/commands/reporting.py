@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.assemble import Checked
 from partcheck.commands.saving import with_saved_tensors
 from partcheck.engine.summary import summarise
@@ -37,7 +35,7 @@ def report_of(checked: Checked, options: Options, words: Sequence[str]) -> Repor
         narrowed = options.narrowed(finding) if number < own else options
         # A quantiser calibrates on the whole data set, so one file alone would give another model.
         narrowed = narrowed if options.quantises else narrowed.on_files(dict(finding.files))
-        return msgspec.structs.replace(finding, command=narrowed.command(*words))
+        return finding.but(command=narrowed.command(*words))
 
     report.findings = [repeatable(*pair) for pair in enumerate(report.findings)]
     if options.save:

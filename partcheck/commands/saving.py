@@ -6,8 +6,6 @@ import re
 from collections.abc import Hashable
 from pathlib import Path
 
-import msgspec
-
 from partcheck.formats import files, own_folder
 from partcheck.options import Options
 from partcheck.results import causes
@@ -38,4 +36,4 @@ def with_saved_tensors(findings: list[Finding], folder: Path) -> list[Finding]:
             home = folder / "-".join([f"{number:02}", *node])
             own_folder.publish(Path(first.saved), home, "--save")
             homes[causes.occurrence(first)] = str(home)
-    return [msgspec.structs.replace(each, saved=homes.get(causes.occurrence(each), "")) for each in findings]
+    return [each.but(saved=homes.get(causes.occurrence(each), "")) for each in findings]

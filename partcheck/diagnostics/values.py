@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-import msgspec
-
 from partcheck.diagnostics.interface import is_allowed
 from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
@@ -75,7 +73,7 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison], may_race: bo
 
 def hidden(finding: Finding) -> Finding:
     message = f"{finding.message} That counts even if a later step, such as argmax or NMS, hides it."
-    return msgspec.structs.replace(finding, message=message)
+    return finding.but(message=message)
 
 
 def with_precision_hint(
@@ -87,8 +85,7 @@ def with_precision_hint(
         return findings
     hint = f"The candidate computes in {dtype}. If that is on purpose, use --precision {dtype}."
     return [
-        msgspec.structs.replace(each, message=f"{each.message} {hint}") if each.kind in ("values", "dtype") else each
-        for each in findings
+        each.but(message=f"{each.message} {hint}") if each.kind in ("values", "dtype") else each for each in findings
     ]
 
 

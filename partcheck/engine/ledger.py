@@ -81,7 +81,7 @@ class Ledger:
     def _unasked(self) -> Iterator[Obligation]:
         options = {VALUES: "leaving out --static"} if self.scope.static else _OPTIONS
         for check, option in options.items():
-            if check not in self.scope.checks:
+            if check not in self.scope.checks and not all(trial.refusal(check) for trial in self.trials):
                 yield Obligation(check=check, outcome="skipped", reason="not asked for", required=False, option=option)
 
 

@@ -10,8 +10,6 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from functools import cache
 
-import msgspec
-
 from partcheck.engine.ledger import Ledger
 from partcheck.engine.scenarios import DEFAULT, EDGES, REVIVAL, failing_pass
 from partcheck.engine.scope import INTERFACE, SAMPLES, VALUES
@@ -46,7 +44,7 @@ def _sharpest(finding: Finding, others: list[Finding]) -> Finding:
     """A route that hides tensors names more nodes for a fault than another that shows it too."""
     alike = (other for other in others if causes.is_located(other) and other.cause == finding.cause)
     other = next((other for other in alike if set(other.places) < set(finding.places)), finding)
-    return msgspec.structs.replace(finding, nodes=other.nodes, places=other.places, message=other.message)
+    return finding.but(nodes=other.nodes, places=other.places, message=other.message)
 
 
 def located(trial: Trial, finding: Finding) -> Finding:
@@ -61,7 +59,7 @@ def located(trial: Trial, finding: Finding) -> Finding:
     finding = finding.saying(
         f"The first node to go wrong is {_told_apart(graph, place)}: cut before it, the graph is right."
     )
-    return msgspec.structs.replace(finding, nodes=graph.names([place]), places=(place,), saved=alone.saved)
+    return finding.but(nodes=graph.names([place]), places=(place,), saved=alone.saved)
 
 
 def _told_apart(graph: Graph, place: int) -> str:

@@ -5,31 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
 import numpy as np
 
 from partcheck.engine.scenarios import ForwardRun
 from partcheck.ir import surgery
 from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
-from partcheck.numerics.quanta import Scale
+from partcheck.numerics.quanta import Held
 from partcheck.protocol.facts import Observed
 from partcheck.results.finding import Finding
 
 if TYPE_CHECKING:
     from partcheck.engine.reference import Reference
     from partcheck.engine.trial import Trial
-
-
-class Held(NamedTuple):
-    """Real numbers or, with a scale, their codes."""
-
-    array: Array
-    scale: Scale | None = None
-
-    @property
-    def real(self) -> Array:
-        return self.scale.real(self.array) if self.scale else self.array
 
 
 class Evidence(NamedTuple):
@@ -54,7 +42,7 @@ def with_tensors(trial: Trial, run: ForwardRun, observed: Observed, finding: Fin
         # Numbered, since names can repeat.
         labelled = ((f"{number} {graph.label(tensor)}", held) for number, (tensor, held) in enumerate(tensors.items()))
         np.savez(folder / f"{name}.npz", **dict(pair for label, held in labelled for pair in _arrays(label, held)))
-    return msgspec.structs.replace(finding, saved=str(folder))
+    return finding.but(saved=str(folder))
 
 
 def float_evidence(reference: Reference, run: ForwardRun, observed: Observed, places: list[int]) -> Evidence | None:

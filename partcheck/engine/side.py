@@ -23,7 +23,7 @@ from partcheck.ir.graph import Tensor
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.facts import Bound, Observed, Replayed, Trained
-from partcheck.protocol.jobs import BindSpec, Setup, Step
+from partcheck.protocol.jobs import Backward, BindSpec, Setup, Step
 from partcheck.results.finding import Finding
 from partcheck.results.report import Run
 from partcheck.runtime.process import Outcome
@@ -78,14 +78,7 @@ class Side(ABC):
     ) -> Outcome[list[Observed]]:
         """Runs the passes on one executor. Tensors go to the file `spool`, under the reference's names for them."""
 
-    def train(
-        self,
-        target: BindSpec,
-        step: Step,
-        output_gradients: list[Blob],
-        runs: Mapping[str, Mapping[str, str]],
-        spool: str,
-    ) -> Outcome[Trained]:
+    def train(self, job: Backward) -> Outcome[Trained]:
         """Runs a training step once for each way of asking for gradients."""
         raise NotImplementedError
 
@@ -173,6 +166,9 @@ class Side(ABC):
         return None
 
     # As a reference.
+
+    def refusal_as_reference(self, check: str) -> str | None:
+        return None
 
     def control_for(self, candidate: Side, is_exact: bool = False) -> Side | None:
         """Returns this model as the candidate would run it without its backend. `is_exact` rules out any fusion."""

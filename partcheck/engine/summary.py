@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import msgspec
-
 from partcheck.engine.ledger import Ledger, obligations_of
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import UNSTEADY, Result
@@ -35,13 +33,13 @@ def summarise(ledger: Ledger, report: Report, route: str) -> None:
     for trial in ledger.trials:
         setup, row = trial.candidate.setup, _row(trial, shared if trial.ran(VALUES) else Result())
         report.runs.append(row)
-        report.findings += [msgspec.structs.replace(f, route=setup.route, ops=setup.ops) for f in trial.result.findings]
+        report.findings += [f.but(route=setup.route, ops=setup.ops) for f in trial.result.findings]
         report.remarks += [
             *trial.result.remarks,
             *_remarks(trial, ledger),
             *trial.candidate.annotate(trial.reference, row),
         ]
-    report.findings += [msgspec.structs.replace(finding, route=route) for finding in shared.findings]
+    report.findings += [finding.but(route=route) for finding in shared.findings]
     report.checks, report.doubts = ledger.obligations(), ledger.doubts()
     report.remarks += [*shared.remarks, *ledger.remarks]
     unchanged = [run.name for run in report.runs if run.outcome == "unchanged"]

@@ -42,6 +42,10 @@ class Trial:
             total.add(result if name in (INTERFACE, VALUES) else replace(result, control_failure=None))
         return total
 
+    def refusal(self, check: str) -> str | None:
+        """Says why either side cannot be put through a check, if so."""
+        return self.candidate.refusal(check) or self.reference.side.refusal_as_reference(check)
+
     def skip_of(self, check: str) -> Skip | None:
         return self.results[check].skip if check in self.results else NEVER_RAN
 

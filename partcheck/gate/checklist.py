@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import msgspec
-
 from partcheck.formats.checkpoint import epochs_beside, params_beside, symbol_path
 from partcheck.formats.onnx_file import external_files, is_onnx
 from partcheck.gate.file import Check
@@ -21,7 +19,7 @@ def files_of(check: Check) -> Iterator[Path]:
     """Raises if one is missing."""
     options, candidate = check.options, check.candidate
     if isinstance(options, CompareOptions) and options.convert:  # The converter has yet to write these.
-        options, candidate = msgspec.structs.replace(options, candidate_params=None), None
+        options, candidate = options.but(candidate_params=None), None
     for name in filter(is_path, filter(None, [check.model, candidate])):
         symbol = symbol_path(name)
         yield symbol

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from partcheck.engine.result import STOPPED
 from partcheck.engine.scenarios import EDGES, GRADIENTS
 from partcheck.engine.scope import VALUES
@@ -49,7 +47,7 @@ def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     elif outcome == "equivalent" and old:
         outcome = "known"
     entry = Entry(name=check.name, outcome=outcome, builds=report.builds, seed=report.seed, command=report.command)
-    entry.new = [msgspec.structs.replace(found, entry=check.name, message=_message(found, known)) for found in new]
+    entry.new = [found.but(entry=check.name, message=_message(found, known)) for found in new]
     entry.known = old
     entry.notes = [report.error] if report.error else [] if outcome == "unchanged" else list(report.doubts)
     entry.notes += _fewer_nodes(report, known)

@@ -203,7 +203,7 @@ def _check(chosen: dict[str, Any], model: str, names_shape: bool) -> Check:
     )
     if options.save:  # A folder for each entry, which is the same in every shard.
         words = [*re.findall(r"[A-Za-z0-9]+", name), hashlib.sha1(os.fsencode(name)).hexdigest()[:8]]
-        options = msgspec.structs.replace(options, save=os.path.join(options.save, "-".join(words)[-100:].strip("-")))
+        options = options.but(save=os.path.join(options.save, "-".join(words)[-100:].strip("-")))
     candidate = chosen.get("candidate")
     return Check(
         name, os.path.expanduser(model), candidate and os.path.expanduser(candidate), _for_sample(model, options), group
@@ -220,4 +220,4 @@ def _for_sample(model: str, options: Options) -> Options:
     can_reload = partitions and (not options.route or bool({"symbol", "optimize_for"} & set(options.route)))
     if options.static or options.scenario or ("reload" in scenario and not can_reload):
         scenario = options.scenario
-    return msgspec.structs.replace(options, ops=ops if takes_ops else options.ops, scenario=scenario)
+    return options.but(ops=ops if takes_ops else options.ops, scenario=scenario)

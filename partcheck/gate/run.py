@@ -10,8 +10,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.compare import compare
 from partcheck.commands.saving import require_savable
 from partcheck.commands.verify import verify
@@ -110,7 +108,7 @@ def _run_entry(
     check, packed = checklist.check(session, number), checklist.packed_files
     reports = [_run_once(session, check)]
     # The first run is the one that is reported, so later ones must leave its tensors.
-    again = replace(check, options=msgspec.structs.replace(check.options, save=None))
+    again = replace(check, options=check.options.but(save=None))
     while len(reports) < _RUNS and reports[0].verdict != "error":
         unsure = reports[0].findings if update else new_faults(reports, known) if known.is_intermittent else []
         was_lucky = gone_faults(reports, known) and not new_faults(reports[:1], known)

@@ -70,6 +70,17 @@ class Scale(NamedTuple):
         return self.real(np.rint(values * self.codes_per_unit)) if self.peak else np.zeros_like(values)
 
 
+class Held(NamedTuple):
+    """Real numbers or, with a scale, their codes."""
+
+    array: Array
+    scale: Scale | None = None
+
+    @property
+    def real(self) -> Array:
+        return self.scale.real(self.array) if self.scale else self.array
+
+
 def judge_codes(candidate: Array, expected: Array, scale: Scale | None, reach: float = 0) -> Judgement:
     """Both are real numbers. With no scale the result is a float, whose rounding is that of sums up to `reach`."""
     quantum = scale.quantum if scale else 0

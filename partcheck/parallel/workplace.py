@@ -49,8 +49,7 @@ class PackedFiles:
         return self._root(session) + os.path.normpath(os.path.join(self.home, name)) if self.home else name
 
     def options(self, session: Session, options: Options) -> Options:
-        return msgspec.structs.replace(
-            options,
+        return options.but(
             library=tuple(self.path(session, name) for name in options.library),
             import_=tuple(self.path(session, name) if Import.is_file(name) else name for name in options.import_),
             save=options.save and self.path(session, options.save),
@@ -87,7 +86,7 @@ class Workplace:
         # The models hold their weights already, and repro.py must name the libraries where the user has them.
         libraries = tuple(map(os.path.abspath, self.options.library))
         imports = tuple(Import.of(name).name for name in self.options.import_)
-        options = msgspec.structs.replace(self.options, params=None, library=libraries, import_=imports)
+        options = self.options.but(params=None, library=libraries, import_=imports)
         models = (replace(m, weights={name: blob.inline() for name, blob in m.weights.items()}) for m in self.models)
         return replace(self, options=options, models=tuple(models), packed_files=PackedFiles.of(option_files(options)))
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import msgspec
-
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.releases import changes
@@ -20,6 +18,6 @@ def explained(
     def with_changes(finding: Finding) -> Finding:
         known = [c for p in finding.places for c in changes.explain(graph, p, specs, one, other)]
         summaries = dict.fromkeys(change.summary for change in known)
-        return msgspec.structs.replace(finding, message=" ".join([finding.message, *summaries]))
+        return finding.but(message=" ".join([finding.message, *summaries]))
 
     return list(map(with_changes, findings)) if one != other else findings

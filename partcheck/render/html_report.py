@@ -9,7 +9,6 @@ from importlib import resources
 from itertools import groupby, zip_longest
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 from PIL import Image
 
@@ -82,7 +81,7 @@ def _entry_groups(entry: Entry) -> tuple[Entry, list[list[Finding]], list[list[F
 
 
 def _of_entry(entry: Entry, findings: Sequence[Finding]) -> list[list[Finding]]:
-    return grouped(msgspec.structs.replace(finding, entry=entry.name) for finding in findings)
+    return grouped(finding.but(entry=entry.name) for finding in findings)
 
 
 def _as_text(value: object) -> object:

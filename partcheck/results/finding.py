@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -45,6 +45,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     #: With a data set: each input that it feeds, and the file that showed the fault.
     files: tuple[tuple[str, str], ...] = ()
 
+    def but(self, **changes: Any) -> Finding:
+        return msgspec.structs.replace(self, **changes)
+
     def saying(self, sentence: str) -> Finding:
         """Returns the finding with one more sentence in its message."""
-        return msgspec.structs.replace(self, message=f"{self.message.removesuffix('.')}. {sentence}")
+        return self.but(message=f"{self.message.removesuffix('.')}. {sentence}")

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import msgspec
-
 from partcheck.commands import assemble
 from partcheck.commands.exporter import Exporter
 from partcheck.commands.reporting import report_of
@@ -94,7 +92,7 @@ def counterexample_of(trials: Sequence[Trial], finding: Finding) -> tuple[Case, 
         return None
     graph, weights, data = found[0]
     case = Case(graph, finding.ops, weights, data).with_graph(graph)
-    return case, msgspec.structs.replace(finding, scenario=DEFAULT)
+    return case, finding.but(scenario=DEFAULT)
 
 
 def check_case(framework: MXNetBuild, case: Case, options: Options) -> Checked:
@@ -113,7 +111,7 @@ def check_lists(reference: Reference, lists: OpLists, options: Options) -> tuple
             reference.liveness()  # A file that does not load is no fault if the model does not run either.
     elif isinstance(options, CompareOptions):
         framework, model = candidate_framework(session, options), Model(label, reference.graph)
-        listed = msgspec.structs.replace(options, ops=next(iter(lists.values())) or ())
+        listed = options.but(ops=next(iter(lists.values())) or ())
         checked = assemble.check_model(reference.feeds, framework, model, Relation.TENSORS, listed, scope)
     else:
         checked, command = assemble.check_backend(reference, lists, options, options.scope), "verify"

@@ -12,8 +12,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.setups import listed_ops
 from partcheck.errors import PartcheckError, counted
 from partcheck.formats import own_folder
@@ -40,7 +38,7 @@ _SURE_OF_AN_OPERATOR = 3
 
 def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
     check = options.of_one_check()
-    check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
+    check = check.but(ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
     if (options.provider or options.opset) and not options.export:
         raise PartcheckError("--provider and --opset need --export onnx.")
     _require_own(folder)
@@ -59,7 +57,7 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         backend=check.backend,
         builds=plan.builds,
         seed=options.seed,
-        command=msgspec.structs.replace(options, scheduler=None).command("fuzz", output=str(folder)),
+        command=options.but(scheduler=None).command("fuzz", output=str(folder)),
         findings=[cause.finding for cause in causes],
         remarks=plan.remarks + journal.finish(),
         search=Search(
@@ -204,7 +202,7 @@ class _Campaign:
             words = re.findall(r"[a-z]+\d*", cause.lower())[:8]
             folder = self._folder / "-".join([f"{len(self.distinct()) + 1:02}", *words])
             repro.publish(self._drafts(reduced.contents), folder)
-            located = repro.located(finding, folder, msgspec.structs.replace(self._options, quantize=sample.quantize))
+            located = repro.located(finding, folder, self._options.but(quantize=sample.quantize))
             self.causes[reduced.failing.traits] = Cause(cause=cause, finding=located, folder=str(folder))
         self._show([])
 

@@ -81,9 +81,7 @@ class Sample(msgspec.Struct):
         """Edges are one scenario of the mix, unless they were asked for or against."""
         edges = (None if EDGES in self.scenarios else False) if options.edges is None else options.edges
         scenarios = tuple(name for name in self.scenarios if name != EDGES)
-        return msgspec.structs.replace(
-            options, route=self.routes, scenario=scenarios, edges=edges, quantize=self.quantize
-        )
+        return options.but(route=self.routes, scenario=scenarios, edges=edges, quantize=self.quantize)
 
 
 class Failing(msgspec.Struct):

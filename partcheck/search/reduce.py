@@ -5,8 +5,6 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.assemble import LIBRARY, reference_for
 from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes, unused_libraries
 from partcheck.engine.scenarios import EDGES
@@ -73,7 +71,7 @@ def _first_report(feeds: Feeds, listed: tuple[str, ...], options: Options) -> tu
         op_lists(feeds.model, options.backend, listed)[0],
     )
     # A static fault needs no forward pass, either to find or to reduce.
-    static = [] if options.quantises or options.export else [msgspec.structs.replace(options, static=True)]
+    static = [] if options.quantises or options.export else [options.but(static=True)]
     looks = [options] if options.static else [*static, *[options] * _FIRST_LOOKS]
     for look in looks:
         report, trials = check_lists(reference, lists, look)

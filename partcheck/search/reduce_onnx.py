@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from partcheck.commands.assemble import check_file
 from partcheck.commands.compare import check_onnx
 from partcheck.commands.reporting import report_of
@@ -36,7 +34,7 @@ def reduce_onnx(session: Session, name: str, path: str, folder: Path, options: S
         raise PartcheckError(f"{path}: reduce takes one model, with a backend, with --export or with an .onnx file.")
     check = options.of_one_check(backend=None)
     repro.require_own_folder(folder)
-    whole = check_onnx(session, name, path, msgspec.structs.replace(options, edges=check.edges is not False))
+    whole = check_onnx(session, name, path, options.but(edges=check.edges is not False))
     report, reference = report_of(whole, check, ("compare", name, path)), whole.ledger.reference
     report.command = options.command("reduce", name, path, output=str(folder))
     if not report.findings:

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from itertools import islice
 
-import msgspec
-
 from partcheck.errors import PartcheckError
 from partcheck.formats.symbol_file import symbol_json
 from partcheck.options import Options
@@ -28,7 +26,7 @@ class Reducer:
         """`width` proposals are tried at once. The first that works is taken, so the result does not depend on it."""
         self._framework, self._width = framework, width
         # The outputs change as the case shrinks, so no gradient of the user's would fit them.
-        self._options = msgspec.structs.replace(options.narrowed(finding), output_grad=None, grad_req=(), edges=False)
+        self._options = options.narrowed(finding).but(output_grad=None, grad_req=(), edges=False)
         self.finding = finding
         self.attempts = 0
         #: How often a case is run before it is taken not to fail.

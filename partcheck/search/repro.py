@@ -7,7 +7,6 @@ import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from partcheck.engine.scenarios import failing_pass
@@ -23,7 +22,7 @@ from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import Runtime
 from partcheck.search.case import MODEL_FILE, Checked
-from partcheck.search.repro_script import build_script_text, onnx_script_text, script_text
+from partcheck.search.repro_script import comparison_text, script_text
 from partcheck.search.witness import witness_of
 from partcheck.sides.onnx_file.side import ROUTE, OnnxSide
 
@@ -63,9 +62,7 @@ def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Opti
     if isinstance(options, CompareOptions) and finding.route != ROUTE:
         expected = reference.values_of(each, Observed(), heads)
         arrays |= {f"output {position}": expected[head].load() for position, head in enumerate(heads)}
-        files.write_text(folder / SCRIPT, build_script_text(checked, finding, options))
-    else:
-        files.write_text(folder / SCRIPT, onnx_script_text(checked, finding, options))
+    files.write_text(folder / SCRIPT, comparison_text(checked, finding, options))
     _write_arrays(folder / PASSES_FILE, arrays)
     save_checkpoint(str(folder / "model"), checked.case.graph, reference.feeds.weights, reference.model.aux)
     if trial and isinstance(trial.candidate, OnnxSide):
@@ -122,11 +119,11 @@ def reproduces(framework: Framework, folder: Path, needs_onnx: bool) -> bool:
 def located(finding: Finding, folder: Path, options: Options, given: Collection[str] = ()) -> Finding:
     """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
     inputs = {name: path for name, path in options.input.items() if name in given}
-    own = msgspec.structs.replace(
-        options, shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
+    own = options.but(
+        shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
     )
     words = ["compare" if _is_comparison(finding, options) else "verify", str(folder / MODEL_FILE)]
     if finding.route == ROUTE and not options.export:
         words.append(str(folder / ONNX_FILE))
-        own = msgspec.structs.replace(own, input=dict.fromkeys(given, str(folder / PASSES_FILE)))
-    return msgspec.structs.replace(finding, command=own.narrowed(finding).command(*words))
+        own = own.but(input=dict.fromkeys(given, str(folder / PASSES_FILE)))
+    return finding.but(command=own.narrowed(finding).command(*words))

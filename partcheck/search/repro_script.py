@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
 from importlib import resources
-
-import jinja2
 
 from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
@@ -19,10 +18,11 @@ from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
 from partcheck.search.witness import Witness
-from partcheck.sides.onnx_file.side import OnnxSide
+from partcheck.sides.onnx_file.side import ROUTE, OnnxSide
 
 FORMAT = 1
-_HANG_LIMIT_S = 60
+_HANG_LIMIT_S, _START_S = 60, 30
+_WRONG_OUTPUTS = ["outputs", "shape", "dtype", "output count"]
 #: The words with which releases of MXNet fail on a flawed partition.
 _STRUCTURE_ERRORS = {
     causes.CYCLE: ["loop in the graph", "Check failed it node index end", "Map base at"],
@@ -50,81 +50,89 @@ def script_text(
     if quantise is not None and finding.kind in ("values", "range") and "inputs" not in symptoms:
         symptoms = ["tensor"] if witness else ["outputs"] if stated else []
 
-    return _template("repro.py.jinja").render(
-        format=FORMAT,
-        finding=finding,
-        options=options,
-        env=without_secret_variables(options.env),
-        version=model.framework.record().version,
-        ops=checked.case.ops,
-        libraries=[os.path.abspath(library) for library in options.library],
-        imports=[tuple(Import.of(name)) for name in options.import_],
+    return _script(
+        "backend" if quantise is None else "quantiser",
+        checked,
+        finding,
+        options,
+        symptoms=symptoms,
+        tries=1 if tries == 1 else 4 * tries,
+        backend=options.backend,
+        then=list(options.then),
+        ops=list(checked.case.ops or ()),
+        options=options.backend_option,
+        route=finding.route,
+        flags=dict.fromkeys(["static_alloc", "static_shape"] if finding.route == "gluon-static" else [], True),
+        scenario=finding.scenario,
         shapes={name: signature.inputs[name].shape for name in (*model.data, *signature.given_shapes)},
         dtypes=signature.given_dtypes,
         data=list(model.data),
         sparse=dict(model.target.sparse),
-        numpy_style=model.graph.is_numpy_style,
         passes=passes,
         training=training,
         gradients=finding.scenario == GRADIENTS,
         random=random,
-        symptoms=symptoms,
         quantise=quantise and typed_options(quantise),
-        witness=witness,
-        errors=_error_texts(finding),
+        original=witness and tuple(witness.original),
+        quantised=witness and tuple(witness.quantised),
+        in_pass=witness and witness.in_pass,
         compares_output_forms=causes.is_wrong_output_form(finding),
         infers=not passes and finding.kind in ("shape", "dtype"),
-        has_cycle=finding.cause == causes.CYCLE,
-        allowed=list(options.scope.allowing(partition).allowed_changes),
+        may_change=list(options.scope.allowing(partition).allowed_changes),
         rewrites=bool(partition and signature.inputs.keys() & partition.supplied),
         stated=stated,
         limit=0.3 if random else _limit(finding, precision),
         nudge=precision.nudge if is_numeric and not (random or stated) else None,
         mask=MASK,
         tiny=precision.tiny,
-        tries=1 if tries == 1 else 4 * tries,
-        hang_limit=options.timeout or _HANG_LIMIT_S,
     )
 
 
-def onnx_script_text(checked: Checked, finding: Finding, options: Options) -> str:
-    files = (trial.candidate.file for trial in checked.trials if isinstance(trial.candidate, OnnxSide))
-    provider = next((file.provider for file in files), CPU_PROVIDER)
-    return _template("repro_onnx.py.jinja").render(
-        format=FORMAT,
-        finding=finding,
-        errors=_error_texts(finding),
+def comparison_text(checked: Checked, finding: Finding, options: Options) -> str:
+    """Returns the script for a candidate that is no backend: another build, an ONNX file or MXNet's exporter."""
+    graph, provider, backend = checked.reference.graph, None, options.backend
+    if finding.route == ROUTE:
+        files = (trial.candidate.file for trial in checked.trials if isinstance(trial.candidate, OnnxSide))
+        name = next((file.provider for file in files), CPU_PROVIDER)
+        provider, backend = (name, PROVIDER_SETTINGS.get(name, {})), "NONE"
+    if isinstance(options, CompareOptions):
+        options = options.of_side("reference" if provider else "candidate")
+    return _script(
+        "outputs",
+        checked,
+        finding,
+        options.but(env=options.env | ({"MXNET_SUBGRAPH_BACKEND": backend} if backend else {})),
+        symptoms=[finding.kind] if finding.kind in ("error", "crash", "hang") else _WRONG_OUTPUTS,
+        tries=1,
+        backend=backend,
         limit=_limit(finding, _precision(checked, options)),
+        outputs=len(graph.heads),
         provider=provider,
-        settings=PROVIDER_SETTINGS.get(provider, {}),
-        exports=bool(options.export),
-        opset=options.opset or NATIVE_OPSET,
-        labels=sorted(operators.unread_labels(checked.reference.graph) & set(checked.reference.model.data)),
+        opset=(options.opset or NATIVE_OPSET) if options.export else None,
+        labels=sorted(operators.unread_labels(graph) & set(checked.reference.model.data)),
     )
 
 
-def build_script_text(checked: Checked, finding: Finding, options: CompareOptions) -> str:
-    own = options.of_side("candidate")
-    return _template("repro_build.py.jinja").render(
-        format=FORMAT,
-        finding=finding,
-        errors=_error_texts(finding),
-        crashes=finding.kind == "crash",
-        libraries=[os.path.abspath(library) for library in options.library],
-        device=own.device,
-        limit=_limit(finding, _precision(checked, options)),
-        version=checked.report.version_of("candidate"),
-        outputs=len(checked.case.graph.heads),
-        env=without_secret_variables(own.env)
-        | ({"MXNET_SUBGRAPH_BACKEND": options.backend} if options.backend else {}),
-    )
-
-
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.FunctionLoader(lambda name: resources.files(__package__).joinpath(name).read_text())
-    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    environment.filters["python"] = ascii  # Names from the model reach the script only as literals.
-    return environment.get_template(name)
+def _script(check: str, checked: Checked, finding: Finding, given: Options, **own: object) -> str:
+    """Joins the harness and one check from worker/repro. Names from the model reach them only as literals."""
+    facts = {
+        "format": FORMAT,
+        "fault": finding.cause,
+        "seen_on": checked.report.version_of("candidate"),
+        "errors": _error_texts(finding),
+        "env": without_secret_variables(given.env),
+        "device": given.device,
+        "libraries": [os.path.abspath(library) for library in given.library],
+        "imports": [tuple(Import.of(name)) for name in given.import_],
+        "numpy_style": checked.reference.graph.is_numpy_style,
+        "timeout": (given.timeout or _HANG_LIMIT_S) + _START_S,
+        **own,
+    }
+    folder = resources.files("partcheck") / "worker" / "repro"
+    harness, body = ((folder / f"{name}.py").read_text() for name in ("harness", check))
+    case = "".join(f"    {key}={value!a},\n" for key, value in facts.items())
+    body = re.sub(r"from (__future__|partcheck\S+) import .*\n\n", "", body)
+    return harness.replace("CASE = SimpleNamespace()", f"CASE = SimpleNamespace(\n{case})") + "\n\n" + body
 
 
 def _precision(checked: Checked, options: Options) -> Precision:

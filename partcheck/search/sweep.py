@@ -56,7 +56,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
     check = options.of_one_check()
     if not options.scheduler:
         Workplace(check).framework(session)  # MXNet's import goes on while the files are read.
-    check = msgspec.structs.replace(check, ops=listed_ops(check), ops_file=None)
+    check = check.but(ops=listed_ops(check), ops_file=None)
     workplace = Workplace(check, tuple(open_model(session, name, check.params) for name in names))
     count = options.lists or (_LISTS_AGAINST_THE_CLOCK if options.time else _DEFAULT_LISTS)
     with open_pool(session, workplace, options.scheduler, options.time) as pool:
@@ -79,7 +79,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
         backend=check.backend,
         builds=[plans[0].build],
         seed=options.seed,
-        command=msgspec.structs.replace(options, scheduler=None).command("sweep", *names),
+        command=options.but(scheduler=None).command("sweep", *names),
         remarks=[remark for plan in plans for remark in plan.remarks] + journal.finish(),
     )
     if all(plan.doubts for plan in plans):
@@ -133,7 +133,7 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
 
 def _try(session: Session, workplace: Workplace, attempt: Attempt) -> Tried:
     options = workplace.options
-    options = msgspec.structs.replace(options, static=True) if attempt.static else options
+    options = options.but(static=True) if attempt.static else options
     report, trials = check_lists(workplace.reference(session, attempt.model), {"": attempt.ops}, options)
     outlines = [(sorted(map(sorted, each.outline)), sorted(each.taken)) for each in (t.correspondence for t in trials)]
     unchanged = all(run.outcome in ("unchanged", "skipped") for run in report.runs)
@@ -173,7 +173,7 @@ def _concluded(
     counts = Counter(cause for tried in results.values() for cause in {finding.cause for finding in tried.findings})
     causes = []
     for cause, (model, finding) in smallest.items():
-        repeatable = msgspec.structs.replace(finding, command=options.narrowed(finding).command("verify", names[model]))
+        repeatable = finding.but(command=options.narrowed(finding).command("verify", names[model]))
         causes.append(Cause(cause=cause, count=counts[cause], finding=repeatable, model=names[model]))
     outcomes = Counter(tried.outcome for tried in results.values())
     ranked = sorted(causes, key=lambda cause: -cause.count)

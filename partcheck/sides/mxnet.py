@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import msgspec
-
 from partcheck.diagnostics.structure import check_structure, explain_failure
 from partcheck.diagnostics.values import having
 from partcheck.engine.checks.gradients import Training
@@ -19,12 +17,11 @@ from partcheck.engine.scope import INTERFACE, Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError
-from partcheck.ir.blob import Blob
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Bound, Observed, Trained
-from partcheck.protocol.jobs import Backward, Bind, BindSpec, Forward, Setup, Step
+from partcheck.protocol.jobs import Backward, Bind, BindSpec, Forward, Setup
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
@@ -109,17 +106,7 @@ class MXNetSide(Side):
         activity = f"{self.name}, with inner tensors read" if tapped else self.name
         return self.model.attempt_passes(job, activity, self.framework.runtime.with_env(self.env) if self.env else None)
 
-    def train(
-        self,
-        target: BindSpec,
-        step: Step,
-        output_gradients: list[Blob],
-        runs: Mapping[str, Mapping[str, str]],
-        spool: str,
-    ) -> Outcome[Trained]:
-        job = Backward(
-            target, self.setup, self.own_step(step).feeds, output_gradients, runs, self.model.inputs.seed, spool
-        )
+    def train(self, job: Backward) -> Outcome[Trained]:
         return self.model.attempt_passes(job, f"route {self.setup.route}")
 
     def refusal(self, check: str) -> str | None:
@@ -172,9 +159,7 @@ class MXNetSide(Side):
                     f"The reference fails with its default fusion. {finding.message} Try --backend NONE."
                 )
         prefix = "Here the reference is at fault: its MXNet fuses operators by default, and that changes the result. "
-        findings = [
-            msgspec.structs.replace(f, message=prefix + f.message, side="reference") for f in wrong_values(result)
-        ]
+        findings = [f.but(message=prefix + f.message, side="reference") for f in wrong_values(result)]
         return Result(findings, comparisons=having(Status.WRONG, result.comparisons), outputs=result.outputs)
 
     def explained(self, trial: Trial, finding: Finding, scenario: Scenario | None) -> Finding:
@@ -192,4 +177,4 @@ class MXNetSide(Side):
         if finding.kind != "crash" or finding.scenario == EDGES:
             return finding
         key = ("backtrace", causes.occurrence(finding), finding.scenario)
-        return msgspec.structs.replace(finding, printed=trial.reference.once(key, printed))
+        return finding.but(printed=trial.reference.once(key, printed))

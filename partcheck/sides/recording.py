@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from partcheck.diagnostics import values
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
-from partcheck.engine.scenarios import DEFAULT, Scenario
+from partcheck.engine.scenarios import DEFAULT, GRADIENTS, Scenario
 from partcheck.engine.side import Side
 from partcheck.engine.trial import Trial
 from partcheck.formats.recording import Recording
@@ -28,6 +28,9 @@ from partcheck.sides.mxnet import MXNetSide
 class SavedSide(MXNetSide):
     outputs: list[Blob]
     recording: Recording | None
+
+    def refusal_as_reference(self, check: str) -> str | None:
+        return "saved results hold no gradients" if check == GRADIENTS else None
 
     def control_for(self, candidate: Side, is_exact: bool = False) -> Side | None:
         """What this build gives without a backend is no excuse here: it is the very thing that is under test."""

@@ -48,10 +48,8 @@ def run(request: Request, channel: Channel) -> Any:
     setup = getattr(request.job, "setup", jobs.Setup())
     if setup.traces_crashes:
         words.trace_crashes()
-    if not setup.fusion:
-        os.environ.setdefault(
-            "MXNET_USE_FUSION", "0"
-        )  # On a GPU, a bind fuses pointwise operators whatever the backend.
+    if not setup.fusion:  # On a GPU, a bind fuses pointwise operators whatever the backend.
+        os.environ.setdefault("MXNET_USE_FUSION", "0")
     try:
         return _HANDLERS[type(request.job)](request.job)
     finally:

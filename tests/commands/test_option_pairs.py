@@ -17,6 +17,7 @@ from partcheck.commands.verify import verify
 from partcheck.errors import PartcheckError
 from partcheck.ir.builder import Builder
 from partcheck.options import CompareOptions, Options, parse_options
+from partcheck.render.terminal import report_lines
 
 OPTIONS_IN_A_RUN = 10
 #: They choose the candidate, the files or the build, and so make the kinds below. `device` needs a GPU.
@@ -128,7 +129,7 @@ def kinds(session, save, tmp_path):
         "onnx file": onnx_file,
         "export": lambda bad: (
             compare,
-            [save(layer("LRN", nsize=3, knorm=30) if bad else layer("sin")), None],
+            [save(layer("_rminus_scalar", scalar=1) if bad else layer("sin")), None],
             {"export": "onnx"},
         ),
     }
@@ -162,6 +163,8 @@ def test_no_pair_raises_passes_a_wrong_model_or_fails_a_right_one(session, kinds
     def run(is_wrong, names):
         command, models, own = cases[is_wrong]
         given = own | {key: value for name in names for key, value in options[name].items()}
+        if kind == "int8" and given.keys() & {"rtol", "atol"}:  # It must hold what calibration clips.
+            given["atol"] = 1.5
         if kind == "two builds" and "output_grad" in given:
             np.save(given["output_grad"], np.ones((2, 8, 1, 1), "float32"))
         return command(session, *models, parse_options(Options if command is verify else CompareOptions, given))
@@ -174,3 +177,16 @@ def test_no_pair_raises_passes_a_wrong_model_or_fails_a_right_one(session, kinds
         right, wrong = run(False, names), run(True, names)
         assert not right.findings, names
         assert wrong.verdict != "equivalent" or ("static" in names and not wrong.runs[0].scenarios), names
+
+
+def test_a_pass_says_what_it_assumes_and_which_options_would_check_more(session, kinds):
+    def limits(kind, **given):
+        command, models, own = kinds[kind](False)
+        report = command(session, *models, parse_options(Options if command is verify else CompareOptions, own | given))
+        return report.assumes, " ".join(report_lines(report))
+
+    assumes, text = limits("backend", range="data=0,1")
+    assert assumes == ["--range data=0.0,1.0: the data stays within these values"]
+    assert "It assumes --range" in text and "(--grad)" in text
+    assumes, text = limits("onnx file")
+    assert not assumes and "--grad" not in text and "--scenario" not in text

@@ -80,7 +80,8 @@ def test_sound_gradients_pass(check, release, backend, routes):
     options = {"ops": "Convolution,BatchNorm,Activation", "shape": nets.PICTURE, "route": routes, "mxnet": release}
     report = check(nets.convnet(), backend, grad=True, **options)
     assert report.verdict == "equivalent"
-    assert all("gradients" in run.scenarios for run in report.runs)
+    # A bind leaves MKLDNN out of a training step, and a row claims only what was put to the test.
+    assert all(("gradients" in run.scenarios) == (backend != "MKLDNN") for run in report.runs)
 
 
 def test_a_fused_symbol_that_cannot_train_is_a_fault(check):

@@ -198,7 +198,22 @@ def test_a_tensor_that_was_put_off_is_judged_once_the_earlier_one_is_excused(jud
 
 def test_no_file_of_the_engine_names_an_operator():
     operators = set((nets.ROOT / "partcheck" / "runtime" / "released_ops.txt").read_text().split())
-    words = {"normal", "reshape", "shape", "copy", "where", "size", "sum", "mean", "range", "all", "slice", "stack", "max", "min"}
+    words = {
+        "normal",
+        "reshape",
+        "shape",
+        "copy",
+        "where",
+        "size",
+        "sum",
+        "mean",
+        "range",
+        "all",
+        "slice",
+        "stack",
+        "max",
+        "min",
+    }
     for path in (nets.ROOT / "partcheck" / "engine").rglob("*.py"):
         texts = [node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)]
         assert not operators.intersection(texts) - words, path

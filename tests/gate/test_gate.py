@@ -92,7 +92,7 @@ def test_a_known_fault_in_values_says_that_the_gradients_went_unchecked(gate):
 
 def test_a_known_fault_that_stops_a_compare_says_that_the_values_went_unchecked(gate):
     text = '[[check]]\nmodel = "suite:addend-input"\ncandidate = "suite:inner-output"\n'
-    assert gate(text, update=True).entries[0].notes == ["Its known fault leaves the values unchecked by any route."]
+    assert gate(text, update=True).entries[0].notes[0] == "Its known fault leaves the values unchecked by any route."
 
 
 def test_an_inconclusive_entry_is_never_a_pass(gate, save):
@@ -360,6 +360,9 @@ def test_junit_names_are_unique():
 def test_the_last_line_says_what_is_true(states, line):
     fault = [finding("wrong values", "conv")]
     entries = [Entry(name="e", outcome=s, new=fault * (s == "different"), known=fault * (s == "known")) for s in states]
-    report = Report(entries=entries, findings=[found for entry in entries for found in entry.new]).concluded()
+    report = Report(entries=entries, findings=[found for entry in entries for found in entry.new])
+    for entry in entries:
+        report.enter("entry", ["a doubt"] * (entry.outcome == "inconclusive"), entry.new)
+    report.concluded()
     assert unstyle(list(gate_lines(report))[-1]) == line
     assert report.verdict == line.split()[0].lower().replace("passed", "equivalent")

@@ -160,3 +160,9 @@ def test_a_nudge_moves_subnormals_by_a_few_steps_and_zero_not_at_all():
     values = np.float32([5e-44] * 50 + [0])
     moved = np.abs(perturbed(values, 1e-6, seed=0) - values)
     assert 0 < moved.max() < 1e-43 and moved[-1] == 0
+
+
+def test_large_whole_numbers_are_not_rounded_to_floats():
+    large = np.array([2**60, -(2**63)])
+    assert judge_tensor(large + 1, large, Tolerance(), Noise()).status is Status.WRONG
+    assert judge_tensor(large.copy(), large, Tolerance(), Noise()).status is Status.ROUNDING

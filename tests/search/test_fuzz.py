@@ -108,7 +108,7 @@ def test_graphs_that_prove_nothing_do_not_pass_on_the_strength_of_one(fuzzed):
 def test_the_script_of_an_error_accepts_no_other_error(fuzzed):
     [cause] = fuzzed(one("SequenceReverse", (2, 2)), export="onnx").search.causes
     script = Path(cause.folder, "repro.py")
-    script.write_text(script.read_text().replace("opset_version=13", "unheard_of=13"))
+    script.write_text(script.read_text().replace("opset_version=", "unheard_of="))
     assert subprocess.run([sys.executable, script], capture_output=True).returncode == 2
 
 

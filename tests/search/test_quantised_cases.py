@@ -31,8 +31,8 @@ def written(session, tmp_path):
 
 def replayed(folder, release=None, options=None, **env):
     """`options` change how the script quantises, which stands for a mended build."""
-    script, change = folder / "changed.py", f"\nOPTIONS.update({options or {}})\nDATA = "
-    script.write_text((folder / "repro.py").read_text().replace("\nDATA = ", change))
+    script, change = folder / "changed.py", f"\nCASE.quantise.update({options or {}})\nLEVELS = "
+    script.write_text((folder / "repro.py").read_text().replace("\nLEVELS = ", change))
     command = [find_python(BuildSpec(release), print), script]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
     assert done.stdout, done.stderr  # Python's own errors exit 1 too.

@@ -5,8 +5,6 @@ from __future__ import annotations
 from abc import ABC
 from collections.abc import Hashable
 
-import msgspec
-
 from partcheck.engine.effort import affordable
 from partcheck.engine.ledger import Ledger
 from partcheck.engine.result import STOPPED, UNCHANGED, Result, Skip
@@ -28,7 +26,7 @@ class Check(ABC):
             return UNCHANGED
         if self.name != VALUES and trial.result.control_failure:
             return trial.skip_of(VALUES) or STOPPED
-        refusal = trial.candidate.refusal(self.name)
+        refusal = trial.refusal(self.name)
         return Skip(refusal) if refusal else None
 
     def chosen(self, able: list[Trial]) -> list[Trial]:
@@ -45,9 +43,7 @@ class Check(ABC):
         """Enters what follows from all of the trials together."""
 
     def stamped(self, result: Result) -> Result:
-        result.findings = [
-            msgspec.structs.replace(each, scenario=self.scenario or each.scenario) for each in result.findings
-        ]
+        result.findings = [each.but(scenario=self.scenario or each.scenario) for each in result.findings]
         return result
 
 

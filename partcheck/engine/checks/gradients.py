@@ -26,7 +26,7 @@ from partcheck.models.prepared import PreparedModel
 from partcheck.numerics import draws
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Quantity, Trained, TrainingJudged
-from partcheck.protocol.jobs import BindSpec, JudgeTraining
+from partcheck.protocol.jobs import Backward, BindSpec, JudgeTraining
 from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
 
@@ -119,8 +119,9 @@ class Training:
         return found._replace(judgements={q: each for q, each in found.judgements.items() if q not in shared})
 
     def backward(self, side: Side) -> Outcome[Trained]:
-        runs = _runs(side.model, self._requests)
-        return side.train(_without_dropout(side.model), self._pass.step, self._output_gradients, runs, self._spool)
+        target, feeds = _without_dropout(side.model), side.own_step(self._pass.step).feeds
+        runs, seed = _runs(side.model, self._requests), side.model.inputs.seed
+        return side.train(Backward(target, side.setup, feeds, self._output_gradients, runs, seed, self._spool))
 
     def _compare(self, theirs: Trained) -> TrainingJudged:
         ours, candidate = self._reference.model, self._candidate
@@ -222,7 +223,7 @@ def _differentiable(model: PreparedModel) -> list[str]:
         for name, use in model.uses.items()
         if name not in model.aux
         and name not in indices
-        and model.target.sparse.get(name) != CSR  # MXNet has no gradient for it.
+        and model.target.sparse.get(name) != CSR  # It has no gradient.
         and specs[name].held.dtype.startswith("float")
         and use.role not in (Role.LABEL, Role.INDEX, Role.LENGTH)
     ]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import msgspec
-
 from partcheck.diagnostics import values
 from partcheck.engine.checks.base import Check, after_sound_values
 from partcheck.engine.correspondence import Relation
@@ -85,7 +83,7 @@ class FreeRuns:
             failed, made = sum(bool(result.findings) for result in results), passed + len(results)
             tally = f"It failed in {failed} of {counted(made, 'run')}{self._when_serialised() if explains else ''}."
             # Wrong values in one run and a crash in the next are one race.
-            total.findings = [msgspec.structs.replace(total.findings[0].saying(tally), failed_runs=failed, runs=made)]
+            total.findings = [total.findings[0].saying(tally).but(failed_runs=failed, runs=made)]
         return total
 
     def _run(self, side: Side) -> Result:
@@ -103,7 +101,7 @@ class FreeRuns:
             if [seen.digest for seen in free.outputs] != [seen.digest for seen in judged.outputs]:
                 comparisons = self._compare(run, free, judged)
                 found = values.check_untapped(graph, comparisons, candidate.may_race)
-                result.findings += [msgspec.structs.replace(finding, stage=run.label) for finding in found]
+                result.findings += [finding.but(stage=run.label) for finding in found]
                 result.doubts += values.doubts(graph, comparisons)
                 result.remarks += values.remarks(graph, comparisons)
         return result

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import msgspec
-
 from partcheck.diagnostics.failures import failure_finding
 from partcheck.engine.checks.base import Check, after_sound_values
 from partcheck.engine.ledger import REFERENCE, Ledger
@@ -177,9 +175,7 @@ class _Sampling:
 
 def _on_sample(finding: Finding, data_set: DataSet, number: int) -> Finding:
     shown = finding.saying(f"It shows on {data_set.name_of(number)}.") if finding.scenario == DEFAULT else finding
-    return msgspec.structs.replace(
-        shown, files=tuple((name, data_set.samples[number][name]) for name in data_set.varied)
-    )
+    return shown.but(files=tuple((name, data_set.samples[number][name]) for name in data_set.varied))
 
 
 def _merge(total: Result, batch: Result) -> None:

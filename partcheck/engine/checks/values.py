@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from partcheck.diagnostics import values
 from partcheck.diagnostics.shapes import check_output_forms, positional_mixups
 from partcheck.engine import excuses, two_models
@@ -131,7 +129,7 @@ def _judge_runs(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
             lambda three: passes.judge(*three), zip(scenario.passes, tapped.value, free.value or tapped.value)
         ):
             result.add(judged)
-        result.findings = [msgspec.structs.replace(each, printed=own_words(tapped.log)) for each in result.findings]
+        result.findings = [each.but(printed=own_words(tapped.log)) for each in result.findings]
         if free_runs and (free.failure or not result.findings):
             runs = FreeRuns.after(trial, scenario, tapped.value)
             result.add(runs.judge(free_runs, first=free))
@@ -178,7 +176,7 @@ class _Passes:
                 result.findings = [with_tensors(self._trial, run, observed, found) for found in result.findings]
         dtypes = reference.model.dtypes, candidate.model.dtypes
         findings = values.with_precision_hint(result.findings, *dtypes, reference.tolerance)
-        result.findings = [msgspec.structs.replace(finding, stage=run.label) for finding in findings]
+        result.findings = [finding.but(stage=run.label) for finding in findings]
         if self._outputs_decide and not candidate.setup.backend:
             result.remarks += values.unused_precision({*dtypes[0], *dtypes[1]}, reference.tolerance)
         return result

@@ -7,8 +7,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-import msgspec
-
 from partcheck.engine.correspondence import Relation
 from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.result import Counterexample, Result
@@ -178,9 +176,7 @@ class ProbeRunner:
             f"It shows when {listing(self._graph.names(probe.instances[0]))} runs alone {edge}.{alike}"
         )
         nodes = self._graph.names(probe.places)
-        result.findings.append(
-            msgspec.structs.replace(finding, names=(), nodes=nodes, places=probe.places, stage=stage)
-        )
+        result.findings.append(finding.but(names=(), nodes=nodes, places=probe.places, stage=stage))
         result.probes += 1
         feeds = {name: blob.inline() for name, blob in run.step.feeds.items()}
         data = {name: feeds.pop(name) for name in run.target.data}

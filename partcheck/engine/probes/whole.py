@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from partcheck.engine.effort import affordable
 from partcheck.engine.result import Counterexample, Result, Skip
 from partcheck.engine.scenarios import EDGES, ForwardRun, Scenario, edge_pass, failing_pass
@@ -93,7 +91,7 @@ class _WholeRuns:
         graph, weights = surgery.with_declared(self._reference.graph, data), self._reference.feeds.weights
         self._result.counterexamples[finding.places] = Counterexample(graph, weights, data)
         shapes = listing(f"{name} of shape {blob.spec.shape}" for name, blob in data.items())
-        return msgspec.structs.replace(finding.saying(f"It shows on {run.label}, with {shapes}."), stage=run.label)
+        return finding.saying(f"It shows on {run.label}, with {shapes}.").but(stage=run.label)
 
 
 def _output_shapes(target: BindSpec) -> list[object]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from partcheck.diagnostics import quantised
 from partcheck.diagnostics.interface import changed_output_count
@@ -11,7 +12,7 @@ from partcheck.engine.correspondence import Relation
 from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
-from partcheck.engine.saving import Evidence, Held
+from partcheck.engine.saving import Evidence
 from partcheck.engine.scenarios import GRADIENTS, ForwardRun, Scenario
 from partcheck.engine.scope import Scope
 from partcheck.engine.side import Expected, Side
@@ -21,14 +22,17 @@ from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Tensor
 from partcheck.ir.quantised import Quantisation, read_quantisation
 from partcheck.models.feeds import Feeds
-from partcheck.numerics.quanta import Calibration, Scale
-from partcheck.protocol.facts import Loss, Observed, Replayed
+from partcheck.numerics.quanta import Calibration, Held, Scale
+from partcheck.protocol.facts import Bound, Loss, Observed, Replayed
 from partcheck.protocol.jobs import Replay, ReplayQuantised, Setup
 from partcheck.results.finding import Finding
 from partcheck.results.report import Run
 from partcheck.runtime.process import Outcome
 from partcheck.sides.int8.probes import quantised_probes
 from partcheck.sides.mxnet import MXNetSide
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,7 @@ class QuantisedSide(MXNetSide):
     calibration: Calibration = Calibration.UNRELATED
     #: The side whose backend made this model.
     source: Side | None = None
+    quantisation: Quantisation | None = None
 
     @staticmethod
     def of(
@@ -50,12 +55,26 @@ class QuantisedSide(MXNetSide):
         return kind(feeds, setup, calibration=calibration, source=source).against(reference.feeds, relation)
 
     @property
+    def plan(self) -> Quantisation:
+        assert self.quantisation
+        return self.quantisation
+
+    def against(self, reference: Feeds, relation: Relation) -> Self:
+        side = super().against(reference, relation)
+        plan = read_quantisation(reference.model.graph, self.model.graph, self.model.signature.tensors)
+        return replace(side, correspondence=side.correspondence.partitioned(plan.partition), quantisation=plan)
+
+    @property
     def applied(self) -> Setup:
         return Setup(self.setup.route, traces_crashes=self.setup.traces_crashes)
 
     @property
     def origin(self) -> Side:
         return self.source or self
+
+    def examined(self, reference: Reference, scope: Scope, outcome: Outcome[Bound]) -> tuple[Self, Result]:
+        """The backend's work is done, so a bind has no partition to show."""
+        return self, super().examined(reference, scope, outcome)[1]
 
     def derived(self, reference: Feeds, own: Feeds | None, label: str) -> Side:
         fresh = replace(self, setup=self.applied, calibration=Calibration.UNRELATED, source=None)
@@ -69,21 +88,13 @@ class QuantisedSide(MXNetSide):
 
 @dataclass(frozen=True, eq=False)
 class KernelSide(QuantisedSide):
-    quantisation: Quantisation | None = None
     #: What its replays have shown: the precision of each layer, and the processor's shortcuts that its kernels took.
     _losses: list[Loss] = field(default_factory=list, init=False)
     _shortcuts: dict[Tensor, str] = field(default_factory=dict, init=False)
 
-    @property
-    def plan(self) -> Quantisation:
-        assert self.quantisation
-        return self.quantisation
-
     def against(self, reference: Feeds, relation: Relation) -> KernelSide:
         side = super().against(reference, relation)
-        plan = read_quantisation(reference.model.graph, self.model.graph, self.model.signature.tensors)
-        correspondence = replace(side.correspondence, tensors=plan.floats, partition=plan.partition)
-        return replace(side, correspondence=correspondence, quantisation=plan)
+        return replace(side, correspondence=replace(side.correspondence, tensors=side.plan.floats))
 
     def examine(self, reference: Reference, scope: Scope) -> tuple[Side, Result]:
         """Its inputs differ on purpose, and its first pass shows the form of its outputs."""

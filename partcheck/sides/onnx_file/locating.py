@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from partcheck.engine.scenarios import ForwardRun, failing_pass
 from partcheck.errors import listing
 from partcheck.ir.blob import Spec
@@ -75,7 +73,7 @@ def traced(candidate: OnnxSide, finding: Finding, passes: list[ForwardRun]) -> F
         return finding
     places = tuple(graph.producers([guilty], candidate.names))
     finding = finding.saying(f"The fault lies in {listing(graph.names(places))}: {how}.")
-    return msgspec.structs.replace(finding, nodes=graph.names(places), places=places)
+    return finding.but(nodes=graph.names(places), places=places)
 
 
 def _specs(
@@ -95,4 +93,4 @@ def _with_onnx_nodes(candidate: OnnxSide, finding: Finding) -> Finding:
     if not nodes or len(finding.places) > _MOST_NODES:
         return finding
     rows = [(node.op, listing(node.inputs, 3), listing(node.outputs, 3), node.attrs) for node in nodes]
-    return msgspec.structs.replace(finding, table=(("ONNX node", "reads", "gives", "attributes"), *rows))
+    return finding.but(table=(("ONNX node", "reads", "gives", "attributes"), *rows))

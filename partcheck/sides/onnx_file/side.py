@@ -13,7 +13,7 @@ from partcheck.diagnostics.values import with_precision_hint
 from partcheck.engine.correspondence import Correspondence, Relation
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
-from partcheck.engine.scenarios import EDGES, Scenario
+from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS, Scenario
 from partcheck.engine.scope import Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
@@ -54,6 +54,9 @@ class OnnxSide(Side):
     @cached_property
     def names(self) -> dict[Tensor, str]:
         return onnx_names(self.model.graph, self.file.graph.tensors)
+
+    def refusal(self, check: str) -> str | None:
+        return "an ONNX file runs as it is" if check in (GRADIENTS, *SCENARIOS) else None
 
     def with_all_taps(self) -> Side | None:
         return None if self._taps == self.names else replace(self, is_unfused=True)

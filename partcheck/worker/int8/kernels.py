@@ -10,7 +10,7 @@ from partcheck.ir.blob import Array
 from partcheck.ir.graph import Node, Tensor
 from partcheck.ir.operators import fixes_gamma
 from partcheck.ir.quantised import Claim, calibrated_range
-from partcheck.numerics.quanta import LEVELS, Scale
+from partcheck.numerics.quanta import LEVELS, Held, Scale
 from partcheck.protocol.facts import HALVED, SATURATED
 from partcheck.worker.int8.saturation import lost_to_saturation
 from partcheck.worker.mx import compat
@@ -21,17 +21,6 @@ _LAYERS = ("Convolution", "FullyConnected")
 STUDIED = (*_LAYERS, "Pooling", "Concat", "Flatten", "Activation", "elemwise_add", "BatchNorm", "Embedding")
 # A channel's scale is lowered until its bias fits in this.
 _LARGEST_BIAS = np.float32(2**30)
-
-
-class Operand(NamedTuple):
-    """Codes with their scale, or real numbers."""
-
-    array: Array
-    scale: Scale | None = None
-
-    @property
-    def real(self) -> Array:
-        return self.scale.real(self.array) if self.scale else self.array
 
 
 class Reading(NamedTuple):
@@ -51,7 +40,7 @@ class Kernel:
         claim: Claim,
         node: Node,
         scale: Scale | None,
-        read: Callable[[Tensor], Operand],
+        read: Callable[[Tensor], Held],
     ) -> None:
         """`node` is the quantised one, and `scale` that of its result. `read` gives the original's tensors."""
         self._interpreter, self._claim, self._node, self._scale, self._read = interpreter, claim, node, scale, read
@@ -118,7 +107,7 @@ class Kernel:
                 yield Reading(values * np.float32(gain) if is_wide else values, reach, shortcut)
 
     def _sums(
-        self, layer: Node, data: Operand, codes: Array, scaled: Array, saturates: bool
+        self, layer: Node, data: Held, codes: Array, scaled: Array, saturates: bool
     ) -> Iterator[tuple[Array, str]]:
         def product(weight: Array) -> Array:
             arrays = [compat.to_ndarray(each, self._interpreter.context) for each in (data.array, weight)]

@@ -11,11 +11,11 @@ from partcheck.ir.graph import Node, Tensor
 from partcheck.ir.quantised import DEQUANTISE, QUANTISE, REQUANTISE, Claim, calibrated_range, is_kernel
 from partcheck.numerics import quanta
 from partcheck.numerics.judgement import Status
-from partcheck.numerics.quanta import Calibration, Scale
+from partcheck.numerics.quanta import Calibration, Held, Scale
 from partcheck.protocol.facts import SATURATED, Comparison, Loss, Miss, Replayed
 from partcheck.protocol.jobs import ReplayQuantised
 from partcheck.worker import progress
-from partcheck.worker.int8.kernels import STUDIED, Kernel, Operand, Reading
+from partcheck.worker.int8.kernels import STUDIED, Kernel, Reading
 from partcheck.worker.mx import compat
 from partcheck.worker.reference.interpreter import MXNetInterpreter, replay
 
@@ -145,10 +145,10 @@ class _Claims:
             yield Reading(kernel.in_float())
 
     def _kernel(self, claim: Claim, scale: Scale | None) -> Kernel:
-        def read(tensor: Tensor) -> Operand:
+        def read(tensor: Tensor) -> Held:
             form = claim.operands.get(tensor)
             if form is None or (self._plan.graph.nodes[form.node].is_variable and form not in self._plan.coded):
-                return Operand(self._job.replay.step.feeds[self._original.label(tensor)].load())
+                return Held(self._job.replay.step.feeds[self._original.label(tensor)].load())
             return self._form(form)
 
         return Kernel(self._interpreter, claim, self._node(claim), scale, read)
@@ -162,8 +162,8 @@ class _Claims:
     def _node(self, claim: Claim) -> Node:
         return self._plan.graph.nodes[claim.result.node]
 
-    def _form(self, tensor: Tensor) -> Operand:
-        return Operand(self._job.tensors[tensor].load(), self._scale(tensor))
+    def _form(self, tensor: Tensor) -> Held:
+        return Held(self._job.tensors[tensor].load(), self._scale(tensor))
 
     def _scale(self, tensor: Tensor) -> Scale | None:
         if tensor not in self._plan.coded:

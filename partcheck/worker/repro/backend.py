@@ -49,7 +49,9 @@ def require_change(graph: Any, partition: bool) -> None:
 def arrays_for(symbol: Any, values: Arrays, device: Any) -> Arrays:
     shapes, _, aux_shapes = symbol.infer_shape_partial(**CASE.shapes)
     types, _, aux_types = symbol.infer_type(**CASE.dtypes)
-    arrays = {n: mx.nd.zeros(s, device, t) for n, s, t in zip(inputs_of(symbol), shapes + aux_shapes, types + aux_types)}
+    arrays = {
+        n: mx.nd.zeros(s, device, t) for n, s, t in zip(inputs_of(symbol), shapes + aux_shapes, types + aux_types)
+    }
     for name, value in values.items():
         arrays[name][:] = value
     for name, storage in CASE.sparse.items():
@@ -87,7 +89,9 @@ def partitioned(symbol: Any, arrays: Arrays, block: Any, device: Any) -> Any:
             mx.nd.waitall()  # A library is handed the arrays' memory at once.
         if block:
             further = {"clear": False} if number else {}
-            block.optimize_for(*[arrays[name] for name in CASE.data], backend=backend, **options, **CASE.flags, **further)
+            block.optimize_for(
+                *[arrays[name] for name in CASE.data], backend=backend, **options, **CASE.flags, **further
+            )
         else:
             symbol = symbol.optimize_for(backend, ctx=device, **given, **options)
     for each in () if block else given.values():  # The backend may have added or replaced arrays.
@@ -120,13 +124,19 @@ class GluonExecutor:
         self.grad_dict = {name: array.grad for name, array in self.arrays.items()}
 
     def reshape(self, allow_up_sizing: bool, **shapes: Any) -> GluonExecutor:
-        self.arrays.update({n: mx.nd.zeros(shapes[n], self.device, self.arrays[n].dtype) for n in CASE.data if n in shapes})
+        self.arrays.update(
+            {n: mx.nd.zeros(shapes[n], self.device, self.arrays[n].dtype) for n in CASE.data if n in shapes}
+        )
         return self
 
 
 def bind(values: Arrays, partition: bool) -> tuple[Any, Callable[[Any], Arrays]]:
     """Returns the executor, and a function that finds its input arrays by name."""
-    symbol, device, at_bind = mx.sym.load("model-symbol.json"), getattr(mx, CASE.device)(), CASE.route.startswith("bind")
+    symbol, device, at_bind = (
+        mx.sym.load("model-symbol.json"),
+        getattr(mx, CASE.device)(),
+        CASE.route.startswith("bind"),
+    )
     before = {} if at_bind else interface(symbol)
     mx.nd.waitall()  # An operator that is reading the environment crashes if that changes.
     os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
@@ -159,7 +169,9 @@ def bind(values: Arrays, partition: bool) -> tuple[Any, Callable[[Any], Arrays]]
 def bound(symbol: Any, arrays: Arrays, values: Arrays, device: Any) -> Any:
     request, names = "write" if CASE.gradients else "null", inputs_of(symbol)
     if CASE.route not in ("bind", "symbol"):
-        arguments, aux = ({n: arrays[n] for n in each} for each in (symbol.list_arguments(), symbol.list_auxiliary_states()))
+        arguments, aux = (
+            {n: arrays[n] for n in each} for each in (symbol.list_arguments(), symbol.list_auxiliary_states())
+        )
         buffers = {name: mx.nd.zeros_like(array) for name, array in arguments.items()} if CASE.gradients else None
         return (getattr(symbol, "bind", None) or symbol._bind)(device, arguments, buffers, request, aux)
     types, shapes = ({name: given[name] for name in given if name in names} for given in (CASE.dtypes, CASE.shapes))
@@ -191,7 +203,9 @@ def results(partition: bool, change: Callable[[Any], Any] = lambda array: array)
             mx.nd.array(new[name], dtype=new[name].dtype).copyto(inputs(executor)[name])
         # If the model draws random numbers, quantiles over many passes are compared.
         draws = [[each.asnumpy() for each in executor.forward(CASE.training)] for _ in range(400 if CASE.random else 1)]
-        outputs = [np.percentile(np.std(each, axis=0), [25, 50, 75, 90]) for each in zip(*draws)] if CASE.random else draws[0]
+        outputs = (
+            [np.percentile(np.std(each, axis=0), [25, 50, 75, 90]) for each in zip(*draws)] if CASE.random else draws[0]
+        )
         found.update({("outputs", f"pass {number + 1}, output {k}"): each for k, each in enumerate(outputs)})
     assert executor and inputs
     if CASE.gradients:
@@ -236,7 +250,10 @@ def check() -> None:
         return {("", f"output {number}"): output for number, output in enumerate(outputs)}
 
     attempt = results if CASE.passes else outputs_on_zeros
-    expected, reruns = attempt(False), [results(False, perturbed) for _ in range(4 if CASE.nudge and CASE.passes else 0)]
+    expected, reruns = (
+        attempt(False),
+        [results(False, perturbed) for _ in range(4 if CASE.nudge and CASE.passes else 0)],
+    )
     report("started")
     found = attempt(True)
     for key, reference in expected.items():

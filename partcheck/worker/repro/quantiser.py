@@ -80,7 +80,9 @@ def nodes_of(symbol: Any) -> Any:
 def read(model: Model, *addresses: Any) -> Any:
     """Returns the real numbers of a tensor: by its node's name, the number of earlier namesakes, and its output."""
     symbol, inner = model[0], list(model[0].get_internals())
-    fused = {node["name"]: node["subgraphs"][0]["nodes"][-1]["name"] for node in nodes_of(symbol) if node.get("subgraphs")}
+    fused = {
+        node["name"]: node["subgraphs"][0]["nodes"][-1]["name"] for node in nodes_of(symbol) if node.get("subgraphs")
+    }
     for name, namesakes, output in addresses:
         named = [each for each in inner if name in (each.name, fused.get(each.name))]
         found = [n for n, each in enumerate(named) if json.loads(each.tojson())["heads"][0][1] == output]
@@ -89,7 +91,7 @@ def read(model: Model, *addresses: Any) -> Any:
             codes, *ends = outputs_of(mx.sym.Group(own + list(symbol)), *model[1:])[CASE.in_pass][: len(own)]
             is_coded = codes.dtype.name in LEVELS and [each.size for each in ends] == [1, 1]
             return codes * (np.abs(ends).max() / LEVELS[codes.dtype.name] if is_coded else 1.0)
-    stop("no tensor", f"the graph no longer has {CASE.original[0]}")
+    return stop("no tensor", f"the graph no longer has {CASE.original[0]}")
 
 
 def judge(got: Any, exact: Any) -> None:
@@ -129,7 +131,7 @@ def check() -> None:
             stop("output count", f"got {len(outputs)}, and expected {len(references)}")
         for number, (got, reference) in enumerate(zip(outputs, references)):
             is_alike = same_form(f"output {number}", got, reference)
-            if is_alike and CASE.stated and not np.allclose(got, reference, *CASE.stated, True):
+            if is_alike and CASE.stated and not np.isclose(got, reference, CASE.stated[0], CASE.stated[1], True).all():
                 report("outputs", f"output {number} is off by {np.abs(got - reference).max():.5g}")
 
 
