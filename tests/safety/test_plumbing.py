@@ -15,7 +15,9 @@ from PIL import Image
 
 import partcheck
 from partcheck.formats.array_file import write_arrays
+from partcheck.formats.checkpoint import save_checkpoint
 from partcheck.ir.blob import Blob, Spec
+from partcheck.ir.builder import Builder
 from partcheck.models.dataset import DataSet
 from partcheck.models.pictures import read_picture
 from partcheck.options import Options, parse_options
@@ -149,7 +151,10 @@ def test_external_weights_may_lie_behind_a_link_but_not_outside_the_folder(cli, 
 @pytest.mark.mxnet
 @pytest.mark.parametrize("blocks", [1, 8])
 def test_a_limit_on_file_size_is_no_fault_of_an_export(tmp_path, blocks):
-    line = f"ulimit -f {blocks}; {sys.executable} -m partcheck export dense -o m.onnx"
+    b = Builder()  # Its data and weights are small, so ONNX Runtime's results are the first to outgrow the limit.
+    wide = b.op("Convolution", "conv", b.data("data", (1, 2, 8, 8)), kernel=(1, 1), num_filter=8 * blocks)
+    save_checkpoint(str(tmp_path / "wide"), b.graph(wide), {}, ())
+    line = f"ulimit -f {blocks}; {sys.executable} -m partcheck export wide -o m.onnx"
     done = subprocess.run(["bash", "-c", line], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2 and "ulimit -f" in done.stderr
 
