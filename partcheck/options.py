@@ -17,11 +17,11 @@ from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS
 from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats import files
-from partcheck.formats.text import parse_op_list, parse_range, parse_shape, shell_word, split_pair
+from partcheck.formats.text import parse_number, parse_op_list, parse_range, parse_shape, shell_word, split_pair
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.models.dataset import DataSet, files_in
-from partcheck.numerics.precision import Tolerance
+from partcheck.numerics.precision import Accuracy, Tolerance
 from partcheck.privacy import HIDDEN, is_secret, without_secret_assignments
 from partcheck.protocol.channel import Import
 from partcheck.protocol.facts import ROUTES
@@ -33,7 +33,7 @@ from partcheck.runtime.builds import STEADY_GPU, BuildSpec, one_thread
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 QUANTISERS = ("MKLDNN_QUANTIZE", "ONEDNN_QUANTIZE")
-_PARSERS: dict[str, Callable[[str], object]] = {"shape": parse_shape, "range": parse_range}
+_PARSERS: dict[str, Callable[[str], object]] = {"shape": parse_shape, "range": parse_range, "accuracy": parse_number}
 #: The options of MXNet's quantiser, with their choices if they have any.
 _QUANTISER: dict[str, tuple[str, ...]] = {
     "calib_mode": ("naive", "entropy", "none"),
@@ -69,6 +69,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     library: tuple[str, ...] = ()
     backend_option: dict[str, str] = {}
     precision: Literal["float16", "bfloat16"] | None = None
+    accuracy: dict[str, Annotated[float, msgspec.Meta(gt=0, le=0.1)]] = {}
+    frozen_weights: bool = False
+    fixed_shape: bool = False
     rtol: NotNegative | None = None
     atol: NotNegative | None = None
     params: str | None = None
@@ -103,7 +106,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def tolerance(self) -> Tolerance:
         stated = self.rtol is not None or self.atol is not None
-        return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None)
+        accuracy = tuple(Accuracy(*pair) for pair in self.accuracy.items())
+        return Tolerance(self.precision, (self.rtol or 0, self.atol or 0) if stated else None, accuracy)
 
     @property
     def quantises(self) -> bool:
@@ -124,6 +128,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             effort=self.effort,
             every_route=bool(self.route),
             edges=True if EDGES in self.scenario else self.edges,
+            frozen_weights=self.frozen_weights,
+            fixed_shape=self.fixed_shape,
             repeat=self.repeat,
             saves=bool(self.save),
             grad_requests=dict(split_pair("grad_req", text) for text in self.grad_req),
@@ -143,6 +149,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         """Lists the declarations that a pass rests on."""
         stated = {
             "precision": "the candidate computes in less precision on purpose",
+            "accuracy": "these kernels are approximate by design",
+            "frozen_weights": "an executor keeps the weights of its first pass",
+            "fixed_shape": "the candidate is only used at these shapes",
             "rtol": "an error of this share of each element is accepted",
             "atol": "an error of this size is accepted",
             "range": "the data stays within these values",
@@ -283,6 +292,13 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         raise PartcheckError(
             "--static runs no pass, so it cannot check a --scenario, --edges or --grad. Drop one of the two."
         )
+    for name in set(options.scenario) & set(options.scope.declared_away):
+        raise PartcheckError(f"--scenario {name} checks what --frozen-weights or --fixed-shape rules out. Drop one.")
+    for selector in options.accuracy:
+        if selector.count(":") not in (0, 2):
+            raise PartcheckError(
+                f"--accuracy {selector}: write OP=E, or OP:KEY:VALUE=E as in LeakyReLU:act_type:gelu=1e-3."
+            )
     _require_among("--quantize option", tuple(options.quantize), tuple(_QUANTISER))
     for key, value in options.quantize.items():
         _require_among(key, (value,), _QUANTISER[key] or (value,))

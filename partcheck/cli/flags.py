@@ -55,11 +55,14 @@ edges = option(
 effort = option(
     "--effort", metavar="quick|normal|thorough", help="How much of what is optional gets checked.  [default: normal]"
 )
+fixed_shape = option("--fixed-shape", is_flag=True, help="The candidate is only used at the stated shapes.")
 scope = group(
     option("--static", is_flag=True, help="Check names, shapes and dtypes only, with no forward pass."),
-    repeatable("--scenario", "S", "Also check new-weights, reshape, train, reload, or all."),
+    repeatable("--scenario", "S", "Also check new-weights, second-executor, reshape, train, reload, or all."),
     edges,
     effort,
+    option("--frozen-weights", is_flag=True, help="By design, an executor keeps the weights of its first pass."),
+    fixed_shape,
     option("--repeat", type=int, metavar="N", help="Run the passes at least N times, to catch a race."),
     option("--grad", is_flag=True, help="Also check a training step: auxiliary states and gradients."),
     option("--output-grad", metavar="F", help="For --grad: the gradient of each output. By default, seeded noise."),
@@ -68,6 +71,7 @@ scope = group(
 )
 tolerance = group(
     option("--precision", metavar="float16|bfloat16", help="The backend computes in less precision, on purpose."),
+    repeatable("--accuracy", "OP=E", "This operator's kernel is approximate, to E of its result's largest magnitude."),
     option(
         "--rtol", type=float, help="A fixed relative tolerance. By default, partcheck measures what rounding explains."
     ),

@@ -47,9 +47,8 @@ class Checked(NamedTuple):
     route: str = "bind"
 
 
-def reference_for(feeds: Feeds, options: Options, is_onnx: bool = False, serves_many_lists: bool = False) -> Reference:
-    tolerance = options.tolerance._replace(has_rough_sigmoid=is_onnx)
-    return Reference(MXNetSide.unpartitioned(feeds), tolerance, serves_many_lists)
+def reference_for(feeds: Feeds, options: Options, serves_many_lists: bool = False) -> Reference:
+    return Reference(MXNetSide.unpartitioned(feeds), options.tolerance, serves_many_lists)
 
 
 def sides_for(feeds: Feeds, setups: Sequence[tuple[str, Setup]], is_foreign: bool = False) -> list[MXNetSide]:

@@ -66,14 +66,14 @@ def check_onnx(session: Session, name: Model | str, path: str | None, options: C
     framework = open_framework(session, ours)
     if not path:
         exporter, model = Exporter(session, options), open_model(session, name, ours.params)
-        reference = reference_for(Feeds(PreparedModel(framework, model, inputs)), options, is_onnx=True)
+        reference = reference_for(Feeds(PreparedModel(framework, model, inputs)), options)
         return exporter.check(reference, scope, cures=False).checked
     runtime, model = open_onnx_runtime(session, options), open_model(session, name, ours.params)
     if options.convert:
         session.tell("running the converter")
         convert(options.convert, path, True, options.timeout)
     file = open_file(runtime, path, model)
-    return check_file(reference_for(feeds_for(framework, model, file, inputs), options, is_onnx=True), file, scope)
+    return check_file(reference_for(feeds_for(framework, model, file, inputs), options), file, scope)
 
 
 def _check_models(

@@ -56,7 +56,7 @@ def check_expected(session: Session, name: Model | str, onnx: str | None, option
         )
 
     side = SavedSide(feeds, Setup(model.plain_route), outputs=outputs, recording=recording)
-    reference = Reference(side, options.tolerance._replace(has_rough_sigmoid=bool(onnx)))
+    reference = Reference(side, options.tolerance)
     scope, old = (
         replace(options.scope, investigates=True),
         BuildRecord("reference", recording.mxnet if recording else "saved outputs", str(path)),

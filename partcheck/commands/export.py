@@ -37,7 +37,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
     scope, model = options.full_scope(), open_model(session, name, options.params)
     _require_no_stray_weights(model)
     feeds = Feeds(PreparedModel(framework, model, options.on_first_sample().inputs, remember=True))
-    reference, growth = reference_for(feeds, options, is_onnx=True), _growth(feeds)
+    reference, growth = reference_for(feeds, options), _growth(feeds)
     checked = exporter.check(reference, replace(scope, proves_sizes=bool(growth)), True, growth)
     if growth and _fails_only_at_an_edge(checked):
         fixed = exporter.check(reference, scope, True)

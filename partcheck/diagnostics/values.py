@@ -9,8 +9,8 @@ from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Region
 from partcheck.numerics import ties
-from partcheck.numerics.judgement import Judgement, Status
-from partcheck.numerics.precision import Tolerance, coarsest
+from partcheck.numerics.judgement import NEAR, Judgement, Status
+from partcheck.numerics.precision import SMALL_ERROR, Tolerance, coarsest
 from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
 from partcheck.results.finding import Finding
@@ -20,6 +20,11 @@ _MOST_NAMED = 6
 
 def having(status: Status, comparisons: Iterable[Comparison]) -> list[Comparison]:
     return [comparison for comparison in comparisons if comparison.judgement.status is status]
+
+
+def is_slight(finding: Finding) -> bool:
+    """Says whether its error is no more than an approximation might have."""
+    return finding.error is not None and finding.error <= SMALL_ERROR
 
 
 def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[Comparison]) -> Iterator[Finding]:
@@ -136,10 +141,9 @@ def mixup_finding(mixup: dict[str, str], symptoms: Sequence[Finding]) -> Finding
 
 def doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[str]:
     for comparison in having(Status.UNDECIDED, comparisons):
-        yield (
-            f"Whether {_tensor(graph, comparison)} is right could not be decided: "
-            f"{describe(comparison.judgement)}. Try smaller regions, another --seed, or --rtol and --atol."
-        )
+        advice = "" if comparison.judgement.note == NEAR else " Try smaller regions, or another --seed."
+        told = describe(comparison.judgement)
+        yield f"Whether {graph.label(comparison.tensor)} is right could not be decided: {told}.{advice}"
 
 
 def remarks(graph: Graph, comparisons: Sequence[Comparison]) -> Iterator[str]:

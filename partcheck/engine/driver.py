@@ -11,7 +11,9 @@ a probe, a cut or a batch of a data set, hands that pair back to the driver thro
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+from partcheck.engine.advice import advise
 from partcheck.engine.checks.base import Check
 from partcheck.engine.checks.edges import Edges
 from partcheck.engine.checks.gradients import Gradients
@@ -52,12 +54,16 @@ def check_pairs(reference: Reference, candidates: Iterable[Side], scope: Scope) 
 
 
 def run_checks(reference: Reference, candidates: Iterable[Side], scope: Scope) -> Ledger:
-    ledger = Ledger(reference, scope, [Trial(reference, candidate, scope, check_pairs) for candidate in candidates])
+    sides = list(candidates)
+    scope = replace(scope, checks_state=any(side.is_from_a_library for side in sides))
+    ledger = Ledger(reference, scope, [Trial(reference, side, scope, check_pairs) for side in sides])
     for name in scope.checks:
         for trial in ledger.trials:
             trial.results[name] = Result(skip=NEVER_RAN)
         discharge(CHECKS[name], ledger)
-    locate(ledger)
+        locate(ledger, name)
+    if not scope.only:
+        advise(ledger)
     return ledger
 
 

@@ -58,8 +58,12 @@ class Ledger:
 
     def doubts(self) -> list[str]:
         skipped = (each for each in self.obligations() if each.required and each.outcome == "skipped")
+        # Those that open with the same clause differ only in the figures of another pass.
+        openings: dict[str, str] = {}
+        for doubt in (doubt for result in self.results for doubt in result.doubts):
+            openings.setdefault(doubt.partition(": ")[0], doubt)
         return [
-            *(doubt for result in self.results for doubt in result.doubts),
+            *openings.values(),
             *(
                 f"{_FAILED_TO.get(each.check, f'Scenario {each.check} did not run')}: {each.reason}."
                 for each in skipped
@@ -81,7 +85,9 @@ class Ledger:
     def _unasked(self) -> Iterator[Obligation]:
         options = {VALUES: "leaving out --static"} if self.scope.static else _OPTIONS
         for check, option in options.items():
-            if check not in self.scope.checks and not all(trial.refusal(check) for trial in self.trials):
+            if check not in (*self.scope.checks, *self.scope.declared_away) and not all(
+                trial.refusal(check) for trial in self.trials
+            ):
                 yield Obligation(check=check, outcome="skipped", reason="not asked for", required=False, option=option)
 
 

@@ -10,7 +10,9 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from functools import cache
 
+from partcheck.engine.checks.races import told_as_race
 from partcheck.engine.ledger import Ledger
+from partcheck.engine.probes.cutting import SMALL_REGION
 from partcheck.engine.scenarios import DEFAULT, EDGES, REVIVAL, failing_pass
 from partcheck.engine.scope import INTERFACE, SAMPLES, VALUES
 from partcheck.engine.trial import Trial
@@ -26,15 +28,13 @@ from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.runtime import JobError
 
-# The nodes of a smaller region are few enough to read, and its fault often lies in their fusion.
-_SMALL_REGION = 8
 
-
-def locate(ledger: Ledger) -> None:
+def locate(ledger: Ledger, check: str) -> None:
+    """Narrows down the findings of one check, so that the next ones know which nodes are still worth trying."""
     for trial in ledger.trials:
         alike = [other for other in ledger.trials if other.correspondence.outline == trial.correspondence.outline]
         others = [finding for other in alike if other is not trial for finding in other.result.findings]
-        for check, result in trial.results.items():
+        if result := trial.results.get(check):
             result.findings = [_sharpest(finding, others) for finding in result.findings]
             if ledger.scope.investigates and check != SAMPLES:
                 result.findings = causes.distinct(located(trial, finding) for finding in result.findings)
@@ -49,6 +49,9 @@ def _sharpest(finding: Finding, others: list[Finding]) -> Finding:
 
 def located(trial: Trial, finding: Finding) -> Finding:
     finding = trial.candidate.explained(trial, finding, trial.reference.passes_of(finding))
+    has_no_kernel = causes.is_located(finding) and not causes.is_wrong_kernel(finding)
+    if has_no_kernel and (scenario := trial.reference.passes_of(finding)):
+        finding = told_as_race(trial, scenario, finding)
     if not (suspects := _suspects(trial, finding)):
         return finding
     # Another route with the same op list and the same fault has the same culprit.
@@ -75,7 +78,7 @@ def _suspects(trial: Trial, finding: Finding) -> list[int]:
     if finding.scenario == EDGES or causes.is_race(finding) or not trial.candidate.can_be_cut:
         return []
     if causes.is_located(finding):
-        is_large = len(finding.places) > _SMALL_REGION and not trial.correspondence.outputs_decide
+        is_large = len(finding.places) > SMALL_REGION and not trial.correspondence.outputs_decide
         return list(finding.places) if is_large else []
     is_nameless = finding.kind in ("error", "crash", "gradients") and not finding.places
     return (

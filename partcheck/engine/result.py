@@ -57,6 +57,9 @@ class Result:
     #: How many pieces were tried alone and, by the places of each finding, the piece that shows it.
     probes: int = 0
     counterexamples: dict[tuple[int, ...], Counterexample] = field(default_factory=dict)
+    #: The largest error of each piece that did not pass alone, and the nodes of those that did.
+    errors: dict[tuple[int, ...], float] = field(default_factory=dict)
+    vouched: set[int] = field(default_factory=set)
 
     def add(self, other: Result) -> None:
         """Takes in what another step found. A fault that both show stays one finding."""
@@ -67,4 +70,6 @@ class Result:
         self.outputs += other.outputs
         self.control_failure = self.control_failure or other.control_failure
         self.probes += other.probes
+        self.errors = self.errors | other.errors
+        self.vouched = self.vouched | other.vouched
         self.counterexamples |= other.counterexamples

@@ -1,14 +1,15 @@
-"""The sequences of passes that a candidate is put through. Each sequence runs on one executor."""
+"""The sequences of passes that a candidate is put through. Each sequence runs in one process."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from partcheck.ir.roles import Role
 from partcheck.models.feeds import Feeds
 from partcheck.numerics import draws
+from partcheck.numerics.edge_values import USUAL
 from partcheck.protocol.jobs import BindSpec, Step
 from partcheck.results.finding import Finding
 
@@ -16,13 +17,18 @@ DEFAULT, GRADIENTS, EDGES = "data", "gradients", "edges"
 #: More data, for the outputs that stayed the same in the default passes.
 REVIVAL = "revival"
 #: Those that `--scenario` asks for.
-SCENARIOS = ("new-weights", "reshape", "train", "reload")
+NEW_WEIGHTS, SECOND_EXECUTOR = "new-weights", "second-executor"
+#: Begins the label of a pass in which an executor gets other weights.
+WITH_NEW = "a pass with new"
+SCENARIOS = (NEW_WEIGHTS, SECOND_EXECUTOR, "reshape", "train", "reload")
 # One group at a time: a cache that watches only the weight would be refreshed by a change to all.
 _WEIGHT_GROUPS = {
     "weights": {Role.WEIGHT, Role.TABLE, Role.PACKED, Role.SLOPE},
     "biases": {Role.BIAS},
     "BatchNorm inputs": {Role.GAMMA, Role.BETA, Role.MEAN, Role.VARIANCE},
 }
+#: A probe is cheap enough for each role to have a pass.
+EACH_ROLE = {role.value: {role} for role in Role if role.is_parameter and role is not Role.CONSTANT}
 
 
 class ForwardRun(NamedTuple):
@@ -30,6 +36,8 @@ class ForwardRun(NamedTuple):
     label: str
     target: BindSpec
     step: Step
+    #: At an edge, its values are ordinary ones.
+    is_usual: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,10 @@ def make_scenario(feeds: Feeds, name: str) -> Scenario | None:
             return None
         step = Step(feeds.weights | feeds.draw_data(reshaped.signature, 1))
         return Scenario(name, [first, ForwardRun("a pass after reshaping", reshaped, step)])
-    if name == "new-weights":
-        later = _with_new_weights(feeds, first)
+    if name in (NEW_WEIGHTS, SECOND_EXECUTOR):
+        later = (
+            with_new_weights(feeds, first, _WEIGHT_GROUPS) if name == NEW_WEIGHTS else on_two_executors(feeds, first)
+        )
         return Scenario(name, [first, *later]) if later else None
     return Scenario(name, [first, second])
 
@@ -73,20 +83,45 @@ def edge_pass(feeds: Feeds, kind: str, number: int = 0, target: BindSpec | None 
     """A pass on data of one of `edge_values.KINDS`. Each `number` gives another draw."""
     resized, target = target, target or feeds.model.target
     label = kind + " at another size" * bool(resized) + f", draw {number + 1}" * bool(number)
-    return ForwardRun(
-        label, target, Step(feeds.weights | feeds.draw_edge(target.signature, kind, number), is_edge=True)
-    )
+    step = Step(feeds.weights | feeds.draw_edge(target.signature, kind, number), is_edge=True)
+    return ForwardRun(label, target, step, is_usual=kind == USUAL)
 
 
-def _with_new_weights(feeds: Feeds, first: ForwardRun) -> list[ForwardRun]:
+def with_new_weights(feeds: Feeds, first: ForwardRun, groups: Mapping[str, Collection[Role]]) -> list[ForwardRun]:
+    """Returns a pass for each group of weights, in which those are new."""
     passes, values = [], first.step.feeds
-    for label, roles in _WEIGHT_GROUPS.items():
+    for label, roles in groups.items():
         fresh = {}
-        for name, blob in feeds.weights.items():
+        for name in feeds.weights:
             if (role := feeds.model.uses[name].role) in roles:
                 random = draws.generator(feeds.model.inputs.seed, name, purpose=99)
-                fresh[name] = feeds.keep(draws.redraw_weight(role, blob.load(), random))
+                fresh[name] = feeds.keep(draws.redraw_weight(role, values[name].load(), random))
         if fresh:
             values = values | fresh
-            passes.append(ForwardRun(f"a pass with new {label}", first.target, Step(values)))
+            step = Step(values, is_edge=first.step.is_edge)
+            passes.append(ForwardRun(f"{WITH_NEW} {label}", first.target, step))
     return passes
+
+
+def on_two_executors(feeds: Feeds, first: ForwardRun) -> list[ForwardRun]:
+    """Returns a pass on a second executor that has other weights, and one on the first again."""
+    others = with_new_weights(feeds, first, {"": set().union(*_WEIGHT_GROUPS.values())})
+    return [
+        ForwardRun(label, first.target, step)
+        for other in others
+        for label, step in (
+            ("a pass on a second executor with other weights", other.step._replace(executor=1)),
+            ("a pass on the first of two executors", first.step),
+        )
+    ]
+
+
+def with_trained_weights(feeds: Feeds, first: ForwardRun) -> list[ForwardRun]:
+    """Returns a pass on an executor of its own, whose weights have dead channels and tiny variances."""
+    trained = {}
+    for name, blob in feeds.weights.items():
+        random, values = draws.generator(feeds.model.inputs.seed, name, purpose=98), blob.load()
+        if (changed := draws.like_trained(feeds.model.uses[name].role, values, random)) is not values:
+            trained[name] = feeds.keep(changed)
+    step = first.step._replace(feeds=first.step.feeds | trained, executor=1)
+    return [ForwardRun("weights with dead channels and tiny variances", first.target, step)] if trained else []

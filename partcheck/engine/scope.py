@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from partcheck.engine.effort import Effort
-from partcheck.engine.scenarios import EDGES, GRADIENTS, REVIVAL, SCENARIOS, Scenario
+from partcheck.engine.scenarios import EDGES, GRADIENTS, NEW_WEIGHTS, REVIVAL, SCENARIOS, SECOND_EXECUTOR, Scenario
 from partcheck.ir.partition import Partition
 from partcheck.models.dataset import DataSet
 
@@ -31,6 +31,11 @@ class Scope:
     edges: bool | None = None
     #: The sizes that the candidate declares free must be tried at other lengths, with or without edges.
     proves_sizes: bool = False
+    #: By design, an executor keeps its first weights; the candidate is only used at the stated shapes.
+    frozen_weights: bool = False
+    fixed_shape: bool = False
+    #: What a candidate keeps from one pass to the next is checked, though no scenario asks for it.
+    checks_state: bool = False
     #: By the name of an input, or by "" for all others. With none, each way of asking for gradients is tried.
     grad_requests: Mapping[str, str] = field(default_factory=dict)
     #: Findings of wrong values get their tensors.
@@ -56,13 +61,20 @@ class Scope:
         """The checks to run, in order."""
         if self.only or self.static:
             return list(self.only or [INTERFACE])
+        asked = SCENARIOS if "all" in self.scenarios else self.scenarios
+        asked = (*asked, NEW_WEIGHTS, SECOND_EXECUTOR) if self.checks_state else asked
         optional = {
-            **dict.fromkeys(SCENARIOS if "all" in self.scenarios else self.scenarios, True),
+            **{name: name not in self.declared_away for name in asked},
             GRADIENTS: self.grad,
             EDGES: self.edges is not False or self.proves_sizes,
             SAMPLES: bool(self.data_set and self.data_set.varied),
         }
-        return [INTERFACE, VALUES, RACES, REVIVAL, LIVENESS, *(name for name, is_on in optional.items() if is_on)]
+        return [INTERFACE, VALUES, RACES, REVIVAL, *(name for name, is_on in optional.items() if is_on), LIVENESS]
+
+    @property
+    def declared_away(self) -> list[str]:
+        """The scenarios that a declaration rules out."""
+        return [name for name, is_on in ((NEW_WEIGHTS, self.frozen_weights), ("reshape", self.fixed_shape)) if is_on]
 
     @property
     def demanded(self) -> list[str]:

@@ -122,6 +122,11 @@ class Side(ABC):
         return False
 
     @property
+    def is_from_a_library(self) -> bool:
+        """Whether it runs the user's own backend, of which nobody knows what it keeps from one pass to the next."""
+        return False
+
+    @property
     def dearness(self) -> float:
         """How many times the usual it costs to judge its passes."""
         return 1

@@ -54,6 +54,13 @@ def shell_word(word: str) -> str:
     return files.RAW_BYTE.sub(lambda byte: f"""'"$(printf '\\{ord(byte[0]) & 0xFF:o}')"'""", shlex.quote(word))
 
 
+def parse_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise PartcheckError(f"{text!r} is not a number. Write one such as 1e-4.") from None
+
+
 def parse_range(text: str) -> tuple[float, float]:
     try:
         low, high = map(float, text.strip("()[] ").split(","))

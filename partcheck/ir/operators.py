@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Node, Tensor
@@ -119,6 +119,15 @@ def gives_ranks(node: Node, output: int) -> bool:
     return node.op in ("topk", "argsort") and output == ranks
 
 
+def gives_rank_mask(node: Node) -> bool:
+    return node.op == "topk" and node.attrs.get("ret_typ") == "mask"
+
+
+def leaves_ties_open(node: Node) -> bool:
+    """Says whether its result depends on the order of equal values, which is up to the kernel."""
+    return gives_rank_mask(node) or gives_ranks(node, 0) or gives_ranks(node, 1)
+
+
 def ranked_axis(node: Node) -> int | None:
     """Returns the axis that a sort runs along. None stands for all elements."""
     axis = node.attrs.get("axis", "-1")
@@ -163,23 +172,61 @@ def selects(node: Node) -> bool:
 
 
 def saturates(node: Node) -> bool:
-    kind = node.attrs["act_type"] if node.op == "Activation" else _without_numpy_prefix(node.op)
-    return kind in ("sigmoid", "tanh", "softsign", "erf", "exp", "softmax", "log_softmax", "SoftmaxActivation")
+    return _function(node) in (
+        "sigmoid",
+        "tanh",
+        "softsign",
+        "erf",
+        "exp",
+        "softmax",
+        "log_softmax",
+        "SoftmaxActivation",
+    )
 
 
 def has_sigmoid(node: Node) -> bool:
     return node.op in ("sigmoid", "LogisticRegressionOutput", "RNN") or node.attrs.get("act_type") == "sigmoid"
 
 
+def squashes(node: Node) -> bool:
+    """Says whether it is a sigmoid or its like, which kernels get right to the roundoff of 1 and not of the result."""
+    return has_sigmoid(node) or _function(node) in ("sigmoid", "tanh", "erf")
+
+
+def is_often_approximate(node: Node) -> bool:
+    """Says whether fast kernels for it trade accuracy, as Winograd's and those with a polynomial for exp do."""
+    return node.op in LINEAR or saturates(node) or node.attrs.get("act_type") in ("gelu", "elu", "selu", "softrelu")
+
+
+def selector_of(node: Node) -> str:
+    """Spells the node's kernel as --accuracy takes it."""
+    key = next((key for key in ("act_type", "pool_type", "mode") if key in node.attrs), None)
+    return f"{node.op}:{key}:{node.attrs[key]}" if key else node.op
+
+
+def is_selected(node: Node, selector: str) -> bool:
+    op, *narrowing = selector.split(":", 2)
+    return node.op == op and (not narrowing or node.attrs.get(narrowing[0]) == narrowing[1])
+
+
+def declared_error(node: Node, declarations: Iterable[tuple[str, float]]) -> float:
+    """Returns the error that is declared for a node's kernel, or 0."""
+    return max((error for selector, error in declarations if is_selected(node, selector)), default=0)
+
+
+def _function(node: Node) -> str:
+    return node.attrs["act_type"] if node.op in ("Activation", "_npx_activation") else _without_numpy_prefix(node.op)
+
+
 def magnified(graph: Graph) -> set[int]:
     """The nodes whose tiny results matter, as they reach a logarithm, a root or a reciprocal before any layer."""
     ops = ("log", "log2", "log10", "sqrt", "rsqrt", "reciprocal", "_rdiv_scalar")
     sources = [node.inputs[0] for _, node in graph.operators() if node.op in ops]
-    found = graph.producers(sources, (), lambda node: [] if _is_layer(node) else value_inputs(node))
-    return {place for place in found if not _is_layer(graph.nodes[place])}
+    found = graph.producers(sources, (), lambda node: [] if is_layer(node) else value_inputs(node))
+    return {place for place in found if not is_layer(graph.nodes[place])}
 
 
-def _is_layer(node: Node) -> bool:
+def is_layer(node: Node) -> bool:
     return node.op in LINEAR or node.op == "RNN" or normalises(node)
 
 
@@ -191,6 +238,11 @@ def normalises(node: Node) -> bool:
 def is_arithmetic(node: Node) -> bool:
     """Whether it is known to treat whole numbers like any others, and never as indices or as keys."""
     return node.op in _ARITHMETIC or node.op in LINEAR | BATCH_NORMS or bool(_ELEMENTWISE.fullmatch(node.op))
+
+
+def checks_its_sizes(node: Node) -> bool:
+    """Says whether inference is known to refuse every size that its kernel cannot take."""
+    return is_arithmetic(node) or is_exact(node)
 
 
 def terms_summed(node: Node, first_input: int, second_input: int, output: int) -> int:

@@ -139,15 +139,16 @@ class Feeds:
     def _synthetic(self, name: str, signature: Signature, number: int, kind: str = edge_values.USUAL) -> Array:
         use, random = self.model.uses[name], self._random(name, number)
         if use.content or use.role.is_parameter:
-            return self._within_range(name, self._meaningful(name, signature, number))
+            return self._within_range(name, self._meaningful(name, signature, number, kind != edge_values.USUAL))
         bounds = self.model.inputs.ranges.get(name, edge_values.UNBOUNDED)
         usual = draws.draw_data(signature.inputs[name].held, random)
         return edge_values.edge_values(kind, usual, bounds, random, self._thresholds.get(name, ()))
 
-    def _meaningful(self, name: str, signature: Signature, number: int) -> Array:
+    def _meaningful(self, name: str, signature: Signature, number: int, is_at_edge: bool) -> Array:
         spec, use, random = signature.inputs[name].held, self.model.uses[name], self._random(name, number)
         if use.content:
             side = contents.picture_side(self.model.data, self.model.uses, signature.inputs)
-            return contents.Site(self.model.graph, signature.tensors, use.content, side).draw(spec, random, number)
+            site = contents.Site(self.model.graph, signature.tensors, use.content, side, is_at_edge)
+            return site.draw(spec, random, number)
         reader = None if use.reader is None else self.model.graph.nodes[use.reader]
         return draws.draw_weight(use.role, spec, reader, random)

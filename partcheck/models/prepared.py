@@ -36,6 +36,7 @@ _LEAST_PATIENCE_S, _SLOWEST_RATE, _TIMES_SLOWER = 60, 1e9, 20
 _LARGE_TENSOR_BYTES = 512 << 20
 # In multiplications. Writing an element to memory takes as long as many of those.
 _WORTH_REMEMBERING, _COST_OF_AN_ELEMENT = 1e7, 16
+_SMALL_SIDES = (64, 96, 128)
 
 
 class PreparedModel:
@@ -132,6 +133,12 @@ class PreparedModel:
         ]
         return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
 
+    def reduced(self, weights: Mapping[str, Blob]) -> BindSpec | None:
+        """Returns the same graph with one small picture, if it takes large ones and can do with that."""
+        shapes = {name: self.signature.inputs[name].shape for name in self.data}
+        attempts = [{name: _smaller_picture(shape, side) for name, shape in shapes.items()} for side in _SMALL_SIDES]
+        return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
+
     def at(self, shapes: Mapping[str, Shape], weights: Mapping[str, Blob]) -> BindSpec | None:
         """Returns the same graph with these shapes for those of its data that they name, if it takes them."""
         own = {name: self.signature.inputs[name].shape for name in self.data}
@@ -220,6 +227,16 @@ def _checked_inputs(model: Model, inputs: Inputs) -> dict[str, Blob | None]:
     return arrays
 
 
+def _sides(shape: Shape) -> tuple[int, ...]:
+    """Returns the axes of a picture's height and width."""
+    return () if len(shape) != 4 else (1, 2) if draws.is_channels_last(shape) else (2, 3)
+
+
 def _larger_picture(shape: Shape) -> Shape:
-    axes = () if len(shape) != 4 else (1, 2) if draws.is_channels_last(shape) else (2, 3)
-    return tuple(length + 32 * (axis in axes) for axis, length in enumerate(shape))
+    return tuple(length + 32 * (axis in _sides(shape)) for axis, length in enumerate(shape))
+
+
+def _smaller_picture(shape: Shape, side: int) -> Shape:
+    if all(shape[axis] <= side for axis in _sides(shape)):
+        return shape
+    return (1, *(min(length, side) if axis in _sides(shape) else length for axis, length in enumerate(shape) if axis))

@@ -13,6 +13,8 @@ from partcheck.numerics.draws import is_channels_last
 
 # Few enough that boxes of one class meet.
 _CLASSES = 3
+# With a length of 0 they would read outside their data.
+_NEEDING_A_STEP = ("SequenceLast", "SequenceReverse", "RNN", "CTCLoss")
 # Two writes to one element would race.
 _SCATTERING = ("scatter_nd", "_scatter_set_nd", "_npx_index_update", "_contrib_index_copy")
 
@@ -26,7 +28,10 @@ def picture_side(data: Iterable[str], uses: Mapping[str, Use], specs: Mapping[st
 class Site:
     """A variable, seen from the slot that gives it its meaning."""
 
-    def __init__(self, graph: Graph, specs: Mapping[Tensor, Spec], content: Content, picture_side: int) -> None:
+    def __init__(
+        self, graph: Graph, specs: Mapping[Tensor, Spec], content: Content, picture_side: int, is_at_edge: bool = False
+    ) -> None:
+        self._is_at_edge = is_at_edge
         self._graph, self._specs, self._content, self._side = graph, specs, content, picture_side
         reader, self._slot = content.path[-1]
         self._node = graph.nodes[reader]
@@ -42,14 +47,24 @@ class Site:
         if kind is Kind.MASK:
             return self._mask(shape, random, number)
         if kind is Kind.INDEX:
-            draw = _spread if self._node.op in _SCATTERING else lambda count, *_: random.integers(0, count, shape)
-            return draw(max(1, self._choices()), shape, random)
+            count = max(1, self._choices())
+            if self._node.op in _SCATTERING:
+                return _spread(count, shape, random)
+            return self._with_ends(random.integers(0, count, shape), (0, count - 1), random)
         if kind is Kind.LENGTH:
             shortest, longest = self._length_range()
-            return shortest + _spread(max(1, longest - shortest + 1), shape, random)
+            lengths = shortest + _spread(max(1, longest - shortest + 1), shape, random)
+            return self._with_ends(lengths, (shortest if self._node.op in _NEEDING_A_STEP else 0, longest), random)
         if kind is Kind.ANCHOR_SIZES:
             return random.uniform(0.2, 0.6, shape) * self._side
         return self._laid_out(shape, random)
+
+    def _with_ends(self, values: Array, ends: tuple[int, int], random: Any) -> Array:
+        """At an edge, puts the least and the most that are valid among the values."""
+        if self._is_at_edge:
+            places = random.permutation(values.size)[:2]
+            values.flat[places] = random.permutation(ends)[: len(places)]
+        return values
 
     def _laid_out(self, shape: Shape, random: Any) -> Array:
         """Columns differ in meaning, so these are drawn as the reader sees them, and taken back to the variable."""
@@ -86,7 +101,8 @@ class Site:
         ranks = random.random(shape or 1).reshape(-1, width).argsort(axis=1)
         if self._node.op == "_contrib_boolean_mask":  # Its output keeps one shape from pass to pass.
             return ranks < (width + 1) // 2
-        return ranks < (random.integers(1, width, (len(ranks), 1)) if width > 1 else 1 - number % 2)
+        counts = random.integers(1, width, (len(ranks), 1)) if width > 1 else np.full((len(ranks), 1), 1 - number % 2)
+        return ranks < (self._with_ends(counts, (0, width), random) if len(ranks) > 2 and self._slot else counts)
 
     def _choices(self) -> int:
         """How many values an index can take without running out of range."""

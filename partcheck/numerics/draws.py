@@ -15,6 +15,13 @@ _PICTURE_BLOCKS = (1, 4, 16, 64)
 _ANCHOR_STRIDE = 16
 # The mean and deviation of the roles that are drawn from a fixed normal distribution.
 _NORMAL = {Role.BIAS: (0, 0.1), Role.BETA: (0.5, 0.3), Role.MEAN: (0, 0.1), Role.TABLE: (0, 1)}
+# The factors that channels get in turn.
+_AFTER_TRAINING = {
+    Role.WEIGHT: (1, 1, 1, 0, 1, 1, 1, 1),
+    Role.GAMMA: (1, -1, 1, 0, 1, 1),
+    Role.VARIANCE: (1, 1e-3, 1, 1, 0, 1e-2),
+    Role.SLOPE: (1, -1, 8, 0),
+}
 
 
 def generator(seed: int, name: str, purpose: int = 0) -> Any:
@@ -45,6 +52,15 @@ def redraw_weight(role: Role, old: Array, random: Any) -> Array:
         return random.permutation(old.reshape(-1)).reshape(old.shape)
     shift = _normal(random, old.shape, 0, 0.1) if role in (Role.BIAS, Role.BETA) else 0
     return (old * (0.5 + random.random(old.shape, "float32")) + shift).astype(old.dtype)
+
+
+def like_trained(role: Role, values: Array, random: Any) -> Array:
+    """Gives a weight what training leaves behind: dead channels, tiny variances, and scales of either sign."""
+    factors = _AFTER_TRAINING.get(role)
+    if not factors or values.dtype.kind != "f" or len(values) < 2:
+        return values
+    by_channel = random.permutation(np.resize(factors, len(values)))
+    return (values * by_channel.reshape(-1, *[1] * (values.ndim - 1))).astype(values.dtype)
 
 
 def draw_data(spec: Spec, random: Any) -> Array:

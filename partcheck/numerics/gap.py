@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from partcheck.ir.bfloat16 import BFLOAT16, narrowed, widened
 from partcheck.ir.blob import Array
 
 # Blocks of this many elements stay in the processor's cache.
@@ -71,6 +72,16 @@ def is_rescaled(candidate: Array, reference: Array) -> bool:
     return _are_parallel(*((each - each.mean())[None] for each in pair)) or (
         rows[0].shape[1] >= _FEWEST_TO_FIT and _are_parallel(*rows)
     )
+
+
+def shorter_float(candidate: Array, reference: Array) -> str:
+    """Names the 16-bit float that holds every value of the candidate, though not of the reference."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        forms = {BFLOAT16: lambda array: widened(narrowed(array)), "float16": lambda array: array.astype("float16")}
+        for dtype, stored in forms.items() if candidate.dtype.kind == "f" and candidate.size >= _FEWEST_TO_FIT else ():
+            if [not distance(stored(each), each).any() for each in (candidate, reference)] == [True, False]:
+                return dtype
+    return ""
 
 
 def _are_parallel(rows: Array, others: Array) -> bool:

@@ -11,21 +11,24 @@ from partcheck.numerics import distribution, rounding
 from partcheck.numerics.gap import Gap, as_float, distance, find_outliers, measure_gap
 from partcheck.numerics.judgement import Judgement, Status, worst_element
 from partcheck.numerics.noise import Noise
-from partcheck.numerics.precision import Tolerance, coarsest
+from partcheck.numerics.precision import Tolerance
 
 View = Callable[[Array], Array]
+_HEADROOM = 4
 _PASSED = (Status.ROUNDING, Status.SENSITIVE)
 
 
 def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> Judgement:
     if candidate.shape != reference.shape:
         return Judgement(Status.WRONG, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
-    if tolerance.is_at_edge and not np.isfinite(reference).all():
-        candidate = np.where(np.isfinite(reference), candidate, reference)
-    if tolerance.is_at_edge and tolerance.explicit:  # It was meant for the model's own scale.
-        rtol, atol = tolerance.explicit
-        scale = measure_gap(reference, reference).scale
-        tolerance = tolerance._replace(explicit=(rtol, atol * max(1, scale) + rtol * scale))
+    if tolerance.is_at_edge:
+        candidate = _short_of_overflow(candidate, reference)
+    if tolerance.is_at_edge and tolerance.explicit:
+        # It was meant for the model's own scale. Beyond that, it says how well each operator computes.
+        stated = _by_stated_tolerance(candidate, reference, measure_gap(candidate, reference), *tolerance.explicit)
+        if stated.status is Status.ROUNDING or not tolerance.looseness:
+            return stated
+        tolerance = tolerance._replace(explicit=None)
     case = _Case(candidate, reference, tolerance, noise)
     judgement = case.judge(lambda array: array)
     if noise.has_leading_channels and reference.ndim and judgement.status in _PASSED and judgement.error:
@@ -39,8 +42,8 @@ class _Case:
     def __init__(self, candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> None:
         self._candidate, self._reference, self._noise = candidate, reference, noise
         self._stated = tolerance.explicit
-        self._precision = coarsest([reference.dtype.name, tolerance.precision or "", *noise.dtypes])
-        if (noise.is_exact or reference.dtype.kind != "f") and not tolerance.precision:
+        self._precision = tolerance.precision_of([reference.dtype.name, *noise.dtypes]).spreading(noise.declared)
+        if (noise.is_exact or reference.dtype.kind != "f") and not tolerance.rounds_everything:
             self._precision = self._precision._replace(plain=0.0)
 
     def judge(self, view: View) -> Judgement:
@@ -96,6 +99,15 @@ class _Case:
             None if calm is None else distribution.thinned(view(calm)),
             self._precision.plain,
         )
+
+
+def _short_of_overflow(candidate: Array, reference: Array) -> Array:
+    """Takes the reference's word for the elements at which it overflows, or all but does."""
+    if reference.dtype.kind != "f":
+        return candidate
+    with np.errstate(invalid="ignore"):
+        is_safe = np.abs(reference) <= np.finfo(reference.dtype).max / _HEADROOM
+    return candidate if is_safe.all() else np.where(is_safe, candidate, reference)
 
 
 def _by_stated_tolerance(candidate: Array, reference: Array, gap: Gap, rtol: float, atol: float) -> Judgement:

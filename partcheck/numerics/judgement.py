@@ -38,6 +38,12 @@ class Worst(NamedTuple):
 AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)
 
 
+#: Notes on an undecided tensor. By the first its error is little beyond its budget, and by the others that is too wide.
+NEAR = "too little beyond rounding to prove a fault"
+COARSE = "rounding is so large here that it could hide a fault"
+SHAKY = "rounding alone moves most of this tensor as far"
+
+
 class Judgement(NamedTuple):
     status: Status
     error: float = 0.0

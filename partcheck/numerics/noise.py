@@ -17,6 +17,8 @@ class Noise:
 
     #: The dtypes that it passes through, besides the result's own.
     dtypes: Sequence[str] = ()
+    #: The largest error that is declared for one of its operators.
+    declared: float = 0
     #: It only moves, selects or compares values.
     is_exact = False
     #: It orders rows by value, as NMS does.

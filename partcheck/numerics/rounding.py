@@ -9,9 +9,9 @@ import numpy as np
 
 from partcheck.ir.blob import Array
 from partcheck.numerics.gap import Gap, as_float, by_channel, channel_maxima, distance
-from partcheck.numerics.judgement import Judgement, Status, worst_element
+from partcheck.numerics.judgement import COARSE, NEAR, SHAKY, Judgement, Status, worst_element
 from partcheck.numerics.noise import Noise
-from partcheck.numerics.precision import CASCADE, MARGIN, MOST_EXCUSED, WIDENINGS, Precision
+from partcheck.numerics.precision import CASCADE, GREY_ZONE, MARGIN, MOST_EXCUSED, WIDENINGS, Precision
 
 #: Recomputes the reference under nudges of a signed relative size, in the pattern that a seed picks.
 Rerun = Callable[[float, int], Array]
@@ -21,17 +21,20 @@ _SMALL_TENSOR, _MOST_DRAWS = 256, 6
 _MOST_ROWS = 4096
 _FEW_ELEMENTS = 8
 _GROSS = 4
+_NEXT_TO_ZERO = 1e-20
 
 
-def perturbed(array: Array, size: float, seed: int, may_count: bool = True) -> Array:
+def perturbed(array: Array, size: float, seed: int, may_count: bool = True, stored: str | None = None) -> Array:
     """Each element moved by about `size` of itself.
 
     Whole numbers stay where they `may_count` something, as indices do. The 0 and 1 of a mask always stay.
+    An array that a backend has `stored` in float16 has that dtype's subnormals, and overflows where it would.
     """
     if array.dtype.kind != "f":
         return array
     values = as_float(array).reshape(-1)
-    pattern, least = _pattern(seed) * size, np.finfo(array.dtype).tiny  # Subnormals round as the least normal does.
+    limits = np.finfo(stored if stored == "float16" else array.dtype)
+    pattern, least = _pattern(seed) * size, limits.tiny  # Subnormals round as the least normal does.
     moved = np.empty(values.shape, array.dtype)
     with np.errstate(invalid="ignore", over="ignore"):
         for at in range(0, values.size, _PATTERN_LENGTH):
@@ -39,14 +42,29 @@ def perturbed(array: Array, size: float, seed: int, may_count: bool = True) -> A
             stays = (block == np.rint(block)) & (may_count | (np.abs(block) <= 1))
             scales = np.copysign(np.maximum(np.abs(block), least), block)
             moved[at : at + block.size] = np.where(stays, block, block + scales * pattern[: block.size])
+        if stored == "float16":
+            moved[np.abs(moved) > limits.max] *= np.inf
     return moved.reshape(array.shape)
 
 
-def perturbed_absolute(result: Array, source: Array, size: float, seed: int) -> Array:
-    """For a formula that cancels: `result` moved by about `size` of its `source`, or of 1, and not of itself."""
-    magnitudes = np.abs(np.where(np.isfinite(source), as_float(source), 0)) + 1
-    pattern = np.resize(_pattern(seed), result.shape)
-    return (result + size * pattern * magnitudes).astype(result.dtype)
+def perturbed_absolute(result: Array, magnitudes: Array, size: float, seed: int) -> Array:
+    """Moves `result` by about `size` of these magnitudes, and not of itself."""
+    if result.dtype.kind != "f":
+        return result
+    finite = np.abs(np.where(np.isfinite(magnitudes), magnitudes, 0))
+    with np.errstate(over="ignore"):
+        return (result + size * np.resize(_pattern(seed), result.shape) * finite).astype(result.dtype)
+
+
+def untied(array: Array, size: float, seed: int) -> Array:
+    """Moves every element as rounding might, zeros and whole numbers too, which puts equal ones in another order."""
+    if array.dtype.kind != "f":
+        return array
+    return (array + size * np.resize(_pattern(seed), array.shape) * (np.abs(array) + _NEXT_TO_ZERO)).astype(array.dtype)
+
+
+def largest_magnitude(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
 def moved_alike(array: Array, before: Array, after: Array) -> Array:
@@ -136,14 +154,15 @@ class _Trial:
         beyond = self._difference > self._budget
         if self.is_explained() and min(error, budget) > self._precision.widest and not self._is_smooth:
             worst = worst_element(self._candidate, self._reference, self._difference > 0)
-            return Judgement(
-                Status.UNDECIDED, error, budget, worst, "rounding is so large here that it could hide a fault"
-            )
+            return Judgement(Status.UNDECIDED, error, budget, worst, COARSE)
         if self.is_explained() and not beyond.any():
             return Judgement(Status.ROUNDING, error, budget)
         if not self._off.any() and self._off_channels.any():
             return self._wrong_channel()
         status, note = self._explanation(beyond)
+        is_near = error <= GREY_ZONE * min(budget, self._precision.widest) and not self._off_channels.any()
+        if status is Status.WRONG and is_near and self._precision.plain:
+            status, note = Status.UNDECIDED, NEAR
         worst = worst_element(self._candidate, self._reference, self._off if self._off.any() else beyond)
         return Judgement(status, error, budget, worst, note)
 
@@ -152,7 +171,7 @@ class _Trial:
             return self._match_rows()
         if self.is_explained():
             if beyond.sum() > max(_FEW_ELEMENTS, MOST_EXCUSED * beyond.size):
-                return Status.UNDECIDED, "rounding alone moves most of this tensor as far"
+                return Status.UNDECIDED, SHAKY
             return Status.SENSITIVE, "rounding alone moves the same elements of the reference as far"
         if beyond.sum() <= CASCADE * self._most_thrown and _norm(self._difference) <= CASCADE * self._furthest:
             return Status.UNDECIDED, "rounding alone moves the reference as far, but not these elements"

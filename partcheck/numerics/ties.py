@@ -16,3 +16,11 @@ def select_alike(values: Array, indices: Array, others: Array, axis: int | None)
         return False
     ours, theirs = (np.take_along_axis(values, each.astype("int64"), axis) for each in (indices, others))
     return bool(np.array_equal(ours, theirs) and np.diff(np.sort(indices, axis), axis=axis).all())
+
+
+def mask_alike(values: Array, mask: Array, other: Array, axis: int | None) -> bool:
+    """Whether two masks of 0 and 1 pick the same values along an axis, wherever equal ones lie."""
+    if not mask.shape == other.shape == values.shape or not np.isin(mask, (0, 1)).all():
+        return False
+    ours, theirs = (np.sort(np.where(each, values, np.inf), axis) for each in (mask, other))
+    return bool(np.array_equal(ours, theirs) and np.array_equal(mask.sum(axis), other.sum(axis)))

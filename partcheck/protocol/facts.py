@@ -111,6 +111,8 @@ class Comparison(NamedTuple):
     unstable: tuple[int, ...] = ()
     #: For a wrong tensor: it is the right one on another scale.
     is_rescaled: bool = False
+    #: For one that is wrong or undecided: the shorter float that all of its values fit, if there is one.
+    stored: str = ""
 
 
 class Loss(NamedTuple):

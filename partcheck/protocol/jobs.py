@@ -35,7 +35,7 @@ REGROUPING = ("default", "default_v2")
 #: The stage at which a failure is the user's, and not the quantiser's.
 QUANTISER_OPTIONS = "the quantiser's options"
 # Up to here a new process costs more than the work, and the memory that a used one holds does not matter.
-_TINY_ELEMENTS = 1_000_000
+_TINY_ELEMENTS = 8_000_000
 
 
 class Job(Generic[Result]):
@@ -110,6 +110,8 @@ class Step(NamedTuple):
     is_edge: bool = False
     #: The data is the model's own, and no variation of it. A quantiser calibrates on that.
     is_own: bool = False
+    #: Steps with the same number run on one executor.
+    executor: int = 0
 
 
 @dataclass(frozen=True)

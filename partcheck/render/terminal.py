@@ -19,6 +19,7 @@ _NOTE_INDENT = 7
 _SCENARIO_WORDS = {
     "edges": "edge cases",
     "new-weights": "new weights",
+    "second-executor": "a second executor",
     "reshape": "reshaping",
     "train": "training",
     "reload": "reloading",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from functools import cached_property
 from typing import Any, Callable, Collection, Sequence
 
+from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob
 from partcheck.ir.graph import Tensor
 from partcheck.protocol.jobs import BindSpec
@@ -24,6 +26,14 @@ class Interpreter(ABC):
 
     def __init__(self, target: BindSpec, training: bool = False) -> None:
         self.graph, self.specs, self.training = target.graph, target.signature.tensors, training
+
+    @cached_property
+    def read(self) -> set[Tensor]:
+        return operators.read_tensors(self.graph)
+
+    @cached_property
+    def magnified(self) -> set[int]:
+        return operators.magnified(self.graph)
 
     @abstractmethod
     def run(self, place: int, inputs: list[Value], filler: float | None = None) -> list[Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from itertools import count
 from pathlib import Path
-from typing import Callable, Container, Dict, NamedTuple, Sequence, TypeVar
+from typing import Callable, Container, Dict, Iterator, NamedTuple, Sequence, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import rounding
-from partcheck.numerics.gap import distance, measure_gap
-from partcheck.numerics.precision import LONG_SUM, STORED_BFLOAT16, Tolerance
+from partcheck.numerics.gap import as_float, distance, measure_gap
+from partcheck.numerics.precision import DECLARED_SHARE, LONG_SUM, SHORT_SUM, SQUASHING, STORED_BFLOAT16, Tolerance
 from partcheck.replay.interpreter import Compute, Fetch, Interpreter, Value
 
 Values = Dict[Tensor, Array]
@@ -51,8 +51,15 @@ class Reruns:
         self.places = self._graph.producers(tensors, agreed)
         self._members = set(self.places)
 
+    def nudge_for(self, dtypes: Sequence[str]) -> float:
+        return self._tolerance.precision_of(dtypes).nudge
+
     def rounds(self, place: int) -> bool:
-        return bool(self._tolerance.precision) or not operators.is_exact(self._graph.nodes[place])
+        is_exact = operators.is_exact(self._graph.nodes[place])
+        return self._tolerance.rounds_everything or not is_exact or bool(self.declared(place))
+
+    def declared(self, place: int) -> float:
+        return operators.declared_error(self._graph.nodes[place], self._tolerance.accuracy)
 
     def plain(self) -> Values:
         return self._remembered("plain", self.drawn)
@@ -64,42 +71,48 @@ class Reruns:
     def without_randomness(self) -> Values:
         return self._walk(self._interpreter.run_without_randomness)
 
-    def perturbed(self, size: float, seed: int) -> Values:
-        seeds, counting = count(seed * 100_003), self._counting()
-        magnified = operators.magnified(self._graph) if self._tolerance.has_rough_sigmoid else ()
+    def perturbed(self, size: float, seed: int, widening: float) -> Values:
+        """Nudges by a signed relative `size`, which is `widening` times the usual one."""
+        seeds, counting, magnified = count(seed * 100_003), self._counting(), self._interpreter.magnified
         to_numpy, from_numpy = self._interpreter.to_numpy, self._interpreter.from_numpy
 
-        def nudge(tensor: Tensor, array: Value, gain: float = 1) -> Value:
+        def nudge(tensor: Tensor, value: Value, gain: float = 1) -> Array:
             gain *= STORED_BFLOAT16 if tensor in self._interpreter.bfloat16 else 1
-            return from_numpy(rounding.perturbed(to_numpy(array), size * gain, next(seeds), tensor.node in counting))
+            may_count, stored = tensor.node in counting, self._tolerance.precision
+            return rounding.perturbed(to_numpy(value), size * gain, next(seeds), may_count, stored)
+
+        def absolute_errors(place: int, inputs: list[Value], result: Array) -> Iterator[tuple[Array, float]]:
+            """Yields each error that does not shrink with the result, as magnitudes and a share of them."""
+            node = self._graph.nodes[place]
+            scale, declared = operators.cancellation(node, inputs[0].shape if inputs else ()), self.declared(place)
+            if scale:
+                yield np.abs(as_float(to_numpy(inputs[0]))) + 1, size * scale
+            if operators.squashes(node) and place not in magnified:  # An RNN's gates multiply its states.
+                yield 1 + sum(rounding.largest_magnitude(to_numpy(state)) for state in inputs[2:]), size * SQUASHING
+            if declared:
+                yield rounding.largest_magnitude(result), widening * declared * DECLARED_SHARE
 
         def compute(place: int, inputs: list[Value]) -> list[Value]:
+            node = self._graph.nodes[place]
+            if operators.leaves_ties_open(node):
+                inputs = [from_numpy(rounding.untied(to_numpy(inputs[0]), size, next(seeds))), *inputs[1:]]
             if not self.rounds(place):
                 return self._interpreter.run(place, inputs)
-            node = self._graph.nodes[place]
-            moved = [nudge(source, a) if self._needs_nudge(source, a) else a for source, a in zip(node.inputs, inputs)]
-            outputs = self._interpreter.run(place, moved)
-            terms = operators.terms_summed(node, inputs[0].size, inputs[:2][-1].size, outputs[0].size) if inputs else 1
-            sums_in_float32 = node.op in operators.LINEAR and self._is_bfloat16(place)
-            gain = 1 if sums_in_float32 else max(1, LONG_SUM * terms**0.5)
-            outputs = [nudge(Tensor(place, number), output, gain) for number, output in enumerate(outputs)]
-            scale = operators.cancellation(node, inputs[0].shape if inputs else ())
-            if scale:
-                result, source = to_numpy(outputs[0]), to_numpy(inputs[0])
-                outputs[0] = from_numpy(rounding.perturbed_absolute(result, source, size * scale, next(seeds)))
-            if self._tolerance.has_rough_sigmoid and operators.has_sigmoid(node) and place not in magnified:
-                # An RNN's gates multiply its states.
-                peak = np.max([0.0, *(np.abs(to_numpy(state)).max() for state in inputs[2:])])
-                outputs = [
-                    from_numpy(rounding.perturbed_absolute(to_numpy(o), peak, size, next(seeds))) for o in outputs
-                ]
+            pairs = zip(node.inputs, inputs)
+            moved = [from_numpy(nudge(source, a)) if self._needs_nudge(source, a) else a for source, a in pairs]
+            outputs = []
+            for number, output in enumerate(self._interpreter.run(place, moved)):
+                result = nudge(Tensor(place, number), output, self._gain(place, inputs, output))
+                for magnitudes, share in list(absolute_errors(place, inputs, result)):
+                    result = rounding.perturbed_absolute(result, magnitudes, share, next(seeds))
+                outputs.append(from_numpy(result))
             return outputs
 
         return self._remembered(f"perturbed {size} {seed}", lambda: self._walk(compute))
 
     def unsteadiness(self, plain: float) -> Unsteadiness:
         """Runs each node twice, over differently filled memory. Errors up to `plain` do not count."""
-        found, read = Unsteadiness(set(), {}), operators.read_tensors(self._graph)
+        found, read = Unsteadiness(set(), {}), self._interpreter.read
 
         def compute(place: int, inputs: list[Value]) -> list[Value]:
             first, second = (self._interpreter.run(place, inputs, filler) for filler in _FILLERS[:2])
@@ -141,8 +154,14 @@ class Reruns:
 
         return self._remembered("reach", find)
 
-    def _is_bfloat16(self, place: int) -> bool:
-        return self._tolerance.precision == BFLOAT16 or Tensor(place) in self._interpreter.bfloat16
+    def _gain(self, place: int, inputs: list[Value], output: Value) -> float:
+        """Says how many times more a node's result rounds than one product does, as it is a long sum."""
+        node, precision = self._graph.nodes[place], self._tolerance.precision
+        is_bfloat16 = precision == BFLOAT16 or Tensor(place) in self._interpreter.bfloat16
+        if not inputs or (node.op in operators.LINEAR and is_bfloat16):  # Those sum in float32.
+            return 1
+        terms = operators.terms_summed(node, inputs[0].size, inputs[:2][-1].size, output.size)
+        return float(max(1, (SHORT_SUM if precision == "float16" else LONG_SUM) * terms**0.5))
 
     def _counting(self) -> set[int]:
         """The nodes whose whole numbers may end up as indices, or be tested for equality."""

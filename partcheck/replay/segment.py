@@ -23,6 +23,7 @@ class Segment(Noise):
         passed = [tensor, *(source for node in nodes for source in node.inputs)]
         self.dtypes = [specs[each].dtype for each in passed if each in specs]
         self.is_exact = not any(map(reruns.rounds, places))
+        self.declared = max(map(reruns.declared, places), default=0)
         self.is_ranked = any(node.op in operators.RANKING for node in nodes)
         self.has_steps = any(map(operators.is_piecewise_constant, nodes))
         self.is_random = any(operators.is_random(node, interpreter.training) for node in nodes)
@@ -36,7 +37,7 @@ class Segment(Noise):
         return first is not None and any(map(operators.is_piecewise_constant, self._nodes[first:]))
 
     def perturbed(self, size: float, seed: int) -> Array:
-        return self._reruns.perturbed(size, seed)[self._tensor]
+        return self._reruns.perturbed(size, seed, size / self._reruns.nudge_for(self.dtypes))[self._tensor]
 
     def unsteady(self, plain: float) -> Array:
         found = self._reruns.unsteadiness(plain)

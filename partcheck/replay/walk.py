@@ -11,11 +11,11 @@ from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, digest
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import ties
-from partcheck.numerics.gap import is_rescaled
+from partcheck.numerics.gap import is_rescaled, shorter_float
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.noise import RunningSum, Untouched
-from partcheck.numerics.precision import Tolerance
+from partcheck.numerics.precision import SMALL_ERROR, Tolerance
 from partcheck.numerics.sketch import sketch
 from partcheck.protocol.facts import Comparison, Replayed, Seen
 from partcheck.protocol.jobs import Replay
@@ -30,10 +30,12 @@ def replay(job: Replay, interpreter: Interpreter) -> Replayed:
 
 class _Replayer:
     def __init__(self, job: Replay, interpreter: Interpreter) -> None:
-        job = replace(job, tolerance=job.tolerance._replace(is_at_edge=job.step.is_edge))
+        if job.step.is_edge:
+            looseness = min(max(job.tolerance.explicit or (0,)), SMALL_ERROR)
+            job = replace(job, tolerance=job.tolerance._replace(is_at_edge=True, looseness=looseness))
         self._job, self._graph = job, job.target.graph
         self._interpreter = interpreter
-        self._read, self._heads = operators.read_tensors(self._graph), set(self._graph.heads)
+        self._read, self._heads = interpreter.read, set(self._graph.heads)
         self._outputs: dict[Tensor, list[int]] = defaultdict(list)
         for position, head in enumerate(self._graph.heads[: len(job.observed.outputs)]):
             self._outputs[head].append(position)
@@ -139,15 +141,18 @@ class _Replayer:
         )
         self._blamed.update(blamed if judgement.status is Status.WRONG else ())
         rescaled = judgement.status is Status.WRONG and is_rescaled(seen.blob.load(), expected)
-        return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable), rescaled)
+        is_off = judgement.status in (Status.WRONG, Status.UNDECIDED)
+        stored = shorter_float(seen.blob.load(), expected) if is_off else ""
+        return Comparison(tensor, position, judgement, tuple(blamed), tuple(segment.unstable), rescaled, stored)
 
     def _breaks_ties_otherwise(self, tensor: Tensor, got: Array, expected: Array) -> bool:
         node = self._graph.nodes[tensor.node]
-        if not operators.gives_ranks(node, tensor.output):
+        is_mask = operators.gives_rank_mask(node)
+        if not (is_mask or operators.gives_ranks(node, tensor.output)):
             return False
         source = node.inputs[0]
         values = self._carried[source].load() if source in self._carried else self._reruns([source]).plain()[source]
-        return ties.select_alike(values, got, expected, operators.ranked_axis(node))
+        return (ties.mask_alike if is_mask else ties.select_alike)(values, got, expected, operators.ranked_axis(node))
 
     def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
         """A node whose result is read only for its shape cannot be to blame for values."""

@@ -53,6 +53,8 @@ class Runtime:
                 raise PartcheckError(f"{library}: not a shared library. Give the .so file that g++ wrote.")
         self.session, self.spec, self.device, self.timeout = session, spec, device, timeout
         self.libraries = tuple(str(library.resolve()) for library in libraries)
+        #: Whether a library adds or replaces operators. Until the build has been surveyed, it may.
+        self.has_own_ops = True
         self._supervisor = session.supervisor(spec)
         # Left to itself MXNet takes half the logical cores.
         threads = environment(spec).get("OMP_NUM_THREADS") or str(max(1, usable_cores() // 2))
@@ -80,7 +82,8 @@ class Runtime:
                 self.session.tell(f"{activity}: {stage}")
 
         spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully and self.spec.worker == "mx")
-        if series is None and job.series and not (self.libraries or self.imports):  # A user's code may keep state.
+        # A user's code may keep state. A library's runs only as a backend, or as an operator of its own.
+        if series is None and job.series and not (self.imports or (self.libraries and self.has_own_ops)):
             series = job.series, self.device
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.

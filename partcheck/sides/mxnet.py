@@ -12,7 +12,7 @@ from partcheck.engine.checks.values import judge_values
 from partcheck.engine.departures import wrong_values
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
-from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, Scenario
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, NEW_WEIGHTS, SECOND_EXECUTOR, Scenario
 from partcheck.engine.scope import INTERFACE, Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
@@ -69,7 +69,7 @@ class MXNetSide(Side):
         if setup.route == "gluon-static" and "_foreach" in graph.op_types():  # No control could show this reliably.
             failure = Failure("error", "a pass", "with static_alloc and static_shape, a foreach often gives garbage")
             return self, Result(control_failure=failure)
-        may_rewrite = not scope.static and not set(setup.chain).isdisjoint(self.framework.build.extensions)
+        may_rewrite = not scope.static and self.is_from_a_library
         outcome = self.bind(in_series=in_series, with_weights=may_rewrite)
         bound, flaws = outcome.value or Bound(), list[Finding]()
         if bound.partition and setup.only_regroups:
@@ -111,7 +111,7 @@ class MXNetSide(Side):
 
     def refusal(self, check: str) -> str | None:
         route = self.setup.route
-        if check == "new-weights" and self.weights:
+        if check in (NEW_WEIGHTS, SECOND_EXECUTOR) and self.weights:
             return "the candidate has weights of its own"
         if check == "reload" and route not in ("symbol", "optimize_for"):
             return "only routes symbol and optimize_for give a symbol to save"
@@ -122,6 +122,10 @@ class MXNetSide(Side):
     @property
     def is_bit_exact(self) -> bool:
         return self.setup.only_regroups
+
+    @property
+    def is_from_a_library(self) -> bool:
+        return not set(self.setup.chain).isdisjoint(self.framework.build.extensions)
 
     @property
     def dearness(self) -> float:

@@ -8,12 +8,15 @@ from partcheck.engine.correspondence import Relation
 from partcheck.engine.effort import affordable
 from partcheck.engine.ledger import Ledger
 from partcheck.engine.result import Result, Skip
-from partcheck.engine.scenarios import DEFAULT, ForwardRun, Scenario
-from partcheck.engine.scope import RACES
+from partcheck.engine.scenarios import DEFAULT, ForwardRun, Scenario, edge_pass
+from partcheck.engine.scope import RACES, VALUES
 from partcheck.engine.side import Side
 from partcheck.engine.trial import Trial
-from partcheck.errors import counted
+from partcheck.errors import counted, listing
+from partcheck.numerics.edge_values import USUAL
 from partcheck.protocol.facts import Comparison, Observed, Seen
+from partcheck.results import causes
+from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
 
 # A race that shows in half of all runs escapes this many once in 64 times.
@@ -21,7 +24,8 @@ _MOST_RUNS = 6
 # Once a race has shown, this many runs say whether it is rare or the rule.
 _RUNS_TO_COUNT = 3
 # Regions that run through the runtime's engine race where they meet the nodes around them. Others hardly ever do.
-_WORTH_IF_EXPOSED, _WORTH = 16, 0.4
+_WORTH_IF_EXPOSED, _WORTH = 4, 0.4
+_PAIRS = 8
 
 
 class Races(Check):
@@ -33,20 +37,50 @@ class Races(Check):
         return after_sound_values(trial) or (None if DEFAULT in trial.judged else Skip("no pass could be judged"))
 
     def discharge_all(self, trials: list[Trial], ledger: Ledger) -> list[Result]:
-        def runs_for(trial: Trial) -> int:
-            """The routes that give one partition share its runs."""
-            reference, correspondence = trial.reference, trial.correspondence
-            is_exposed = trial.candidate.is_bit_exact and len(correspondence.taken) < reference.operator_count
-            least, worth = (2, _WORTH_IF_EXPOSED) if is_exposed else (1, _WORTH)
-            runs = range(affordable(trial.scope.effort, reference.model.cost, least, _MOST_RUNS, worth))
-            sharing = [other for other in trials if other.correspondence.outline == correspondence.outline]
-            return len(runs[sharing.index(trial) :: len(sharing)])
-
         def repeated(trial: Trial) -> Result:
-            made = trial.scope.repeat
-            return FreeRuns(trial, trial.reference.default_scenario).judge(runs_for(trial) - made, passed=made)
+            """The routes that give one partition share its runs."""
+            reference, correspondence, made = trial.reference, trial.correspondence, trial.scope.repeat
+            is_exposed = trial.candidate.is_bit_exact and len(correspondence.taken) < reference.operator_count
+            sharing = [other for other in trials if other.correspondence.outline == correspondence.outline]
+            if is_exposed and trial is sharing[0] and (result := _often_and_small(trial)).findings:
+                return result
+            worth = _WORTH_IF_EXPOSED if is_exposed else _WORTH
+            runs = range(affordable(trial.scope.effort, reference.model.cost, 1, _MOST_RUNS, worth))
+            own = len(runs[sharing.index(trial) :: len(sharing)])
+            return FreeRuns(trial, reference.default_scenario).judge(own - made, passed=made)
 
         return ledger.reference.session.map(repeated, trials)
+
+
+def _often_and_small(trial: Trial) -> Result:
+    """Runs many passes on one executor, on small pictures. Short kernels overlap far more often than long ones do."""
+    feeds, model = trial.reference.feeds, trial.reference.model
+    target = model.target if trial.scope.fixed_shape else model.reduced(feeds.weights) or model.target
+    if target is model.target and not affordable(trial.scope.effort, _PAIRS * model.cost, 0, 1):
+        return Result()
+    drawn = (edge_pass(feeds, USUAL, number, target) for number in range(2))
+    pair = [ForwardRun(f"short pass {n}", target, run.step._replace(is_edge=False)) for n, run in enumerate(drawn, 1)]
+    if not (tapped := trial.candidate.run(Scenario(RACES, pair), None, tapped=True).value):
+        return Result()
+    result = FreeRuns.after(trial, Scenario(RACES, pair * _PAIRS), tapped * _PAIRS).judge(1)
+    shapes = listing(f"{name} of shape {target.signature.inputs[name].shape}" for name in target.data)
+    told = f"Each run had {2 * _PAIRS} passes, with {shapes}."
+    # That pass is not the model's own, so nothing but a race counts in it.
+    return Result([finding.saying(told) for finding in result.findings])
+
+
+def told_as_race(trial: Trial, scenario: Scenario, finding: Finding) -> Finding:
+    """Asks whether wrong values from a region with no kernel of its own go away when one node runs at a time."""
+    serialised = trial.candidate.serialised()
+    if not serialised or serialised[0] is trial.candidate:
+        return finding
+    side, setting = serialised
+    (calm,) = trial.derive(trial.reference, [side], VALUES, passes=scenario).trials
+    if calm.result.findings or not calm.ran(VALUES):
+        return finding
+    symptom = finding.message.partition(" The fault lies")[0]
+    message = f"{symptom} That is a race, as {setting} cures it. No one region is to blame."
+    return finding.but(message=message, cause=causes.RACE, nodes=(), places=())
 
 
 class FreeRuns:
@@ -104,6 +138,8 @@ class FreeRuns:
                 result.findings += [finding.but(stage=run.label) for finding in found]
                 result.doubts += values.doubts(graph, comparisons)
                 result.remarks += values.remarks(graph, comparisons)
+            if result.findings:
+                break
         return result
 
     def _compare(self, run: ForwardRun, free: Observed, judged: Observed) -> list[Comparison]:
@@ -117,5 +153,8 @@ class FreeRuns:
         side, setting = serialised
         if side is self._trial.candidate:
             return f", under {setting}"
-        result = self._run(side)
-        return f"; {setting} {'does not cure' if result.findings or result.control_failure else 'cures'} it"
+        with self._reference.session.spool() as spool:
+            outcome = side.run(self._scenario, spool, tapped=False)
+            if outcome.failure:
+                return f"; under {setting} it fails outright ({outcome.failure.line.rstrip('.')})"
+            return f"; {setting} {'does not cure' if self._judge_run(outcome).findings else 'cures'} it"

@@ -22,7 +22,7 @@ from partcheck.engine.saving import with_tensors
 from partcheck.engine.scenarios import DEFAULT, EDGES, ForwardRun, Scenario
 from partcheck.engine.scope import VALUES
 from partcheck.engine.trial import Trial
-from partcheck.numerics.judgement import AGREED, Status
+from partcheck.numerics.judgement import AGREED, NEAR, Status
 from partcheck.protocol.facts import Observed
 from partcheck.results import causes
 from partcheck.runtime.failure import own_words
@@ -83,12 +83,13 @@ def judge_values(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
 
 
 def _keep_what_edges_show(trial: Trial, scenario: Scenario, result: Result) -> None:
-    """Drops what both sides show alike at an edge. What rounding leaves undecided there is no doubt."""
+    """Drops what both sides show alike at an edge. Only an error just beyond rounding is a doubt there."""
     result.findings = [finding for finding in result.findings if finding.cause != causes.INPUT_ORDER]
     if result.findings and result.outputs and excuses.shares_outputs(trial, scenario, result.outputs):
         result.findings = []
-    result.comparisons = values.having(Status.WRONG, result.comparisons) if result.findings else []
-    result.doubts, result.remarks, result.outputs = [], [], []
+    near = [each for each in result.comparisons if each.judgement.note == NEAR]
+    result.comparisons = near + (values.having(Status.WRONG, result.comparisons) if result.findings else [])
+    result.doubts, result.remarks, result.outputs = list(values.doubts(trial.reference.graph, near)), [], []
 
 
 def _judge_runs(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
@@ -125,11 +126,14 @@ def _judge_runs(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
             tapped = free
         assert tapped.value is not None
         passes = _Passes(trial, scenario)
-        for judged in session.map(
+        judged = session.map(
             lambda three: passes.judge(*three), zip(scenario.passes, tapped.value, free.value or tapped.value)
-        ):
-            result.add(judged)
-        result.findings = [each.but(printed=own_words(tapped.log)) for each in result.findings]
+        )
+        for each in judged:
+            result.add(each)
+        # A node that is a little off in one pass and far off in another is reported for the second.
+        found = sorted((finding for each in judged for finding in each.findings), key=values.is_slight)
+        result.findings = [each.but(printed=own_words(tapped.log)) for each in causes.distinct(found)]
         if free_runs and (free.failure or not result.findings):
             runs = FreeRuns.after(trial, scenario, tapped.value)
             result.add(runs.judge(free_runs, first=free))
@@ -174,7 +178,9 @@ class _Passes:
                     self._is_decided |= bool(result.findings)
             if self._trial.scope.saves:
                 result.findings = [with_tensors(self._trial, run, observed, found) for found in result.findings]
-        dtypes = reference.model.dtypes, candidate.model.dtypes
+        if run.step.is_edge and not run.is_usual:  # At extreme values, only a clear fault counts.
+            result.comparisons = [each for each in result.comparisons if each.judgement.note != NEAR]
+        dtypes = reference.model.dtypes, candidate.model.dtypes | {each.stored for each in result.comparisons} - {""}
         findings = values.with_precision_hint(result.findings, *dtypes, reference.tolerance)
         result.findings = [finding.but(stage=run.label) for finding in findings]
         if self._outputs_decide and not candidate.setup.backend:

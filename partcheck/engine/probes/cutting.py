@@ -1,15 +1,15 @@
-"""Cuts regions and single operators out of a model, each as a small model of its own."""
+"""Cuts operators, short chains and small regions out of a model, each as a small model of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators, sizes, surgery
 from partcheck.ir.blob import Blob
-from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.graph import Graph, Tensor
 from partcheck.models.bounds import defined_within, reachable, union
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -17,8 +17,9 @@ from partcheck.numerics.edge_values import UNBOUNDED, Bounds
 from partcheck.numerics.judgement import AGREED
 
 Places = tuple[int, ...]
-# A larger region is probed one operator at a time.
-_SMALL_REGION = 8
+#: A region of more nodes is probed by its chains alone.
+SMALL_REGION = 8
+_LONGEST_CHAIN = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +29,15 @@ class Probe:
     #: Its variables declare their shapes.
     graph: Graph
     bounds: Mapping[str, Bounds]
-    #: The backend took just these nodes as one, or as part of a region that gets no probe.
-    is_needed: bool = True
     weights: Mapping[str, Blob] = field(default_factory=dict)
     #: What stands in its place in another model.
     other: Model | None = None
+    #: No backend is likely to fuse these nodes, so they get few sizes.
+    is_unlikely: bool = False
+
+    @property
+    def length(self) -> int:
+        return len(self.instances[0])
 
     @property
     def places(self) -> Places:
@@ -40,32 +45,61 @@ class Probe:
 
 
 def kernel_probes(trial: Trial) -> dict[Hashable, Probe]:
-    """One for each distinct region and operator that the candidate computes in its own way, by its outline."""
-    reference, partition = trial.reference, trial.correspondence.partition
+    """Returns one for each distinct piece that the candidate computes in its own way, the shortest first."""
+    reference = trial.reference
     graph, specs = reference.graph, reference.model.signature.tensors
-    regions = [] if not partition or trial.candidate.is_bit_exact else partition.regions
-    small = [region.nodes for region in regions if 1 < len(region.nodes) <= _SMALL_REGION]
-    covered = {place for places in small for place in places}
     bounds = reachable(reference.feeds) if reference.model.inputs.ranges else {}
     readers = surgery.outside_readers(graph)
-
+    forms = {
+        place: (node.kind, inputs) if trial.scope.fixed_shape else sizes.form(node, inputs)
+        for place, node in graph.operators()
+        if _can_stand_alone(reference.model, place)
+        for inputs in [tuple(specs[source] for source in node.inputs)]
+    }
     probes: dict[Hashable, Probe] = {}
-    for places in (*((place,) for place in sorted(trial.correspondence.changed(graph))), *small):
-        if not all(_can_stand_alone(graph.nodes[place]) for place in places):
+    for places in sorted(dict.fromkeys(_pieces(trial, readers)), key=len):
+        if not all(place in forms for place in places):
             continue
-        sources = surgery.sources_of(graph, places)
-        if any(graph.label(source) in reference.model.target.sparse for source in sources):
-            continue  # A probe is dense, so it would try a kernel that the model does not use.
+        nodes, sources = [graph.nodes[place] for place in places], surgery.sources_of(graph, places)
+        order = [*sources, *map(Tensor, places)]
+        wiring = tuple(order.index(s if s in sources else Tensor(s.node)) for node in nodes for s in node.inputs)
+        results = tuple((places.index(t.node), t.output) for t in surgery.results_of(places, readers))
+        key = tuple(forms[place] for place in places), wiring, results
+        limits = [defined_within(nodes, source, bounds.get(source, UNBOUNDED)) for source in sources]
+        if first := probes.get(key):
+            first.instances.append(places)
+            widened = {name: union(own, other) for (name, own), other in zip(first.bounds.items(), limits)}
+            probes[key] = replace(first, bounds=widened)
+            continue
         names = {source: f"{graph.label(source)}_{len(probes)}_{number}" for number, source in enumerate(sources)}
         if cut := surgery.extract(graph, places, names, specs, readers):
-            nodes = [graph.nodes[place] for place in places]
-            limits = [defined_within(nodes, source, bounds.get(source, UNBOUNDED)) for source in sources]
-            key, is_needed = sizes.outline(cut), len(places) > 1 or places[0] not in covered
-            first = probes.get(key) or Probe([], cut, dict(zip(names.values(), limits)), is_needed)
-            widened = {name: union(own, other) for (name, own), other in zip(first.bounds.items(), limits)}
-            first.instances.append(places)
-            probes[key] = replace(first, bounds=widened, is_needed=first.is_needed or is_needed)
+            is_unlikely = any(map(operators.is_layer, nodes[1:]))
+            probes[key] = Probe([places], cut, dict(zip(names.values(), limits)), is_unlikely=is_unlikely)
     return probes
+
+
+def _pieces(trial: Trial, readers: Mapping[int, list[tuple[int, Tensor]]]) -> Iterator[Places]:
+    """Yields each changed node and, of a candidate that may fuse them, each chain and each small region."""
+    graph, correspondence = trial.reference.graph, trial.correspondence
+    yield from ((place,) for place in sorted(correspondence.changed(graph)))
+    if not correspondence.partition or trial.candidate.is_bit_exact:
+        return
+    regions, taken = correspondence.partition.regions, correspondence.taken
+    yield from (region.nodes for region in regions if 1 < len(region.nodes) <= SMALL_REGION)
+    # A graph pass makes no regions, and may match on a node's neighbours though it leaves them as they are.
+    region_of = {place: number for number, region in enumerate(regions) for place in region.nodes}
+    chains: list[Places] = [(place,) for place, _ in graph.operators()]
+    for _ in range(_LONGEST_CHAIN - 1):
+        chains = [
+            (*chain, reader)
+            for chain in chains
+            for reader in dict.fromkeys(reader for reader, _ in readers[chain[-1]][:_LONGEST_CHAIN])
+            if reader >= 0 and region_of.get(reader) == region_of.get(chain[-1])
+        ]
+        for chain in chains:
+            # Nothing can be fused across a tensor that another node needs.
+            if not taken.isdisjoint(chain) and {t.node for t in surgery.results_of(chain, readers)} == {chain[-1]}:
+                yield chain
 
 
 def pair_probes(trial: Trial) -> dict[Hashable, Probe]:
@@ -102,19 +136,22 @@ def pair_probes(trial: Trial) -> dict[Hashable, Probe]:
             cut
             and other
             and [head.output for head in cut.heads] == [head.output for head in other.heads]
-            and sizes.is_small(cut)
+            and sizes.elements(cut) <= sizes.MOST_ELEMENTS
         ):
             limits = {
                 name: defined_within([graph.nodes[place]], source, bounds[source]) for name, source in data.items()
             }
             key = (graph.nodes[place].kind, theirs.graph.nodes[twin].kind, tuple(limits.values()))
-            probe = Probe([], cut, limits, True, weights[0], Model("edge", other, weights[1]))
+            probe = Probe([], cut, limits, weights[0], Model("edge", other, weights[1]))
             probes.setdefault(key, probe).instances.append((place,))
     return probes
 
 
-def _can_stand_alone(node: Node) -> bool:
-    return bool(node.inputs) and not node.subgraphs and not operators.is_random(node, training=False)
+def _can_stand_alone(model: PreparedModel, place: int) -> bool:
+    """A probe is dense, so it would try another kernel than a model with sparse inputs uses."""
+    node, specs = model.graph.nodes[place], model.signature.tensors
+    is_plain = all(source in specs and model.graph.label(source) not in model.target.sparse for source in node.inputs)
+    return is_plain and bool(node.inputs) and not node.subgraphs and not operators.is_random(node, training=False)
 
 
 def _paired_names(

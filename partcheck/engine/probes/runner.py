@@ -1,166 +1,155 @@
-"""Runs probes through the driver. Many share one graph, and only one that fails there too, alone, is a finding."""
+"""Screens the examples of probes in batches. Only one that fails alone too is a finding, and that one is shrunk."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from partcheck.engine.correspondence import Relation
+from partcheck.engine.probes.batch import Shown, show
 from partcheck.engine.probes.cutting import Probe
+from partcheck.engine.probes.examples import Example, Examples, batches
 from partcheck.engine.result import Counterexample, Result
-from partcheck.engine.scenarios import EDGES, ForwardRun, Scenario, edge_pass, failing_pass
-from partcheck.engine.scope import INTERFACE, VALUES
-from partcheck.engine.side import Side
+from partcheck.engine.scenarios import failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
-from partcheck.formats.checkpoint import Model
-from partcheck.ir import operators, sizes, surgery
-from partcheck.ir.graph import Graph
-from partcheck.models.data import Inputs
-from partcheck.models.feeds import Feeds
-from partcheck.models.prepared import PreparedModel
-from partcheck.numerics.edge_values import BETWEEN, HALVES, UNBOUNDED, USUAL
-from partcheck.protocol.jobs import Choose
-from partcheck.results import causes
-from partcheck.results.finding import Finding
-from partcheck.runtime.runtime import JobError
+from partcheck.ir.sizes import Size
+from partcheck.numerics.judgement import NEAR
 
 # Each costs about a second. Only a candidate that is wrong all over, or keeps crashing, needs more.
-_MOST_RUNS = 40
-
-
-class Shown(NamedTuple):
-    """What some probes showed, side by side."""
-
-    findings: list[Finding]
-    #: Those that the backend took, and those whose values were wrong.
-    taken: list[Probe]
-    wrong: list[Probe]
-    passes: list[ForwardRun]
-    #: Holds the files that the passes read.
-    feeds: Feeds
+_MOST_RETRIES, _MOST_SHRUNK = 40, 3
+_AXES = {
+    "batch": "a batch of {}",
+    "channels": "{} channels",
+    "height": "{} rows",
+    "width": "{} columns",
+    "filters": "a layer {} wide",
+}
 
 
 class ProbeRunner:
     def __init__(self, trial: Trial) -> None:
-        self._trial, self._graph, self._runs = trial, trial.reference.graph, 0
-        #: For each probe at another size, the one that it was made from.
-        self._origins: dict[Probe, Probe] = {}
-        #: The probes that passed, and what each showed that failed alone.
-        self._passed: list[Probe] = []
-        self._failed: dict[Probe, Shown] = {}
-        #: Those that failed together with others, and that there was no time to try alone.
-        self._unsettled: list[Probe] = []
+        self._trial, self._graph, self._examples = trial, trial.reference.graph, Examples(trial)
+        self._result, self._retries = Result(), 0
+        self._passed: set[Probe] = set()
+        #: What each example showed that failed alone.
+        self._failed: dict[Example, Shown] = {}
+        #: Those that failed together with others, and were not found to fail alone.
+        self._unsettled: list[Example] = []
+        self._near: dict[Probe, float] = {}
 
     def run(self, probes: Sequence[Probe]) -> Result:
-        """Tries each probe at a small odd size, unless it brings its own model, and then at the model's size."""
-        free = [probe for probe in probes if not probe.other]
-        self._screen([*self._resized(free, lambda graph: list(sizes.variants(graph))), *(p for p in probes if p.other)])
-        self._screen(self._resized(self._left_out(free), sizes.like_the_models))
-        result = Result(probes=len(self._passed))
-        for probe, shown in self._failed.items():
-            self._report(probe, shown, result)
+        result = self._result
+        self._screen_all(self._examples.drawn(probes))
+        if not self._trial.scope.fixed_shape:  # A backend may take only certain sizes.
+            self._screen_all(self._examples.like_the_models([p for p in self._left_out(probes) if not p.other]))
+        for number, (example, shown) in enumerate(self._failed.items()):
+            self._report(example, shown, shrinks=self._trial.scope.investigates and number < _MOST_SHRUNK)
+        for probe in sorted(self._near, key=lambda each: each.length):
+            if all(set(probe.places).isdisjoint(places) for places in result.errors):
+                result.errors[probe.places] = self._near[probe]
+                result.doubts.append(f"Alone, {self._names([probe])} errs by {self._near[probe]:.2g}: {NEAR}.")
         if self._unsettled and not result.findings:
-            names = self._names(self._unsettled)
-            result.doubts.append(f"Edge cases of {names} failed in a batch with others, and were not retried alone.")
-        if left := self._left_out(free):
-            names = self._names(left)
+            names = self._names(example.probe for example in self._unsettled)
+            result.doubts.append(f"Edge cases of {names} fail side by side with others, and none was seen to alone.")
+        if left := self._left_out(probes):
             result.remarks.append(
-                f"No edge case was tried for {names}: on its own, it is too large or the backend skips it."
+                f"No edge case was tried for {self._names(left)}: on its own, it is too large or the backend skips it."
             )
+        result.probes += len(self._passed - {example.probe for example in self._failed})
+        doubted = {place for places in result.errors for place in places}
+        result.vouched = {place for probe in self._passed for place in probe.places} - self._blamed - doubted
         return result
 
-    def _resized(self, probes: Sequence[Probe], sizes_of: Callable[[Graph], list[Graph]]) -> list[Probe]:
-        """Returns each probe at the first of its sizes that inference accepts."""
-        choices = [sizes_of(probe.graph) for probe in probes]
-        chosen: list[int] = []
-        while len(chosen) < len(choices):
-            job = Choose(choices[len(chosen) :], sizes.MOST_ELEMENTS)
-            outcome = self._trial.reference.model.attempt(job, "choosing sizes for edge cases")
-            chosen += [*(outcome.value or []), *([-1] if outcome.failure else [])]
-        resized = {
-            replace(probe, graph=graphs[n]): probe for probe, graphs, n in zip(probes, choices, chosen) if n >= 0
-        }
-        self._origins |= resized
-        return list(resized)
+    @property
+    def _blamed(self) -> set[int]:
+        return {place for example in self._failed for place in example.probe.places}
 
     def _left_out(self, probes: Sequence[Probe]) -> list[Probe]:
-        settled = {self._origins.get(probe) for probe in (*self._passed, *self._unsettled)}
-        return [probe for probe in self._unblamed(probes) if probe.is_needed and probe not in settled]
+        """Returns the single nodes that no example has tried, alone or in a chain."""
+        tried = (*self._passed, *(example.probe for example in self._unsettled))
+        settled = self._blamed.union(*(probe.places for probe in tried))
+        return [probe for probe in probes if not probe.is_unlikely and settled.isdisjoint(probe.places)]
 
-    def _unblamed(self, probes: Sequence[Probe]) -> list[Probe]:
-        blamed = {place for probe in self._failed for place in probe.places}
-        return [probe for probe in probes if blamed.isdisjoint(probe.places)]
+    def _screen_all(self, examples: Sequence[Example]) -> None:
+        grouped = [
+            *batches(each for each in examples if each.is_first),
+            *batches(e for e in examples if not e.is_first),
+        ]
+        shown = self._trial.reference.session.map(lambda batch: show(self._trial, batch), grouped)
+        suspects = [each for batch, one in zip(grouped, shown) for each in self._sift(batch, one)]
+        self._confirm(suspects)
 
-    def _screen(self, probes: Sequence[Probe]) -> None:
-        """Single operators must come first: a region is not blamed again for one of them."""
-        probes = self._unblamed(probes)
-        if not probes or self._runs >= _MOST_RUNS:
-            self._unsettled += probes
-            return
-        shown = self._show(probes)
-        if shown and not shown.findings:
-            self._passed += shown.taken
-        elif shown and len(probes) == 1:
-            self._failed[probes[0]] = shown
-        elif shown and shown.wrong:
-            self._passed += [probe for probe in shown.taken if probe not in shown.wrong]
-            for probe in shown.wrong:
-                self._screen([probe])
-        elif len(probes) > 1:
-            self._screen(probes[: len(probes) // 2])
-            self._screen(probes[len(probes) // 2 :])
+    def _sift(self, batch: Sequence[Example], shown: Shown | None) -> list[Example]:
+        """Returns those of a batch that have wrong values. A batch that fails as a whole is halved."""
+        if shown and shown.findings and len(batch) == 1:
+            self._failed[batch[0]] = shown
+            return []
+        if shown and (shown.wrong or not shown.findings):
+            self._passed |= {example.probe for example in shown.taken if example not in shown.wrong}
+            for example, judgement in shown.near.items():
+                self._near[example.probe] = max(judgement.error, self._near.get(example.probe, 0))
+            return sorted(shown.wrong, key=lambda each: (-min(shown.wrong[each].error, 1) // 0.1, batch.index(each)))
+        suspects: list[Example] = []
+        ordered = sorted(batch, key=_length)
+        for half in (ordered[: len(batch) // 2], ordered[len(batch) // 2 :]) if len(batch) > 1 else ():
+            if half := self._unblamed(half):
+                if self._may_retry():
+                    suspects += self._sift(half, show(self._trial, half))
+                elif shown:
+                    self._unsettled += half
+        return suspects
 
-    def _show(self, probes: Sequence[Probe]) -> Shown | None:
-        """Returns None if nothing can be said: the reference cannot run them, or the cutting upsets the backend."""
-        self._runs += 1
-        try:
-            feeds, candidate = self._sides(probes)
-            reference, graph = self._trial.reference.derived(feeds), feeds.model.graph
-            # How rows of equal value are ordered is up to the kernel.
-            has_ranks = len(probes) == 1 and any(node.op in operators.RANKING for node in graph.nodes)
-            left_out = (BETWEEN, HALVES) if has_ranks else (BETWEEN,)
-            passes = [edge_pass(feeds, kind) for kind in (USUAL, *reference.edge_kinds) if kind not in left_out]
-            (trial,) = self._trial.derive(
-                reference, [candidate], INTERFACE, VALUES, passes=Scenario(EDGES, passes)
-            ).trials
-        except JobError:
-            return None
-        if not all(map(_concerns_size, trial.results[INTERFACE].findings)) or trial.result.control_failure:
-            return None
-        heads = iter(graph.heads)
-        members = {probe: set(graph.producers(islice(heads, len(probe.graph.heads)))) for probe in probes}
-        wrong = {comparison.tensor.node for comparison in trial.result.comparisons}
-        taken, suspects = (
-            [p for p in probes if members[p] & places] for places in (trial.correspondence.changed(graph), wrong)
-        )
-        return Shown(trial.result.findings, taken, suspects, passes, feeds)
+    def _confirm(self, suspects: Sequence[Example]) -> None:
+        """Tries each alone, single operators first: a chain is not blamed again for one of them."""
+        cleared = []
+        for example in sorted(suspects, key=_length):
+            if not self._unblamed([example]):
+                continue
+            if not self._may_retry():
+                self._unsettled.append(example)
+            elif (shown := show(self._trial, [example])) and shown.findings:
+                self._failed[example] = shown
+            else:
+                cleared.append(example)
+        # A kernel that writes past its result harms only its neighbours.
+        if cleared[1:] and not self._failed and (shown := show(self._trial, cleared)):
+            self._unsettled += shown.wrong
 
-    def _sides(self, probes: Sequence[Probe]) -> tuple[Feeds, Side]:
-        ours, theirs = self._trial.reference.model, self._trial.candidate
-        ranges = {name: limits for probe in probes for name, limits in probe.bounds.items() if limits != UNBOUNDED}
-        weights = {name: blob for probe in probes for name, blob in probe.weights.items()}
-        model = Model("an edge", surgery.side_by_side([probe.graph for probe in probes]), weights)
-        feeds = Feeds(PreparedModel(ours.framework, model, Inputs(seed=ours.inputs.seed, ranges=ranges)))
-        if not theirs.correspondence.has_own_graph:
-            return feeds, theirs.derived(feeds, None, "edges")
-        others = [probe.other or Model(model.label, probe.graph, feeds.weights) for probe in probes]
-        weights = {name: blob for other in others for name, blob in other.weights.items()}
-        model = Model(model.label, surgery.side_by_side([other.graph for other in others]), weights)
-        own = Feeds(PreparedModel(theirs.model.framework, model, Inputs(seed=ours.inputs.seed), feeds.passes[0]))
-        side = theirs.derived(feeds, own, "edges")
-        # Each tensor of a pair of nodes is an output.
-        return feeds, side.against(feeds, Relation.TENSORS) if side.correspondence.outputs_decide else side
+    def _may_retry(self) -> bool:
+        self._retries += 1
+        return self._retries <= _MOST_RETRIES
 
-    def _report(self, probe: Probe, shown: Shown, result: Result) -> None:
-        finding, origin = shown.findings[0], self._origins.get(probe, probe)
+    def _unblamed(self, examples: Iterable[Example]) -> list[Example]:
+        blamed = self._blamed
+        return [example for example in examples if blamed.isdisjoint(example.probe.places)]
+
+    def _shrunk(self, example: Example, shown: Shown) -> tuple[Example, Shown, str]:
+        """Returns the least example that still fails, and a sentence on the lengths that it needs."""
+        smaller = self._examples.smaller(example) if shown.wrong and example.size else []
+        if not example.size or not smaller or not (tried := show(self._trial, smaller)):
+            return example, shown, ""
+        failing = [each.size for each in (example, *tried.wrong) if each.size]
+        passing = [each.size for each in tried.taken if each.size and each not in tried.wrong]
+        least = Size(*map(min, zip(*failing)))
+        for shrunk in self._examples.at([(example.probe, least)]):
+            if (alone := show(self._trial, [shrunk])) and alone.wrong:
+                needed = [
+                    words.format(getattr(least, axis))
+                    for axis, words in _AXES.items()
+                    if any(getattr(size, axis) < getattr(least, axis) for size in passing)
+                ]
+                return shrunk, alone, f" It needs {listing(needed)}: with less, it passes." if needed else ""
+        return example, shown, ""
+
+    def _report(self, example: Example, shown: Shown, shrinks: bool) -> None:
+        probe, result, needs = example.probe, self._result, ""
+        result.errors[probe.places] = max((each.error for each in shown.wrong.values()), default=float("inf"))
+        if shrinks:
+            example, shown, needs = self._shrunk(example, shown)
+        finding = shown.findings[0]
         run = failing_pass(finding, shown.passes)
-        is_usual = run is shown.passes[0]
         # If even the usual values fail, it may be the size that does it.
-        at_own_size = self._show([origin]) if is_usual and origin.graph != probe.graph else shown
-        if finding.kind != "values" and is_usual and at_own_size and at_own_size.findings:
+        at_own_size = show(self._trial, [Example(probe, probe.graph)]) if run.is_usual and example.size else shown
+        if finding.kind != "values" and run.is_usual and at_own_size and at_own_size.findings:
             # It fails where the model's own nodes did not, so the cutting may be what upsets the backend.
             result.doubts.append(
                 f"No edge case could be tried for {self._names([probe])}, as it fails alone. {finding.message}"
@@ -172,9 +161,8 @@ class ProbeRunner:
         else:
             stage, edge = run.label, f"on {run.label}, of shape {shapes}"
         alike = f" The model has {len(probe.instances) - 1} more of the same kind." if probe.instances[1:] else ""
-        finding = finding.saying(
-            f"It shows when {listing(self._graph.names(probe.instances[0]))} runs alone {edge}.{alike}"
-        )
+        alone = listing(self._graph.names(probe.instances[0]))
+        finding = finding.saying(f"It shows when {alone} runs alone {edge}.{needs}{alike}")
         nodes = self._graph.names(probe.places)
         result.findings.append(finding.but(names=(), nodes=nodes, places=probe.places, stage=stage))
         result.probes += 1
@@ -182,10 +170,9 @@ class ProbeRunner:
         data = {name: feeds.pop(name) for name in run.target.data}
         result.counterexamples[probe.places] = Counterexample(run.target.graph, feeds, data)
 
-    def _names(self, probes: Sequence[Probe]) -> str:
+    def _names(self, probes: Iterable[Probe]) -> str:
         return listing(self._graph.names(probe.instances[0][-1] for probe in probes), 3)
 
 
-def _concerns_size(finding: Finding) -> bool:
-    """A probe's inputs and their order are not the model's, so what a backend does to those is beside the point."""
-    return finding.kind in ("error", "crash", "hang") or causes.is_wrong_output_form(finding)
+def _length(example: Example) -> int:
+    return example.probe.length

@@ -81,7 +81,12 @@ class _WholeRuns:
             return
         findings = [self._candidate.explained(tried, finding, scenario) for finding in tried.result.findings]
         self._result.add(
-            Result([self._placed(finding, passes) for finding in findings], comparisons=tried.result.comparisons)
+            Result(
+                [self._placed(finding, passes) for finding in findings],
+                tried.result.doubts,
+                [],
+                tried.result.comparisons,
+            )
         )
         self._result.skip = None
 

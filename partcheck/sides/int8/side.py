@@ -13,7 +13,7 @@ from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
 from partcheck.engine.saving import Evidence
-from partcheck.engine.scenarios import GRADIENTS, ForwardRun, Scenario
+from partcheck.engine.scenarios import GRADIENTS, NEW_WEIGHTS, SECOND_EXECUTOR, ForwardRun, Scenario
 from partcheck.engine.scope import Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
@@ -81,7 +81,7 @@ class QuantisedSide(MXNetSide):
         return MXNetSide.derived(fresh, reference, own, label)
 
     def refusal(self, check: str) -> str | None:
-        if check in (GRADIENTS, "train", "new-weights"):
+        if check in (GRADIENTS, "train", NEW_WEIGHTS, SECOND_EXECUTOR):
             return "a quantised model is made for inference with its own weights"
         return super().refusal(check)
 

@@ -31,6 +31,7 @@ extension_ops: list[str] = []
 
 if not HAS_LEGACY_EXECUTOR:
     mx.npx.reset_np()  # 2.0 starts in numpy mode.
+_SMALL = 1 << 16
 
 
 def start_openmp() -> None:
@@ -82,7 +83,9 @@ def native(dtype: str) -> Any:
 
 
 def to_ndarray(array: Array, where: Context, dtype: str = "") -> NDArray:
-    return load(Blob.of(array), where, dtype) if dtype == BFLOAT16 else mx.nd.array(array, where, array.dtype)
+    if dtype == BFLOAT16 or (array.ndim and 0 < array.size <= _SMALL):  # MXNet's own way is slow to set out.
+        return load(Blob.of(array), where, dtype)
+    return mx.nd.array(array, where, array.dtype)
 
 
 def to_numpy(array: NDArray) -> Array:

@@ -1,4 +1,4 @@
-"""Runs the candidate whole, step after step on one executor."""
+"""Runs the candidate whole, step after step in one process."""
 
 from __future__ import annotations
 
@@ -28,13 +28,15 @@ def forward(job: Forward) -> list[Observed]:
         if job.tapped and runner.executed is not None
         else None
     )
-    passes = []
+    passes, executors = [], {job.steps[0].executor: (runner, job.steps[0])}
     for number, step in enumerate(job.steps):
         progress.stage(f"pass {number + 1}")
-        if number and _outdates_rewriting(runner, job.steps[number - 1], step, job.target.data):
+        runner, previous = executors.get(step.executor, (runner, None))
+        if previous is None or _outdates_rewriting(runner, previous, step, job.target.data):
             runner = Route(job.target, job.setup, step.feeds).open()
         elif number:
-            _advance(runner, job.steps[number - 1], step, job.target.data)
+            _advance(runner, previous, step, job.target.data)
+        executors[step.executor] = runner, step
         keeper = _Keeper(TensorFile(job.spool) if job.spool else None, job.expected[number] if job.expected else None)
         taps = None if names is None else Taps(names, keeper.keep)
         if job.tapped:

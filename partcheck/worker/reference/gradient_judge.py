@@ -11,13 +11,13 @@ from typing import Mapping
 
 import numpy as np
 
-from partcheck.ir import kinks
+from partcheck.ir import kinks, operators
 from partcheck.ir.blob import Array, Blob, Spec
 from partcheck.ir.graph import Tensor
 from partcheck.numerics.gap import distance, measure_gap
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.numerics.precision import CASCADE, MARGIN, MOST_FLIPS, WIDENINGS, coarsest
+from partcheck.numerics.precision import CASCADE, MARGIN, MOST_FLIPS, WIDENINGS
 from partcheck.protocol.facts import Quantity, TrainingJudged
 from partcheck.protocol.jobs import JudgeTraining
 from partcheck.worker import progress
@@ -34,9 +34,11 @@ def judge_training(job: JudgeTraining) -> TrainingJudged:
 
 class _Judge:
     def __init__(self, job: JudgeTraining) -> None:
-        self._job = job
+        # No noise can be put inside a whole step. So what is declared for one operator holds for all.
+        declared = max(operators.declared_error(node, job.tolerance.accuracy) for node in job.target.graph.nodes)
+        self._job = job = replace(job, tolerance=job.tolerance._replace(looseness=declared))
         self._theirs = {quantity: blob.load() for quantity, blob in job.theirs.items()}
-        self._precision = coarsest([job.tolerance.precision or "", *(b.spec.dtype for b in job.feeds.values())])
+        self._precision = job.tolerance.precision_of(blob.spec.dtype for blob in job.feeds.values())
         self._gates = kinks.find_gates(job.target.graph)
 
     def run(self) -> TrainingJudged:

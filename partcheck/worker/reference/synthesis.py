@@ -100,7 +100,7 @@ class _Calibrator:
         node, weight = self._graph.nodes[place], drafts[1]
         values = _thinned(output.asnumpy()).astype("float32", copy=False)
         deviation = float(values.std()) if values.size >= _FEWEST_SAMPLES else 0
-        gains = np.full(weight.shape[0], 1 / deviation if 0 < deviation < np.inf else 1)
+        gains = np.full(weight.shape[0], 1 / deviation if 0 < deviation < np.inf else 1.0)
         by_channel = node.op != "Deconvolution"  # Its weight has the input's channels first.
         if by_channel and self._is_read_by(place, operators.BATCH_NORMS):
             gains *= 10 ** draws.generator(self._job.seed, node.name, purpose=1).uniform(-1.5, 0, gains.size)

@@ -190,12 +190,20 @@ def results(partition: bool, change: Callable[[Any], Any] = lambda array: array)
     values = {name: change(array.asnumpy()) for name, array in saved_weights(mx).items()}
     passes, found = {key: change(array) for key, array in np.load("passes.npz").items()}, {}
     executor, inputs = None, None
+    bound_so_far: list[Any] = []
     for number in range(1 if CASE.gradients else CASE.passes):
         new = {key.partition(":")[2]: passes[key] for key in passes if key.startswith(f"{number}:")}
         values.update(new)
         # A backend that rewrites weights is applied again to new ones.
-        if not (executor and inputs) or (CASE.rewrites and CASE.scenario == "new-weights"):
+        if CASE.scenario == "second-executor" and number == 2:
+            (executor, inputs), new = bound_so_far[0], {}
+        elif (
+            not (executor and inputs)
+            or CASE.scenario == "second-executor"
+            or (CASE.rewrites and CASE.scenario == "new-weights")
+        ):
             (executor, inputs), new = bind(values, partition), {}
+            bound_so_far.append((executor, inputs))
         elif CASE.scenario == "reshape":
             shapes = {name: array.shape for name, array in inputs(executor).items() if not kept([name])}
             executor = executor.reshape(allow_up_sizing=True, **{**shapes, **{n: a.shape for n, a in new.items()}})
