@@ -17,7 +17,7 @@ from kernels.records import Case, Verdict, append_line, read_lines
 #: The fast exp is good to 6e-5, and a softmax divides one by a sum of others.
 ACCURACY = ("Activation:act_type:sigmoid=1e-4", "Activation:act_type:tanh=1e-4", "softmax=2e-4")
 #: A pass takes milliseconds, and some mutants hang.
-TIMEOUT = 20
+TIMEOUT = 5
 #: Taken before the oracle sets its own variables for MXNet. With one thread, partcheck forks its workers.
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", **os.environ}
 
