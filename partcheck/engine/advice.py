@@ -51,7 +51,10 @@ def _accuracy_hint(trial: Trial, places: Collection[int], error: float, alone: M
         return ""
     probed = {piece: own for piece, own in alone.items() if set(piece).intersection(places)}
     error = max([error, *probed.values()])
-    suspects = [trial.reference.graph.nodes[place] for piece in probed or [places] for place in piece]
+    pieces = [[trial.reference.graph.nodes[place] for place in piece] for piece in probed or [places]]
+    # A chain errs because of an operator that errs alone, if it has one.
+    single = [piece for piece in pieces if len(set(map(operators.selector_of, piece))) == 1]
+    suspects = [node for piece in single or pieces for node in piece]
     rounding = [node for node in suspects if not operators.is_exact(node)]
     selectors = dict.fromkeys(
         map(operators.selector_of, list(filter(operators.is_often_approximate, rounding)) or rounding)

@@ -20,7 +20,7 @@ from partcheck.ir import operators, surgery
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.numerics.edge_values import BETWEEN, HALVES, UNBOUNDED, USUAL
+from partcheck.numerics.edge_values import BETWEEN, HALVES, KINDS, UNBOUNDED, USUAL
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
@@ -42,12 +42,15 @@ class Shown(NamedTuple):
     feeds: Feeds
 
 
-def show(trial: Trial, examples: Sequence[Example]) -> Shown | None:
-    """Returns None if nothing can be said: the reference cannot run them, or the cutting upsets the backend."""
+def show(trial: Trial, examples: Sequence[Example], like: ForwardRun | None = None) -> Shown | None:
+    """Returns None if nothing can be said: the reference cannot run them, or the cutting upsets the backend.
+
+    With a pass that they should be `like`, the others are left out where that one can do without them.
+    """
     try:
         feeds, candidate = _sides(trial, examples)
         reference, graph = trial.reference.derived(feeds), feeds.model.graph
-        passes = _passes(trial, reference, examples)
+        passes = _passes(trial, reference, examples, like)
         (tried,) = trial.derive(reference, [candidate], INTERFACE, VALUES, passes=Scenario(EDGES, passes)).trials
     except JobError:
         return None
@@ -66,8 +69,12 @@ def show(trial: Trial, examples: Sequence[Example]) -> Shown | None:
     return Shown(result.findings, [each for each in examples if each in taken], wrong, near, passes, feeds)
 
 
-def _passes(trial: Trial, reference: Reference, examples: Sequence[Example]) -> list[ForwardRun]:
+def _passes(
+    trial: Trial, reference: Reference, examples: Sequence[Example], like: ForwardRun | None
+) -> list[ForwardRun]:
     feeds = reference.feeds
+    if like and like.label in KINDS:
+        return [edge_pass(feeds, like.label)]
     # How rows of equal value are ordered is up to the kernel.
     has_ranks = len(examples) == 1 and reference.graph.uses(operators.RANKING)
     left_out = (BETWEEN, HALVES) if has_ranks else (BETWEEN,)
@@ -76,7 +83,7 @@ def _passes(trial: Trial, reference: Reference, examples: Sequence[Example]) -> 
         return passes
     # A cache that the model has shown stale needs no more proof.
     result = trial.results.get(NEW_WEIGHTS)
-    if result and not (result.findings or result.skip) and any(example.is_first for example in examples):
+    if result and not (result.findings or result.skip) and (like or any(example.is_first for example in examples)):
         passes += scenarios.with_new_weights(feeds, passes[0], scenarios.EACH_ROLE)
     failed = trial.results.get(SECOND_EXECUTOR)
     return passes if failed and failed.findings else passes + scenarios.with_trained_weights(feeds, passes[0])

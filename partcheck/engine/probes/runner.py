@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from partcheck.engine.probes.batch import Shown, show
 from partcheck.engine.probes.cutting import Probe
@@ -11,11 +12,13 @@ from partcheck.engine.result import Counterexample, Result
 from partcheck.engine.scenarios import failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
-from partcheck.ir.sizes import Size
+from partcheck.ir import sizes
 from partcheck.numerics.judgement import NEAR
+from partcheck.numerics.precision import SMALL_ERROR
 
 # Each costs about a second. Only a candidate that is wrong all over, or keeps crashing, needs more.
-_MOST_RETRIES, _MOST_SHRUNK = 40, 3
+_MOST_RETRIES, _MOST_SHRUNK = 32, 2
+_AT_ONCE = 2
 _AXES = {
     "batch": "a batch of {}",
     "channels": "{} channels",
@@ -28,7 +31,7 @@ _AXES = {
 class ProbeRunner:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._graph, self._examples = trial, trial.reference.graph, Examples(trial)
-        self._result, self._retries = Result(), 0
+        self._result, self._retries, self._has_hung = Result(), 0, False
         self._passed: set[Probe] = set()
         #: What each example showed that failed alone.
         self._failed: dict[Example, Shown] = {}
@@ -45,12 +48,12 @@ class ProbeRunner:
             self._report(example, shown, shrinks=self._trial.scope.investigates and number < _MOST_SHRUNK)
         for probe in sorted(self._near, key=lambda each: each.length):
             if all(set(probe.places).isdisjoint(places) for places in result.errors):
-                result.errors[probe.places] = self._near[probe]
                 result.doubts.append(f"Alone, {self._names([probe])} errs by {self._near[probe]:.2g}: {NEAR}.")
+            result.errors.setdefault(probe.places, self._near[probe])
         if self._unsettled and not result.findings:
             names = self._names(example.probe for example in self._unsettled)
             result.doubts.append(f"Edge cases of {names} fail side by side with others, and none was seen to alone.")
-        if left := self._left_out(probes):
+        if not self._has_hung and (left := self._left_out(probes)):
             result.remarks.append(
                 f"No edge case was tried for {self._names(left)}: on its own, it is too large or the backend skips it."
             )
@@ -70,16 +73,28 @@ class ProbeRunner:
         return [probe for probe in probes if not probe.is_unlikely and settled.isdisjoint(probe.places)]
 
     def _screen_all(self, examples: Sequence[Example]) -> None:
-        grouped = [
-            *batches(each for each in examples if each.is_first),
-            *batches(e for e in examples if not e.is_first),
-        ]
-        shown = self._trial.reference.session.map(lambda batch: show(self._trial, batch), grouped)
-        suspects = [each for batch, one in zip(grouped, shown) for each in self._sift(batch, one)]
-        self._confirm(suspects)
+        """Begins with single operators at one size. What is wrong there need not be tried in chains or at others."""
+
+        def stage(example: Example) -> int:
+            return 2 if not example.is_first else int(example.probe.length > 1)
+
+        for _, staged in groupby(sorted(examples, key=stage), stage):
+            grouped = list(batches(self._unblamed(staged)))
+            for start in range(0, len(grouped), _AT_ONCE):
+                wave = [batch for batch in map(self._unblamed, grouped[start : start + _AT_ONCE]) if batch]
+                shown = self._trial.reference.session.map(lambda batch: show(self._trial, batch), wave)
+                self._confirm([each for batch, one in zip(wave, shown) for each in self._sift(batch, one)])
 
     def _sift(self, batch: Sequence[Example], shown: Shown | None) -> list[Example]:
         """Returns those of a batch that have wrong values. A batch that fails as a whole is halved."""
+        if self._has_hung:
+            return []
+        if shown and len(batch) > 1 and any(finding.kind == "hang" for finding in shown.findings):
+            # Each further hang would be waited out, so this one stands for the batch, and ends the search.
+            names = self._names(example.probe for example in batch)
+            self._result.findings.append(shown.findings[0].saying(f"It shows on edge cases of {names}, side by side."))
+            self._has_hung = True
+            return []
         if shown and shown.findings and len(batch) == 1:
             self._failed[batch[0]] = shown
             return []
@@ -87,7 +102,7 @@ class ProbeRunner:
             self._passed |= {example.probe for example in shown.taken if example not in shown.wrong}
             for example, judgement in shown.near.items():
                 self._near[example.probe] = max(judgement.error, self._near.get(example.probe, 0))
-            return sorted(shown.wrong, key=lambda each: (-min(shown.wrong[each].error, 1) // 0.1, batch.index(each)))
+            return sorted(shown.wrong, key=lambda each: (shown.wrong[each].error <= SMALL_ERROR, batch.index(each)))
         suspects: list[Example] = []
         ordered = sorted(batch, key=_length)
         for half in (ordered[: len(batch) // 2], ordered[len(batch) // 2 :]) if len(batch) > 1 else ():
@@ -120,22 +135,25 @@ class ProbeRunner:
 
     def _unblamed(self, examples: Iterable[Example]) -> list[Example]:
         blamed = self._blamed
-        return [example for example in examples if blamed.isdisjoint(example.probe.places)]
+        return [example for example in examples if not self._has_hung and blamed.isdisjoint(example.probe.places)]
 
     def _shrunk(self, example: Example, shown: Shown) -> tuple[Example, Shown, str]:
         """Returns the least example that still fails, and a sentence on the lengths that it needs."""
+        like = failing_pass(shown.findings[0], shown.passes)
         smaller = self._examples.smaller(example) if shown.wrong and example.size else []
-        if not example.size or not smaller or not (tried := show(self._trial, smaller)):
+        if not smaller or not (tried := show(self._trial, smaller, like)):
             return example, shown, ""
         failing = [each.size for each in (example, *tried.wrong) if each.size]
         passing = [each.size for each in tried.taken if each.size and each not in tried.wrong]
-        least = Size(*map(min, zip(*failing)))
-        for shrunk in self._examples.at([(example.probe, least)]):
-            if (alone := show(self._trial, [shrunk])) and alone.wrong:
+        least = sizes.Size(*map(min, zip(*failing)))
+        # Lengths that are multiplied, as rows are, cannot all be least at once.
+        smallest = min(tried.wrong, key=lambda each: sizes.elements(each.graph), default=example)
+        for shrunk in (*self._examples.at([(example.probe, least)]), smallest):
+            if (alone := show(self._trial, [shrunk], like)) and alone.wrong:
                 needed = [
                     words.format(getattr(least, axis))
                     for axis, words in _AXES.items()
-                    if any(getattr(size, axis) < getattr(least, axis) for size in passing)
+                    if shrunk is not smallest and any(getattr(size, axis) < getattr(least, axis) for size in passing)
                 ]
                 return shrunk, alone, f" It needs {listing(needed)}: with less, it passes." if needed else ""
         return example, shown, ""
@@ -148,7 +166,7 @@ class ProbeRunner:
         finding = shown.findings[0]
         run = failing_pass(finding, shown.passes)
         # If even the usual values fail, it may be the size that does it.
-        at_own_size = show(self._trial, [Example(probe, probe.graph)]) if run.is_usual and example.size else shown
+        at_own_size = show(self._trial, [Example(probe, probe.graph)], run) if run.is_usual and example.size else shown
         if finding.kind != "values" and run.is_usual and at_own_size and at_own_size.findings:
             # It fails where the model's own nodes did not, so the cutting may be what upsets the backend.
             result.doubts.append(
