@@ -32,7 +32,7 @@ using Names = std::vector<std::string>;
 
 const Names kOps = {"FullyConnected", "Activation", "LeakyReLU", "elemwise_add", "elemwise_sub", "elemwise_mul"};
 const Names kFaults = {"none", "by-position", "stale", "stale-weights", "attribute", "overwrite", "half", "segfault",
-                       "hang", "error", "greedy",
+                       "hang", "error", "greedy", "shared-weights", "rough", "fused-cap", "block",
                        // Faults of a kernel that show only at an edge of value or of size.
                        "overflow", "capped", "flush", "zero", "tail", "first-row"};
 
@@ -58,7 +58,7 @@ Array fullyConnected(const Array& x, const Array& weight, const Array* bias, boo
   if (flatten) y.shape.resize(2);
   y.shape.back() = units;
   for (size_t row = 0; row < rows; ++row) {
-    const float* in = &x.values[fault == "first-row" ? 0 : row * width];
+    const float* in = &x.values[fault == "first-row" || (fault == "block" && row % 4 == 3) ? 0 : row * width];
     for (size_t unit = 0; unit < units; ++unit) {
       const float start = bias ? bias->values[unit] : 0;
       y.values[row * units + unit] = std::inner_product(in, in + width, &weight.values[unit * width], start);
@@ -73,7 +73,7 @@ float sigmoid(float x, const std::string& fault) {
 
 Array activation(Array x, const std::string& type, float slope, const std::string& fault) {
   for (float& value : x.values) {
-    if (type == "tanh") value = std::tanh(value);
+    if (type == "tanh") value = std::tanh(value) * (fault == "rough" ? 1 + 3e-4f * std::cos(value) : 1);
     else if (type == "sigmoid") value = sigmoid(value, fault);
     else if (type == "relu") value = std::min(std::max(value, 0.f), fault == "capped" ? 6 : INFINITY);
     else if (value < 0) value *= slope;
@@ -125,6 +125,10 @@ class Region : public CustomStatefulOp {
       } else if (!isCached(node)) {
         MXTensor& input = *bound.at(node);
         values_[node] = {input.shape, {input.data<float>(), input.data<float>() + input.size()}};
+        if (fault_ == "shared-weights" && isWeight(node)) {
+          static std::map<std::string, Array> by_name;
+          values_[node] = by_name.emplace(node->name, values_[node]).first->second;
+        }
       }
     }
     for (size_t i = 0; i < outputs->size(); ++i) {
@@ -153,11 +157,13 @@ class Region : public CustomStatefulOp {
     return bound;
   }
 
-  bool isCached(const Node* variable) const {
-    if (!values_.count(variable)) return false;
+  static bool isWeight(const Node* variable) {
     const NodeEntry& use = variable->outputs.front();
-    const bool is_weight = use.node->op == "FullyConnected" && use.entry > 0;
-    return fault_ == "stale" || (fault_ == "stale-weights" && is_weight);
+    return use.node->op == "FullyConnected" && use.entry > 0;
+  }
+
+  bool isCached(const Node* variable) const {
+    return values_.count(variable) && (fault_ == "stale" || (fault_ == "stale-weights" && isWeight(variable)));
   }
 
   Array compute(const Node& node) const {
@@ -166,7 +172,10 @@ class Region : public CustomStatefulOp {
       const bool flatten = among(get(node.attrs, "flatten", "True"), {"True", "true", "1"});
       return fullyConnected(input(0), input(1), node.inputs.size() > 2 ? &input(2) : nullptr, flatten, fault_);
     }
-    if (node.op == "Activation") return activation(input(0), node.attrs.at("act_type"), 0, fault_);
+    if (node.op == "Activation") {
+      const bool is_fused = fault_ == "fused-cap" && node.inputs[0].node->op == "FullyConnected";
+      return activation(input(0), node.attrs.at("act_type"), 0, is_fused ? "capped" : fault_);
+    }
     if (node.op == "LeakyReLU") {
       const float default_slope = 0.25f;
       const bool reads_slope = node.attrs.count("slope") && fault_ != "attribute";

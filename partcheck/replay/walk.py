@@ -23,6 +23,8 @@ from partcheck.replay.interpreter import Interpreter, Value
 from partcheck.replay.reruns import LONG_RERUN, Reruns
 from partcheck.replay.segment import Segment, StandIn
 
+_FLOAT16_ROUNDOFF = 2**-11
+
 
 def replay(job: Replay, interpreter: Interpreter) -> Replayed:
     return _Replayer(job, interpreter).run()
@@ -32,7 +34,10 @@ class _Replayer:
     def __init__(self, job: Replay, interpreter: Interpreter) -> None:
         if job.step.is_edge:
             looseness = min(max(job.tolerance.explicit or (0,)), SMALL_ERROR)
-            job = replace(job, tolerance=job.tolerance._replace(is_at_edge=True, looseness=looseness))
+            # A tolerance that admits float16 may be meant for it, with its subnormals and its early overflow.
+            precision = job.tolerance.precision or ("float16" if looseness >= _FLOAT16_ROUNDOFF else None)
+            tolerance = job.tolerance._replace(is_at_edge=True, looseness=looseness, precision=precision)
+            job = replace(job, tolerance=tolerance)
         self._job, self._graph = job, job.target.graph
         self._interpreter = interpreter
         self._read, self._heads = interpreter.read, set(self._graph.heads)

@@ -88,8 +88,8 @@ def test_stale_data_shows_in_the_second_pass(toy):
     assert {finding.stage for finding in report.findings} == {"pass 2"}
 
 
-def test_stale_weights_show_only_with_new_weights(toy):
-    report = toy("stale-weights", scenario="new-weights")
+def test_stale_weights_show_with_new_weights(toy):
+    report = toy("stale-weights")
     assert located(report) == [("values", FIRST), ("values", SECOND)]
     assert {(f.scenario, f.stage) for f in report.findings} == {("new-weights", "a pass with new weights")}
 
@@ -98,9 +98,8 @@ def test_a_sound_extension_survives_new_weights_and_a_reload(toy):
     report = toy(route=None, scenario=["new-weights", "reload"])
     assert report.verdict == "equivalent"
     assert [run.scenarios for run in report.runs] == [
-        ["data", "new-weights", "reload", "edges"],
-        ["data", "new-weights"],
-        ["data", "new-weights"],
+        ["data", "new-weights", "reload", "second-executor", "edges"],
+        *[["data", "new-weights", "second-executor"]] * 2,
     ]
 
 
@@ -124,7 +123,9 @@ def test_declared_precision_does_not_excuse_a_wrong_attribute(toy):
     assert located(toy("attribute", precision="float16")) == [("values", FIRST)]
 
 
-@pytest.mark.parametrize(("fault", "tolerance"), [("half", {"rtol": 1e-3}), ("attribute", {"atol": 10})])
+@pytest.mark.parametrize(
+    ("fault", "tolerance"), [("half", {"rtol": 1e-3}), ("attribute", {"atol": 10, "edges": False})]
+)
 def test_a_stated_tolerance_can_be_looser_than_the_budget(toy, fault, tolerance):
     assert toy(fault, **tolerance).verdict == "equivalent"
 

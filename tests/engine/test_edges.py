@@ -43,11 +43,11 @@ def toy_options(library, fault):
     ("fault", "node", "edge"),
     [
         ("overflow", "gate", "values near"),
-        ("capped", "relu", "values near 30"),
+        ("capped", "relu", "runs alone on"),
         ("flush", "product", "values near 0.0001"),
         ("zero", "leaky", "exact zeros"),
-        ("tail", "sum", "(3, 19), and not at the model's own size"),
-        ("first-row", "dense", "(3, 19), and not at the model's own size"),
+        ("tail", "sum", "(1, 1), and not at the model's own size"),
+        ("first-row", "dense", "It needs a batch of 2"),
     ],
 )
 def test_a_kernel_that_is_wrong_only_at_an_edge_is_located(check, library, fault, node, edge):
@@ -59,7 +59,7 @@ def test_a_kernel_that_is_wrong_only_at_an_edge_is_located(check, library, fault
 
 def test_sound_kernels_pass_their_edges(check, library):
     report = check(bounded(), **toy_options(library, "none"))
-    assert (report.verdict, report.runs[0].edge_probes) == ("equivalent", 8)
+    assert (report.verdict, report.runs[0].edge_probes) == ("equivalent", 15)
 
 
 def test_a_region_that_is_wrong_already_gets_no_second_finding(check):

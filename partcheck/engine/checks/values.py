@@ -17,7 +17,7 @@ from partcheck.engine.correspondence import Relation
 from partcheck.engine.departures import weigh_departures
 from partcheck.engine.excuses import Hearing
 from partcheck.engine.ledger import REFERENCE, Ledger
-from partcheck.engine.result import Result, Skip
+from partcheck.engine.result import STOPPED, Result, Skip
 from partcheck.engine.saving import with_tensors
 from partcheck.engine.scenarios import DEFAULT, EDGES, ForwardRun, Scenario
 from partcheck.engine.scope import VALUES
@@ -41,6 +41,14 @@ class Values(Check):
         return trial.scope.passes or trial.reference.scenario(self.scenario)
 
     def obstacle(self, trial: Trial) -> Skip | None:
+        # Unasked, it would show the same faults again. The probes try the other nodes with new weights.
+        if (
+            self.name not in trial.scope.demanded
+            and not trial.scope.only
+            and "all" not in trial.scope.scenarios
+            and trial.result.findings
+        ):
+            return STOPPED
         return super().obstacle(trial) or (None if self.passes(trial) else Skip("the model gives it nothing to vary"))
 
     def chosen(self, able: list[Trial]) -> list[Trial]:

@@ -11,6 +11,7 @@ from partcheck.engine import scenarios
 from partcheck.engine.correspondence import Relation
 from partcheck.engine.probes.examples import Example
 from partcheck.engine.reference import Reference
+from partcheck.engine.result import STOPPED
 from partcheck.engine.scenarios import EDGES, NEW_WEIGHTS, SECOND_EXECUTOR, ForwardRun, Scenario, edge_pass
 from partcheck.engine.scope import INTERFACE, VALUES
 from partcheck.engine.side import Side
@@ -83,7 +84,12 @@ def _passes(
         return passes
     # A cache that the model has shown stale needs no more proof.
     result = trial.results.get(NEW_WEIGHTS)
-    if result and not (result.findings or result.skip) and (like or any(example.is_first for example in examples)):
+    if (
+        result
+        and not result.findings
+        and result.skip in (None, STOPPED)
+        and (like or any(example.is_first for example in examples))
+    ):
         passes += scenarios.with_new_weights(feeds, passes[0], scenarios.EACH_ROLE)
     failed = trial.results.get(SECOND_EXECUTOR)
     return passes if failed and failed.findings else passes + scenarios.with_trained_weights(feeds, passes[0])
