@@ -4,20 +4,27 @@ python benchmarks/mutation.py --folder DIR                        label, then ju
 python benchmarks/mutation.py --folder DIR --afresh               judge again, with the same labels
 python benchmarks/mutation.py --folder DIR --only ID --save OUT   write a case's models, and print its command
 
-Brute force in plain MXNet says which mutants differ: mutants/oracle.py has the rule. Only those are judged.
+Brute force in plain MXNet says which mutants differ and which are equal: mutants/oracle.py has the rule. Mutants are
+drawn until enough differ, and the equal ones on the way are correct runs. Half of the candidates have new node names.
 `allclose` has rtol=1e-3 and atol=1e-5, and sees the outputs for two valid inputs of unit scale. It locates nothing.
 """
 
 import argparse
 import os
-from math import ceil
+from collections.abc import Iterable
 from pathlib import Path
 
 from mutants import judging, labelling, tally
-from mutants.folder import Case, Folder, Kind, Result, read_lines
-from mutants.subjects import SUBJECTS
+from mutants.folder import Case, Folder, Group, Result, read_lines
+from mutants.subjects import SUBJECTS, Subject
 
-SIZES: dict[Kind, int] = {"mutant": 1000, "rewrite": 450, "fusion": 50}
+GROUPS: dict[Group, tuple[int, str]] = {
+    "missed": (220, "mutants that differ, and that allclose misses"),
+    "caught": (0, "mutants that differ, and that allclose catches"),
+    "equal": (200, "at most, of the mutants that are equal wherever they run"),
+    "rewrite": (400, "right rewrites"),
+    "fusion": (0, "right fusions by MKLDNN"),
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -26,7 +33,8 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--folder", type=Path, required=True, help="keeps the models, the labels and the verdicts")
     parser.add_argument("--phase", choices=["label", "judge", "report"], help="only this one")
     parser.add_argument("--models", nargs="+", choices=names, default=names)
-    parser.add_argument("--size", type=float, default=1, help="as a multiple of 1,000 mutants and 500 correct runs")
+    for group, (size, text) in GROUPS.items():
+        parser.add_argument(f"--{group}", type=int, default=size, metavar="N", help=f"{text}; default: {size}")
     parser.add_argument("--seed", type=int, default=0, help="of the labels; give each seed its own folder")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--afresh", action="store_true", help="forget the verdicts so far")
@@ -35,9 +43,12 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
+def labelled(folder: Folder, subjects: Iterable[Subject]) -> list[Case]:
+    return [case for subject in subjects for case in read_lines(folder.labels(subject.name), Case)]
+
+
 def named_cases(folder: Folder, ids: list[str]) -> list[Case]:
-    labelled = (case for subject in SUBJECTS for case in read_lines(folder.labels(subject.name), Case))
-    cases = {case.id: case for case in labelled if case.truth != "rejected"}
+    cases = {case.id: case for case in labelled(folder, SUBJECTS) if folder.has(case.model, case.id)}
     if unknown := [key for key in ids if key not in cases]:
         parser().error(f"{folder.path} has no case {', '.join(unknown)}")
     return [cases[key] for key in ids]
@@ -61,13 +72,13 @@ def main() -> None:
         cases = due = named_cases(folder, arguments.only)
     else:
         subjects = [subject for subject in SUBJECTS if subject.name in arguments.models]
-        sizes = {kind: ceil(size * arguments.size) for kind, size in SIZES.items()}
+        sizes = {group: getattr(arguments, group) for group in GROUPS}
         if phase in (None, "label"):
             labelling.label(folder, subjects, sizes, arguments.seed, arguments.jobs)
         cases = [case for subject in subjects for case in labelling.chosen_cases(folder, subject, sizes)]
-        print(*tally.label_lines(cases), sep="\n", flush=True)
+        print(*tally.label_lines(labelled(folder, subjects)), sep="\n", flush=True)
         done = results(folder)
-        due = [case for case in cases if case.counts and case.id not in done]
+        due = [case for case in cases if case.id not in done]
     if phase in (None, "judge"):
         judging.judge(folder, due, arguments.jobs)
     if phase != "label":

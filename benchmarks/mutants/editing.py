@@ -1,7 +1,7 @@
 """What mutations and rewrites share: a graph that is being edited, and the result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from partcheck.ir.blob import Array, Blob, Spec
@@ -24,6 +24,15 @@ class Variant:
     description: str
     #: Those that are new or have new values.
     weights: Mapping[str, Blob]
+    #: What sort of change it is, such as "weight".
+    change: str = "rewrite"
+
+    def renamed(self, random: Random) -> "Variant":
+        """Gives each operator a name that tells nothing, not even its order. Variables keep theirs."""
+        graph = self.graph
+        numbers = random.sample(range(len(graph.nodes)), len(graph.nodes))
+        nodes = (node if node.is_variable else replace(node, name=f"node{n}") for node, n in zip(graph.nodes, numbers))
+        return replace(self, graph=replace(graph, nodes=tuple(nodes)))
 
 
 class Editor(Builder):

@@ -10,6 +10,8 @@ import msgspec
 from partcheck.formats.checkpoint import Model, checkpoint_paths, load_model
 
 Kind = Literal["mutant", "rewrite", "fusion"]
+#: Mutants that differ are "missed" or "caught" by `allclose`. The other groups are correct runs.
+Group = Literal["missed", "caught", "equal", "rewrite", "fusion"]
 Line = TypeVar("Line")
 
 
@@ -25,11 +27,19 @@ class Case(msgspec.Struct, frozen=True):
     shown_by: str = ""
     #: For partcheck's own data.
     seed: int = 0
+    change: str = "fusion"
+    renamed: bool = False
 
     @property
-    def counts(self) -> bool:
-        """A rewrite is correct even if its rounding breaks a tie, as among saturated scores, and so moves an output."""
-        return self.truth == "differs" if self.kind == "mutant" else self.truth != "rejected"
+    def group(self) -> Group | None:
+        """Says what it counts as, if it is known to be right or wrong."""
+        if self.kind != "mutant":
+            # A rewrite is correct even if its rounding breaks a tie, as among saturated scores, and so moves an output.
+            return None if self.truth == "rejected" else self.kind
+        if self.truth == "differs":
+            return "missed" if self.allclose else "caught"
+        # A changed weight that the oracle did not reach may yet be read, as an anchor is by a larger picture.
+        return "equal" if self.truth in ("equal", "specialised") and self.change != "weight" else None
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -54,6 +64,9 @@ class Folder:
 
     def prefix(self, model: str, name: str = "original") -> str:
         return str(self.path / model / name)
+
+    def has(self, model: str, name: str) -> bool:
+        return checkpoint_paths(self.prefix(model, name))[0].exists()
 
     def open(self, model: str, name: str = "original") -> Model:
         """A variant has a params file only if it changes a weight."""

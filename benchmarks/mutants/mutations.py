@@ -1,13 +1,14 @@
-"""One wrong operator, attribute or edge. Each operator of a model is as likely to be drawn, and so is each kind."""
+"""One wrong operator, attribute, edge, weight or size. A kind and an operator are drawn until the two fit."""
 
 from ast import literal_eval
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 from random import Random
 
 from mutants.editing import Editor, Original, Variant
 from partcheck.ir import surgery
-from partcheck.ir.graph import Node, Tensor
+from partcheck.ir.graph import Node, Tensor, attribute_numbers
 
 _ARITHMETIC = ("add", "sub", "mul", "div")
 #: Operators that take the same inputs and attributes.
@@ -69,11 +70,12 @@ def mutate(original: Original, random: Random) -> Variant:
     """MXNet may yet reject it, and it may compute what the original does."""
     places = [place for place, _ in original.graph.operators()]
     while True:
-        kind = random.choice([_operator, _attribute, _edge])
+        kind = random.choice([_operator, _attribute, _edge, _weight, _size])
         variant = kind(Editor(original, random), place := random.choice(places))
-        if variant and variant.graph != original.graph:
+        if variant and (variant.weights or variant.graph != original.graph):
             node = original.graph.nodes[place]
-            return replace(variant, description=f"{node.name} ({node.op}): {variant.description}")
+            description = f"{node.name} ({node.op}): {variant.description}"
+            return replace(variant, description=description, change=kind.__name__.lstrip("_"))
 
 
 def _operator(edit: Editor, place: int) -> Variant | None:
@@ -156,3 +158,54 @@ def _edge(edit: Editor, place: int) -> Variant | None:
     inputs[slot] = new
     edit.nodes[place] = replace(node, inputs=tuple(inputs))
     return edit.variant((place,), description)
+
+
+def _weight(edit: Editor, place: int) -> Variant | None:
+    """Changes up to three rows or elements of a weight. The first and the last are likelier than the rest."""
+    random, inputs = edit.random, edit.nodes[place].inputs
+    if not (weights := [source for source in inputs if edit.nodes[source.node].name in edit.original.weights]):
+        return None
+    source = random.choice(weights)
+    name, old, unit = edit.nodes[source.node].name, edit.values(source), random.choice(["rows", "elements"])
+    new = old.reshape(len(old) if unit == "rows" and old.ndim > 1 else old.size, -1).copy()
+    likely = [0, len(new) - 1, *random.choices(range(len(new)), k=3)]
+    chosen = sorted(set(random.sample(likely, random.randint(1, 3))))
+    new[chosen] *= (factor := random.choice([0, -1, 2, 1.1, 1.01, 1.002]))
+    if (new.ravel() == old.ravel()).all():
+        return None
+    edit.weight(name, new.reshape(old.shape))
+    return edit.variant((place,), f"{unit if old.ndim > 1 else 'elements'} {chosen} of {name} times {factor}")
+
+
+def _size(edit: Editor, place: int) -> Variant | None:
+    """Bakes the stated size into a node, as a converter might."""
+    if not (others := list(_baked(edit, place))):
+        return None
+    description, edit.nodes[place] = edit.random.choice(others)
+    return edit.variant((place,), description)
+
+
+def _baked(edit: Editor, place: int) -> Iterator[tuple[str, Node]]:
+    node, shape = edit.nodes[place], edit.shape(Tensor(place))
+    is_reshape = node.op in ("Flatten", "Reshape")
+    if is_reshape or Tensor(place) in edit.original.graph.heads:
+        source = node.inputs[0] if is_reshape else edit.add(replace(node, name=f"{node.name}_free"))
+        for axis in range(len(shape)):
+            fixed = str((*shape[:axis], -1, *shape[axis + 1 :]))
+            yield f"reshapes to {fixed}", Node("Reshape", node.name, (source,), {"shape": fixed})
+    if node.op == "Pooling" and node.flag("global_pool"):
+        kernel = str(edit.shape(node.inputs[0])[2:])
+        attrs = {"pool_type": node.attrs["pool_type"], "kernel": kernel, "stride": kernel}
+        yield f"kernel {kernel} for global_pool", replace(node, attrs=attrs)
+    if node.attrs.get("pooling_convention") == "full" and not node.flag("global_pool"):
+        attrs = {key: value for key, value in node.attrs.items() if key != "pooling_convention"}
+        yield "loses its pooling_convention", replace(node, attrs=attrs)
+    if node.op == "mean":
+        count = prod(edit.shape(node.inputs[0])[axis] for axis in attribute_numbers(node.attrs["axis"]))
+        total = edit("sum", *node.inputs, **node.op_attrs)
+        yield f"a sum divided by {count}", Node("_div_scalar", node.name, (total,), {"scalar": str(count)})
+    if node.op in ("mean", "sum", "max", "slice_like"):
+        ends = shape if node.op == "slice_like" else edit.shape(node.inputs[0])
+        # An end beyond the axis is clipped, so only a larger input loses anything.
+        cut = edit("slice", node.inputs[0], begin=(0,) * len(ends), end=ends)
+        yield f"reads no further than {ends}", replace(node, inputs=(cut, *node.inputs[1:]))

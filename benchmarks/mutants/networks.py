@@ -1,5 +1,6 @@
 """Small networks of the usual kinds, each with a function that draws valid data for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,31 +11,50 @@ from partcheck.ir.graph import Graph, Tensor
 
 Data = dict[str, Array]
 _WORDS, _STEPS, _WIDTH, _SIDE = 30, 6, 16, 16
+#: Each turns standard normal noise into values of about unit scale.
+SPREADS: dict[str, Callable[[Array, np.random.Generator], Array]] = {
+    "normal": lambda noise, _: noise,
+    "uniform": lambda noise, random: random.uniform(-1, 1, noise.shape),
+    "heavy-tailed": lambda noise, random: noise / np.sqrt(random.chisquare(2, noise.shape) / 2),
+    "sparse": lambda noise, random: noise * (random.random(noise.shape) < 0.1),
+    "positive": lambda noise, _: np.abs(noise),
+    "negative": lambda noise, _: -np.abs(noise),
+    "offset": lambda noise, random: noise / 10 + random.uniform(-3, 3),
+    "tied": lambda noise, _: np.rint(2 * noise) / 2,
+}
 
 
 @dataclass(frozen=True)
 class Draw:
-    """Only real values follow the scale. Masks, lengths, indices and boxes stay valid."""
+    """Only real values follow the spread and the scale. Masks, lengths, indices and boxes stay valid."""
 
     random: np.random.Generator
     batch: int
+    spread: str = "normal"
     scale: float = 1
-    #: Real values are multiples of a half, so that there are ties and exact zeros.
-    halves: bool = False
+    #: Added to a picture's height and width. The first is also added to a sequence's length.
+    growth: tuple[int, int] = (0, 0)
+
+    @property
+    def steps(self) -> int:
+        return _STEPS + self.growth[0]
 
     def real(self, *shape: int) -> Array:
-        return self._scaled(self.random.standard_normal(shape))
+        return self._spread(self.random.standard_normal(shape))
 
     def whole(self, first: int, last: int, *shape: int) -> Array:
-        return self.random.integers(first, last + 1, shape).astype("float32")
+        """Draws from `first` to `last`. A tied draw has only those two."""
+        pool = [first, last] if self.spread == "tied" else range(first, last + 1)
+        return self.random.choice(pool, shape).astype("float32")
 
     def picture(self, side: int, channels: int = 3) -> Array:
         """With patches, since white noise averages out in deep layers."""
-        patches = self.random.standard_normal((self.batch, channels, 4, 4)).repeat(side // 4, 2).repeat(side // 4, 3)
-        return self._scaled((patches + self.random.standard_normal(patches.shape)) * 0.5**0.5)
+        rows, columns = (np.arange(side + more) * 4 // (side + more) for more in self.growth)
+        patches = self.random.standard_normal((self.batch, channels, 4, 4)).take(rows, 2).take(columns, 3)
+        return self._spread((patches + self.random.standard_normal(patches.shape)) * 0.5**0.5)
 
-    def _scaled(self, values: Array) -> Array:
-        return (self.scale * (np.rint(2 * values) / 2 if self.halves else values)).astype("float32")
+    def _spread(self, noise: Array) -> Array:
+        return (self.scale * SPREADS[self.spread](noise, self.random)).astype("float32")
 
 
 class Layers(Builder):
@@ -83,6 +103,7 @@ def mobile_classifier() -> Graph:
     squeezed = n.act(n.dense(n("mean", x, axis=(2, 3)), 8))
     x = n("broadcast_mul", x, n("Reshape", n.act(n.dense(squeezed, 16), "sigmoid"), shape=(0, 0, 1, 1)))
     x = n("elemwise_add", stem, n.norm(n.conv(x, 8, side=1)))
+    x = n("Pooling", x, pool_type="max", kernel=(2, 2), stride=(2, 2), pooling_convention="full")
     x = n("Flatten", n("Pooling", x, pool_type="avg", global_pool=True, kernel=(1, 1)))
     return n.graph(n("softmax", n.dense(n("Dropout", x, p=0.2), 10), axis=-1))
 
@@ -141,8 +162,9 @@ def box_head() -> Graph:
 
 
 def masked_sequences(draw: Draw) -> Data:
-    mask = np.maximum(draw.whole(0, 1, draw.batch, _STEPS, _STEPS), np.eye(_STEPS, dtype="float32"))
-    return {"data": draw.real(draw.batch, _STEPS, _WIDTH), "mask": mask, "lengths": draw.whole(1, _STEPS, draw.batch)}
+    batch, steps = draw.batch, draw.steps
+    mask = np.maximum(draw.whole(0, 1, batch, steps, steps), np.eye(steps, dtype="float32"))
+    return {"data": draw.real(batch, steps, _WIDTH), "mask": mask, "lengths": draw.whole(1, steps, batch)}
 
 
 def transformer() -> Graph:
@@ -187,10 +209,10 @@ def language_model() -> Graph:
 
 
 def queries(draw: Draw) -> Data:
-    words, items = draw.whole(0, _WORDS - 1, _STEPS, draw.batch), draw.whole(0, _WORDS - 1, draw.batch, 5)
+    words, items = draw.whole(0, _WORDS - 1, draw.steps, draw.batch), draw.whole(0, _WORDS - 1, draw.batch, 5)
     return {
         "data": words,
-        "lengths": draw.whole(1, _STEPS, draw.batch),
+        "lengths": draw.whole(1, draw.steps, draw.batch),
         "items": items,
         "user": draw.real(draw.batch, 8),
     }

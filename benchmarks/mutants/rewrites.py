@@ -1,4 +1,7 @@
-"""Rewrites that are exact in real arithmetic, at any batch size. Each gives a node's new result, or None."""
+"""Rewrites that are exact in real arithmetic. Each gives a node's new result, or None.
+
+None holds a size in an attribute, so each is right at any size at which it runs. Halving an odd length raises.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -3,8 +3,10 @@ from random import Random
 import numpy as np
 import pytest
 from mutants.editing import Original
+from mutants.folder import Case
+from mutants.labelling import oracle_draws
 from mutants.mutations import mutate
-from mutants.networks import Layers
+from mutants.networks import SPREADS, Layers
 from mutants.rewrites import REWRITES, rewrite
 from mutants.subjects import SUBJECTS
 
@@ -32,14 +34,53 @@ def test_variants_are_valid_seeded_and_other_than_the_original(original, draw):
     for seed in range(100):
         variant = draw(original, Random(seed))
         assert variant == draw(original, Random(seed))
-        assert parse_symbol(symbol_json(variant.graph)) == variant.graph != original.graph
+        assert parse_symbol(symbol_json(variant.graph)) == variant.graph
+        assert variant.weights or variant.graph != original.graph
         assert len(variant.graph.heads) == len(original.graph.heads)
         assert set(variant.graph.input_names()) <= {*original.weights, *variant.weights}
 
 
 def test_every_operator_gets_mutated(original):
-    mutated = {mutate(original, Random(seed)).places for seed in range(200)}
+    mutated = {mutate(original, Random(seed)).places for seed in range(400)}
     assert mutated == {(place,) for place, _ in original.graph.operators()}
+
+
+def test_every_kind_of_mutation_gets_drawn(original):
+    changes = {mutate(original, Random(seed)).change for seed in range(200)}
+    assert changes == {"operator", "attribute", "edge", "weight", "size"}
+
+
+def test_renaming_changes_the_name_of_every_operator_and_nothing_else(original):
+    variant = mutate(original, Random(0))
+    before, after = variant.graph, variant.renamed(Random(0)).graph
+    assert after.input_names() == before.input_names()
+    assert [(node.kind, node.inputs) for node in after.nodes] == [(node.kind, node.inputs) for node in before.nodes]
+    assert len({node.name for node in after.nodes}) == len(after.nodes)
+    assert not {node.name for _, node in after.operators()} & {node.name for node in before.nodes}
+
+
+@pytest.mark.parametrize(
+    ("change", "truth", "allclose", "group"),
+    [
+        ("edge", "differs", True, "missed"),
+        ("edge", "differs", False, "caught"),
+        ("edge", "equal", True, "equal"),
+        ("size", "specialised", True, "equal"),
+        ("edge", "close", True, None),
+        ("weight", "equal", True, None),
+    ],
+)
+def test_a_mutant_counts_only_if_it_is_known_to_be_right_or_wrong(change, truth, allclose, group):
+    assert Case("id", "model", "mutant", "", (), truth, allclose, change=change).group == group
+
+
+@pytest.mark.parametrize("subject", SUBJECTS, ids=lambda each: each.name)
+def test_the_oracle_starts_at_the_stated_size_and_goes_on_to_others(subject):
+    draws = oracle_draws(subject, 0)
+    shapes = [{name: array.shape for name, array in subject.data(draw).items()} for draw in draws]
+    assert shapes[0] == shapes[1] == subject.shapes
+    assert len({each["data"] for each in shapes}) >= 4
+    assert {draw.spread for draw in draws} == SPREADS.keys()
 
 
 def test_every_rewrite_gets_drawn(original):
