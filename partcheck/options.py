@@ -230,8 +230,10 @@ class CompareOptions(Options, frozen=True, kw_only=True):
     @property
     def scope(self) -> Scope:
         """The user's own data says what the model is for, and edges would go beyond that."""
-        scope, has_own_data = super().scope, bool(self.input or self.expected)
-        return replace(scope, edges=False if has_own_data and scope.edges is None else scope.edges)
+        scope = super().scope
+        if scope.edges is not None:
+            return scope
+        return replace(scope, edges=False) if self.expected else replace(scope, keeps_to_data=bool(self.input))
 
     def of_side(self, side: Literal["reference", "candidate"]) -> Options:
         shared = {key: getattr(self, key) for key in Options.__struct_fields__}

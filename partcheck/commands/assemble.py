@@ -23,7 +23,7 @@ from partcheck.models.feeds import Feeds
 from partcheck.numerics.quanta import Calibration
 from partcheck.options import CompareOptions, Options
 from partcheck.protocol.jobs import Setup
-from partcheck.releases.explanation import explained
+from partcheck.releases.explanation import explained, latent_remarks
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.mxnet_build import MXNetBuild
@@ -93,9 +93,10 @@ def check_model(
         ledger.remarks += (
             [*remarks, f"Only one model has {listing(zeros)}, so it got zeros there."] if zeros else remarks
         )
+    specs, versions = feeds.model.signature.tensors, (ours.build.version, framework.build.version)
     for result in ledger.results:
-        specs, versions = feeds.model.signature.tensors, (ours.build.version, framework.build.version)
         result.findings = explained(result.findings, reference.graph, specs, *versions)
+    ledger.remarks += [] if scope.fixed_shape else latent_remarks(reference.graph, specs, *versions)
     ledger.remarks[:0] = model.remarks
     return Checked(ledger, builds, model.label)
 

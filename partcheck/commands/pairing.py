@@ -11,8 +11,9 @@ from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators
-from partcheck.ir.counterparts import counterparts, translated
+from partcheck.ir.counterparts import translated
 from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.pairing import namesakes, paired_tensors
 from partcheck.ir.quantised import coded_weights, input_ranges
 from partcheck.ir.roles import Role, variable_uses
 from partcheck.models.data import Inputs
@@ -89,13 +90,13 @@ def _is_first_state(name: str, ours: Graph, theirs: Graph) -> bool:
 def _first_reshaped(reference: PreparedModel, candidate: PreparedModel) -> tuple[int, ...]:
     """The nodes that give another shape from inputs of the same shape."""
     graph, specs = reference.graph, reference.signature.tensors
-    alike = set(counterparts(candidate.graph, candidate.signature.tensors, graph, specs).values())
+    alike = set(paired_tensors(candidate.graph, candidate.signature.tensors, graph, specs).values())
     alike |= {Tensor(place) for place, _ in graph.variables()}
-    shared = {node.name for node in candidate.graph.nodes}
+    shared = namesakes(graph, candidate.graph)
     return tuple(
         place
         for place, node in graph.operators()
-        if node.name in shared and Tensor(place) not in alike and set(node.inputs) <= alike
+        if place in shared and Tensor(place) not in alike and set(node.inputs) <= alike
     )
 
 

@@ -44,8 +44,8 @@ def check_ranges(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[Fi
 def range_doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[str]:
     for first in having(Status.UNDECIDED, comparisons)[:1]:
         yield (
-            f"Synthetic data does not suit {graph.label(first.tensor)}: {first.judgement.note}. "
-            "Give the calibration data with --input."
+            f"The data does not suit {graph.label(first.tensor)}: {first.judgement.note}. "
+            "Give the calibration data with --input. If this is that data, the range is wrong."
         )
 
 

@@ -38,7 +38,11 @@ def advise(ledger: Ledger) -> None:
 def _advised(trial: Trial, finding: Finding, alone: Mapping[tuple[int, ...], float]) -> Finding:
     if finding.kind == "values" and (finding.scenario == NEW_WEIGHTS or finding.stage.startswith(WITH_NEW)):
         return finding.saying("If an executor keeps its first weights by design, declare that with --frozen-weights.")
-    if finding.scenario == EDGES and finding.stage.startswith("shape"):
+    if (
+        finding.scenario == EDGES
+        and (finding.stage.startswith("shape") or "another size" in finding.stage)
+        and trial.candidate.declared_sizes() is None
+    ):
         finding = finding.saying("If it is only used at the stated shapes, declare that with --fixed-shape.")
     is_small = causes.is_located(finding) and finding.error is not None and "--precision" not in finding.message
     hint = _accuracy_hint(trial, finding.places, finding.error or 0, alone) if is_small else ""

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from partcheck.ir.counterparts import counterparts
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.operators import read_tensors
+from partcheck.ir.pairing import paired_tensors
 from partcheck.ir.partition import Partition
 from partcheck.models.prepared import PreparedModel
 
@@ -39,7 +39,7 @@ class Correspondence:
     @classmethod
     def between(cls, reference: PreparedModel, own: PreparedModel, relation: Relation) -> Correspondence:
         ours, theirs = own.signature.tensors, reference.signature.tensors
-        pairs = counterparts(own.graph, ours, reference.graph, theirs, read_tensors(own.graph))
+        pairs = paired_tensors(own.graph, ours, reference.graph, theirs, read_tensors(own.graph))
         return cls(relation, pairs, has_own_graph=True, is_foreign=True)
 
     def partitioned(self, partition: Partition | None) -> Correspondence:

@@ -87,6 +87,14 @@ def edge_pass(feeds: Feeds, kind: str, number: int = 0, target: BindSpec | None 
     return ForwardRun(label, target, step, is_usual=kind == USUAL)
 
 
+def resized_pass(feeds: Feeds, target: BindSpec, number: int = 0) -> ForwardRun:
+    """Returns a pass on data like the model's own, at the sizes of `target`."""
+    step = Step(feeds.weights | feeds.draw_like_own(target.signature, number), is_edge=True)
+    return ForwardRun(
+        "its own data at another size" + f", draw {number + 1}" * bool(number), target, step, is_usual=True
+    )
+
+
 def with_new_weights(feeds: Feeds, first: ForwardRun, groups: Mapping[str, Collection[Role]]) -> list[ForwardRun]:
     """Returns a pass for each group of weights, in which those are new."""
     passes, values = [], first.step.feeds

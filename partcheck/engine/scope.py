@@ -29,6 +29,8 @@ class Scope:
     every_route: bool = False
     #: None is for where they can be had, and True for where their lack is a doubt.
     edges: bool | None = None
+    #: The user's own data says what the model is for, so it is tried at other sizes and on no other values.
+    keeps_to_data: bool = False
     #: The sizes that the candidate declares free must be tried at other lengths, with or without edges.
     proves_sizes: bool = False
     #: By design, an executor keeps its first weights; the candidate is only used at the stated shapes.
@@ -70,6 +72,10 @@ class Scope:
             SAMPLES: bool(self.data_set and self.data_set.varied),
         }
         return [INTERFACE, VALUES, RACES, REVIVAL, *(name for name, is_on in optional.items() if is_on), LIVENESS]
+
+    @property
+    def has_edge_values(self) -> bool:
+        return self.edges is not False and not self.keeps_to_data
 
     @property
     def declared_away(self) -> list[str]:

@@ -7,7 +7,7 @@ changes the reference's own graph.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -134,6 +134,10 @@ class Side(ABC):
     def declared_sizes(self) -> list[dict[str, Shape]] | None:
         """Returns other shapes for its data, if it declares which it takes."""
         return None
+
+    def suspect_sizes(self, reference: Reference) -> Iterable[dict[str, Shape]]:
+        """Returns other shapes for its data, at which it is known to be likely to differ."""
+        return ()
 
     def probes(self, trial: Trial) -> dict[Hashable, Probe] | None:
         """Returns the pieces to try alone, if the usual ones will not do."""

@@ -8,12 +8,13 @@ from dataclasses import replace
 from partcheck.engine.ledger import Ledger, obligations_of
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import UNSTEADY, Result
-from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, REVIVAL, SCENARIOS
+from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, NEW_WEIGHTS, REVIVAL, SCENARIOS
 from partcheck.engine.scope import LIVENESS, VALUES
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Tensor
+from partcheck.ir.roles import Kind
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.protocol.facts import Comparison
 from partcheck.results.detail import ReportDetail, RunDetail, attach
@@ -41,12 +42,26 @@ def summarise(ledger: Ledger, report: Report, route: str) -> None:
         ]
     report.findings += [finding.but(route=route) for finding in shared.findings]
     report.checks, report.doubts = ledger.obligations(), ledger.doubts()
+    report.assumes += _taken_for_granted(ledger)
     report.remarks += [*shared.remarks, *ledger.remarks]
     unchanged = [run.name for run in report.runs if run.outcome == "unchanged"]
     if 0 < len(unchanged) < len(report.runs):
         report.remarks.append(f"The backend left the graph as it was in these runs: {'; '.join(unchanged)}.")
     if ledger.reference.session.keeps_detail:
         attach(report, _detail(ledger, shared))
+
+
+def _taken_for_granted(ledger: Ledger) -> list[str]:
+    """Lists what a pass assumes though nobody declared it."""
+    model, scope = ledger.reference.model, ledger.scope
+    indices = [name for name in model.data if (c := model.uses[name].content) and c.kind is Kind.INDEX]
+    has_kernels = any(t.candidate.setup.backend and not t.candidate.is_bit_exact for t in ledger.trials)
+    assumed = {
+        f"that each index in {listing(indices, 3)} lies within its table": bool(indices),
+        "that an executor keeps the weights of its first pass, as MXNet's own backends do": has_kernels
+        and not (scope.frozen_weights or NEW_WEIGHTS in scope.checks),
+    }
+    return [] if scope.static else [text for text, holds in assumed.items() if holds]
 
 
 def _row(trial: Trial, shared: Result) -> Run:

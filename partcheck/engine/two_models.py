@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection
 
 from partcheck.diagnostics import values
 from partcheck.engine import excuses
@@ -12,11 +12,13 @@ from partcheck.engine.result import Result
 from partcheck.engine.scenarios import ForwardRun
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
-from partcheck.ir import operators
+from partcheck.ir import operators, pairing
 from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.numerics.judgement import AGREED, Status
 from partcheck.protocol.facts import Comparison, Observed
+
+_ENOUGH_DECISIONS = 2000
 
 
 def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
@@ -41,11 +43,11 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     if hidden:
         judged.doubts.append(
             f"The two models differ in the scale of {listing(graph.names(c.tensor.node for c in hidden))}, "
-            "which a step such as argmax or sign hides. If that is on purpose, give the node another name."
+            "which a step such as argmax or sign hides. If that is on purpose, compare the two without that step."
         )
     elif differing:
         names = listing(graph.names(comparison.tensor.node for comparison in differing))
-        told = f"The two models compute different tensors under these names: {names}."
+        told = f"The two models compute different tensors at {names}."
         if is_coarse:
             judged.doubts.append(
                 f"{told} Outputs in bfloat16 cannot show that this is harmless. Compare in float32 first."
@@ -67,33 +69,48 @@ def _may_cancel(graph: Graph, differing: list[Comparison]) -> bool:
 
 def narrowed_to_changes(trial: Trial, comparisons: list[Comparison]) -> list[Comparison]:
     """Where a converter dropped a node, the layers after it are not blamed if they are as they were."""
-    reference, candidate = trial.reference, trial.candidate
-    ours, theirs = reference.graph, candidate.model.graph
-    builds = {side.model.framework.fingerprint() for side in (reference, candidate)}
-    if not trial.correspondence.outputs_decide or len(builds) > 1:
+    wrong = values.having(Status.WRONG, comparisons)
+    builds = {side.model.framework.fingerprint() for side in (trial.reference, trial.candidate)}
+    if not wrong or not trial.correspondence.outputs_decide or len(builds) > 1:
         return comparisons
-    names = {node.name for node in theirs.nodes}
-
-    def outline(graph: Graph, node: Node) -> Hashable:
-        sources = []
-        for source in node.inputs:
-            while graph.nodes[source.node].name not in names and graph.nodes[source.node].inputs:
-                source = graph.nodes[source.node].inputs[0]
-            sources.append((graph.nodes[source.node].name, source.output))
-        return node.name, node.kind, tuple(sources)
-
-    def is_changed(node: Node) -> bool:
-        return outline(ours, node) not in kept or any(ours.label(source) in candidate.weights for source in node.inputs)
+    nodes, kept = trial.reference.graph.nodes, _kept(trial)
+    paired = {tensor.node for tensor in trial.correspondence.tensors.values()}
 
     def narrowed(comparison: Comparison) -> Comparison:
-        nodes = {place: ours.nodes[place] for place in comparison.nodes}
-        if all(node.name in names or operators.is_identity(node) for node in nodes.values()):
+        if all(place in paired or operators.is_identity(nodes[place]) for place in comparison.nodes):
             return comparison
-        return comparison._replace(nodes=tuple(place for place, node in nodes.items() if is_changed(node)))
+        return comparison._replace(nodes=tuple(place for place in comparison.nodes if place not in kept))
 
-    wrong = values.having(Status.WRONG, comparisons)
-    kept = {outline(theirs, node) for _, node in theirs.operators()} if wrong else set()
     return [narrowed(comparison) if comparison in wrong else comparison for comparison in comparisons]
+
+
+def unseen_changes(trial: Trial, compared: Collection[Tensor]) -> list[str]:
+    """Returns a doubt for changed nodes of which only a few decisions were compared, such as labels."""
+    graph, specs = trial.reference.graph, trial.reference.model.signature.tensors
+    if not trial.correspondence.outputs_decide:
+        return []
+
+    def shown(node: Node) -> list[Tensor]:
+        return [] if operators.hides_values(node) else operators.value_inputs(node)
+
+    seen = {*graph.producers(compared, (), shown), *operators.order_keepers(graph, specs), *_kept(trial)}
+    read = set(graph.producers(graph.heads, (), operators.forward_inputs)) & trial.reference.liveness().downstream
+    hidden = [place for place in read - seen if not operators.is_piecewise_constant(graph.nodes[place])]
+    after = graph.downstream(hidden, operators.value_inputs)
+    decisions = sum(specs[head].size for head in set(graph.heads) if head.node in after and head in specs)
+    doubt = (
+        f"No tensor of the candidate could be paired with {listing(graph.names(hidden), 3)}, and the {decisions} "
+        "decisions that follow from there are too few to show it right. Give a larger batch, or cut both models "
+        "before the step that decides."
+    )
+    return [doubt] if hidden and decisions < _ENOUGH_DECISIONS else []
+
+
+def _kept(trial: Trial) -> set[int]:
+    """Returns the reference's nodes that the candidate has as they are, weights included."""
+    graph, candidate = trial.reference.graph, trial.candidate
+    same = pairing.unchanged(candidate.model.graph, graph, trial.correspondence.tensors)
+    return {place for place in same if candidate.weights.keys().isdisjoint(map(graph.label, graph.nodes[place].inputs))}
 
 
 def _hidden(reference: Reference, run: ForwardRun, observed: Observed, differing: list[Comparison]) -> list[Comparison]:

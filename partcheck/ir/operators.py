@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Iterable, Sequence
+from typing import Iterable, Mapping, Sequence
 
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Node, Tensor
@@ -26,6 +26,7 @@ PARTIAL_WRITERS = frozenset(["_contrib_ROIAlign"])
 RANKING = frozenset(
     "topk sort argsort _contrib_box_nms _contrib_MultiBoxDetection _contrib_Proposal _contrib_MultiProposal".split()
 )
+_SORTS, _DECISIONS = ("topk", "argsort"), ("indices", "mask")
 _STEPS = frozenset(
     "sign round rint floor ceil trunc fix argmax argmin argmax_channel one_hot where logical_not".split()
 )
@@ -132,6 +133,46 @@ def ranked_axis(node: Node) -> int | None:
     """Returns the axis that a sort runs along. None stands for all elements."""
     axis = node.attrs.get("axis", "-1")
     return None if axis == "None" else int(axis)
+
+
+def hides_values(node: Node) -> bool:
+    """Says whether its result holds only decisions, such as labels or signs, and none of the values that it read."""
+    gives_values = (
+        node.op in RANKING and node.attrs.get("ret_typ", "indices" if node.op in _SORTS else "") not in _DECISIONS
+    )
+    return is_piecewise_constant(node) and not (gives_values or selects(node))
+
+
+def order_keepers(graph: Graph, specs: Mapping[Tensor, Spec]) -> dict[int, int]:
+    """Returns the nodes that only rankings read and that keep their order, each with the node at the start of that."""
+    readers, heads = graph.readers(), {head.node for head in graph.heads}
+    kept: dict[int, list[Node]] = {}
+    for place, node in reversed(list(graph.operators())):
+        rankings = [each for reader, _ in readers[place] for each in kept.get(reader, [graph.nodes[reader]])]
+        rank = len(specs[Tensor(place)].shape) if Tensor(place) in specs else 0
+        if rank and place not in heads and all(_keeps_order(node, ranking, rank) for ranking in rankings):
+            kept[place] = rankings
+    starts: dict[int, int] = {}
+    for place in sorted(kept):
+        source = graph.nodes[place].inputs[0].node
+        starts[place] = starts.get(source, source)
+    return starts
+
+
+def _keeps_order(node: Node, ranking: Node, rank: int) -> bool:
+    axis = ranking.attrs.get("axis", "-1" if ranking.op in _SORTS else "None")
+    if ranking.op not in ("argmax", "argmin", *_SORTS) or not hides_values(ranking):
+        return False
+    if node.op in ("softmax", "log_softmax") and len(node.inputs) == 1 and axis != "None":
+        is_along = (int(axis) - int(node.attrs.get("axis", -1))) % rank == 0
+        return is_along and 0.1 <= float(node.attrs.get("temperature", "1").replace("None", "1")) <= 10
+    return node.op in ("_mul_scalar", "_div_scalar") and 1e-3 <= float(node.attrs.get("scalar", 1)) <= 1e3
+
+
+def table_of(node: Node) -> Tensor | None:
+    """Returns the input whose rows it looks up, if it is a lookup."""
+    is_take = node.op == "take" and node.attrs.get("axis", "0") == "0"
+    return node.inputs[0] if is_take else node.inputs[1] if node.op.endswith("Embedding") else None
 
 
 def is_identity(node: Node) -> bool:

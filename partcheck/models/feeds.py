@@ -13,6 +13,7 @@ import numpy as np
 
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile
+from partcheck.ir.roles import Kind
 from partcheck.models.pictures import read_picture
 from partcheck.models.prepared import PreparedModel
 from partcheck.numerics import contents, draws, edge_values
@@ -82,6 +83,16 @@ class Feeds:
             )
             for name in self.model.data
         }
+
+    def draw_like_own(self, signature: Signature, number: int) -> dict[str, Blob]:
+        """Returns the given data, cut or extended to other shapes. Lengths, boxes and the like are drawn anew."""
+        data = self.draw_edge(signature, edge_values.USUAL, number)
+        for name in data.keys() & self.model.given_data.keys():
+            content, shape = self.model.uses[name].content, signature.inputs[name].shape
+            if not content or content.kind is Kind.INDEX:
+                own = draws.extended(self.passes[0][name].load(), shape, self._random(name, number))
+                data[name] = self.keep(self._within_range(name, own))
+        return data
 
     def keep(self, array: Array) -> Blob:
         with self._keeping:

@@ -50,7 +50,9 @@ class Site:
             count = max(1, self._choices())
             if self._node.op in _SCATTERING:
                 return _spread(count, shape, random)
-            return self._with_ends(random.integers(0, count, shape), (0, count - 1), random)
+            # An index of -1 is how a row of zeros is asked of one_hot.
+            least = -1 if self._node.op == "one_hot" else 0
+            return self._with_ends(random.integers(0, count, shape), (least, count - 1), random)
         if kind is Kind.LENGTH:
             shortest, longest = self._length_range()
             lengths = shortest + _spread(max(1, longest - shortest + 1), shape, random)

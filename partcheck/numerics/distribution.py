@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import chain
 from typing import Callable, Sequence
 
@@ -23,6 +24,8 @@ _DEVIATIONS = 8
 # Each statistic is a share of elements, and a few elements more or less never count.
 _SPARE_ELEMENTS = 4
 _MOST_ELEMENTS = 1 << 18
+# Correlations that differ by less are not worth the draws that would confirm it.
+_LEAST_LIKENESS = 0.3
 _STATISTICS = (
     "below the lower quartile",
     "below the median",
@@ -38,8 +41,10 @@ def thinned(array: Array) -> Array:
     return as_float(array).reshape(-1)[:: array.size // _MOST_ELEMENTS * 2 + 1].copy()
 
 
-def judge_by_distribution(candidate: Array, draw: Callable[[], Array], calm: Array | None, plain: float) -> Judgement:
-    """Takes thinned tensors. `calm` is the reference with its randomness off, if it can be."""
+def judge_by_distribution(
+    candidate: Array, draw: Callable[[], Array], calm: Array | None, plain: float, shape: tuple[int, ...] = ()
+) -> Judgement:
+    """Takes thinned tensors. `calm` is the reference with its randomness off, if it can be. `shape` is the whole's."""
     draws = [draw() for _ in range(_DRAWS)]
     judgement = _judge_statistics(candidate, draws, plain)
     if judgement.status is Status.WRONG:
@@ -60,9 +65,35 @@ def judge_by_distribution(candidate: Array, draw: Callable[[], Array], calm: Arr
     if error > plain and no_draw(lambda values: _FAR * measure_gap(values, centre).error >= error):
         note = f"it is over {_FAR} times as far from the reference's typical draw as any other draw is"
         return Judgement(Status.WRONG, error, error / _FAR, note=note)
+    axes = [axis for axis, length in enumerate(shape) if length > 1 and np.prod(shape) == candidate.size]
+    # The first draws are in the mean and the deviation that noise is measured by, so fresh ones set the scale.
+    fresh = [draw() for _ in range(_DRAWS if axes else 0)]
+    for axis in axes:
+        likeness = partial(
+            _likeness, mean=np.mean(draws, axis=0), deviation=np.std(draws, axis=0), shape=shape, axis=axis
+        )
+        usual = list(map(likeness, fresh))
+        middle = float(np.mean(usual))
+        far = abs(likeness(candidate) - middle)
+        is_suspect = far > max(_LEAST_LIKENESS, _FAR * float(np.std(usual)))
+        if is_suspect and no_draw(lambda values: abs(likeness(values) - middle) > far * 2 / 3):  # noqa: B023
+            note = (
+                f"random values are shared differently: neighbours along axis {axis} have a correlation of "
+                f"{likeness(candidate):.2f}, and {middle:.2f} in the reference"
+            )
+            return Judgement(Status.WRONG, float(far), _LEAST_LIKENESS, note=note)
     if candidate.size < _FEWEST_ELEMENTS:
         return Judgement(Status.UNDECIDED, note="it is random, and needs a larger batch to be compared by distribution")
     return judgement
+
+
+def _likeness(values: Array, mean: Array, deviation: Array, shape: tuple[int, ...], axis: int) -> float:
+    """Returns the correlation of each element's noise with that of the next along an axis."""
+    with np.errstate(all="ignore"):
+        noise = np.clip(np.nan_to_num((values - mean) / deviation), -_FAR, _FAR)
+    rows = np.moveaxis(noise.reshape(shape), axis, 0)
+    energy = float(np.sqrt(np.square(rows[1:]).sum() * np.square(rows[:-1]).sum()))
+    return float((rows[1:] * rows[:-1]).sum()) / energy if energy else 0.0
 
 
 def _judge_statistics(candidate: Array, draws: Sequence[Array], plain: float) -> Judgement:

@@ -84,6 +84,14 @@ def vary_data(given: Array, random: Any) -> Array:
     return moved if np.array_equal(given, np.rint(given.astype("float64"))) else (moved * 0.75).astype(given.dtype)
 
 
+def extended(given: Array, shape: tuple[int, ...], random: Any) -> Array:
+    """Returns the user's data at another shape: cut where that is shorter, and followed by variations where longer."""
+    for axis, length in enumerate(shape):
+        while given.shape[axis] < length:
+            given = np.concatenate([given, vary_data(given, random)], axis)
+    return np.ascontiguousarray(given[tuple(map(slice, shape))])
+
+
 def is_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) >= 16
 

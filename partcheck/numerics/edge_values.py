@@ -22,7 +22,7 @@ _SCALES = {
     "values near 0.0001": (0, 1e-4),
     "values near 10,000": (0, 1e4),
     "values near 1,000": (0, 1e3),
-    "values within a few of 1,000": (1e3, 1),
+    "values within a few of 10,000": (1e4, 1),
     "values within a few of -1,000": (-1e3, 1),
     "values within a few of 100": (100, 1),
     "values within a few of -100": (-100, 1),
@@ -31,7 +31,7 @@ _SCALES = {
 KINDS = (USUAL, HALVES, NEGATIVE, POSITIVE, *_SCALES)
 # float16 ends at 65,504, and has steps of a half at 1,000. Each of its kinds stands in for one of the others.
 _FOR_FLOAT16 = {kind for kind in _SCALES if kind.endswith(("near 1,000", "100"))}
-_BEYOND_FLOAT16 = {kind for kind in _SCALES if kind.endswith(("10,000", "of 1,000", "of -1,000"))}
+_BEYOND_FLOAT16 = {kind for kind in _SCALES if kind.endswith(("10,000", "of -1,000"))}
 # Wide enough for the kinks of the usual activations, which end at 6.
 _SPREAD, _SHARE_OF_ZEROS = 3, 0.15
 

@@ -98,6 +98,7 @@ class _Case:
             lambda: distribution.thinned(view(self._noise.drawn())),
             None if calm is None else distribution.thinned(view(calm)),
             self._precision.plain,
+            candidate.shape,
         )
 
 

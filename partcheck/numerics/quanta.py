@@ -22,6 +22,8 @@ LEVELS = {"int8": 127.5, "uint8": 255.5, "int32": 2.0**31 - 1}
 _LOST_DB = 3
 # Unsigned codes clip what dips a little below zero, as any range may. This share of the peak is a lost sign.
 _LOST_SIGN = 0.1
+# In a range this many times too wide, values keep under three of their eight bits.
+_FAR_TOO_WIDE = 24
 
 
 class Calibration(Enum):
@@ -107,6 +109,10 @@ def judge_range(exact: Array, scale: Scale, calibration: Calibration) -> Judgeme
             return Judgement(Status.UNDECIDED, note=note)
     elif calibration is Calibration.EXACT:
         note = f"the range is {scale.low:.4g} to {scale.high:.4g}"
+    elif _is_own(calibration) and scale.peak > _FAR_TOO_WIDE * _peak(exact) > 0:
+        times = scale.peak / _peak(exact)
+        note = f"the range {scale.low:.4g} to {scale.high:.4g} is {times:.0f} times as wide as its values"
+        return Judgement(Status.UNDECIDED, note=note)
     else:
         return Judgement(Status.ROUNDING)
     slack = min(scale.quantum, _peak(exact) / 2)

@@ -27,7 +27,7 @@ _NEXT_TO_ZERO = 1e-20
 def perturbed(array: Array, size: float, seed: int, may_count: bool = True, stored: str | None = None) -> Array:
     """Each element moved by about `size` of itself.
 
-    Whole numbers stay where they `may_count` something, as indices do. The 0 and 1 of a mask always stay.
+    Whole numbers stay where they `may_count` something, as indices do. Zeros, and the ones of a mask, always stay.
     An array that a backend has `stored` in float16 has that dtype's subnormals, and overflows where it would.
     """
     if array.dtype.kind != "f":
@@ -35,11 +35,11 @@ def perturbed(array: Array, size: float, seed: int, may_count: bool = True, stor
     values = as_float(array).reshape(-1)
     limits = np.finfo(stored if stored == "float16" else array.dtype)
     pattern, least = _pattern(seed) * size, limits.tiny  # Subnormals round as the least normal does.
-    moved = np.empty(values.shape, array.dtype)
+    moved, is_mask = np.empty(values.shape, array.dtype), np.isin(values[:_PATTERN_LENGTH], (-1, 0, 1)).all()
     with np.errstate(invalid="ignore", over="ignore"):
         for at in range(0, values.size, _PATTERN_LENGTH):
             block = values[at : at + _PATTERN_LENGTH]
-            stays = (block == np.rint(block)) & (may_count | (np.abs(block) <= 1))
+            stays = (block == np.rint(block)) & (may_count | (block == 0) | is_mask)
             scales = np.copysign(np.maximum(np.abs(block), least), block)
             moved[at : at + block.size] = np.where(stays, block, block + scales * pattern[: block.size])
         if stored == "float16":

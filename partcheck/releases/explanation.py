@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 
+from partcheck.errors import listing
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.releases import changes
+from partcheck.releases.aiming import latent_changes
 from partcheck.results.finding import Finding
+
+
+def latent_remarks(graph: Graph, specs: Mapping[Tensor, Spec], one: str, other: str) -> list[str]:
+    """Returns a remark for each known change that only another size would bring out."""
+    places = defaultdict(list)
+    for latent in latent_changes(graph, specs, one, other):
+        places[latent.change.summary].append(latent.place)
+    return [
+        f"At some other sizes, {listing(graph.names(each), 3)} would differ. {told}" for told, each in places.items()
+    ]
 
 
 def explained(

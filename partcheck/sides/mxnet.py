@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from partcheck.diagnostics.structure import check_structure, explain_failure
 from partcheck.diagnostics.values import having
@@ -17,11 +18,14 @@ from partcheck.engine.scope import INTERFACE, Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
 from partcheck.errors import PartcheckError
+from partcheck.ir.blob import Shape
+from partcheck.models import dimensions
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Bound, Observed, Trained
 from partcheck.protocol.jobs import Backward, Bind, BindSpec, Forward, Setup
+from partcheck.releases.aiming import latent_changes
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.failure import Failure
@@ -31,6 +35,7 @@ from partcheck.runtime.process import Outcome
 _NAIVE_ENGINE = {"MXNET_ENGINE_TYPE": "NaiveEngine"}
 # Route gluon-static hides most inner tensors, so that judging it takes reruns of the whole model.
 _DEARNESS_OF_HIDDEN_TENSORS = 4
+_MOST_AIMED = 8
 
 
 def mxnet_of(model: PreparedModel) -> MXNetBuild:
@@ -130,6 +135,13 @@ class MXNetSide(Side):
     @property
     def dearness(self) -> float:
         return _DEARNESS_OF_HIDDEN_TENSORS if self.setup.route == "gluon-static" else 1
+
+    def suspect_sizes(self, reference: Reference) -> Iterator[dict[str, Shape]]:
+        """Yields a size for each change between the two releases that the model's own size hides."""
+        model = reference.model
+        versions = mxnet_of(model).build.version, self.framework.build.version
+        for latent in islice(latent_changes(model.graph, model.signature.tensors, *versions), _MOST_AIMED):
+            yield from dimensions.giving_side(reference.feeds, model.graph.nodes[latent.place].inputs[0], latent.side)
 
     def plain(self) -> Side:
         return MXNetSide(self.feeds, Setup("bind-arrays"), "without the backend", self.correspondence, self.weights)

@@ -16,8 +16,8 @@ from partcheck.engine.side import Side
 from partcheck.engine.trial import Trial
 from partcheck.formats.recording import Recording
 from partcheck.ir.blob import Blob, digest
-from partcheck.ir.counterparts import counterparts
 from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.pairing import paired_tensors
 from partcheck.numerics.judgement import Status
 from partcheck.protocol.facts import Comparison, Observed, Seen
 from partcheck.releases.explanation import explained
@@ -61,7 +61,7 @@ class SavedSide(MXNetSide):
         taps: dict[Tensor, list[Seen]] = {}
         if recording:
             specs = {tensor: blob.spec for tensor, blob in recording.tensors.items()}
-            pairs = counterparts(recording.graph, specs, model.graph, model.signature.tensors)
+            pairs = paired_tensors(recording.graph, specs, model.graph, model.signature.tensors)
             taps = {ours: [self._seen(recording.tensors[theirs])] for theirs, ours in pairs.items()}
         comparisons = reference.replay(first, Observed(seen, taps)).comparisons
         if recording and values.having(Status.WRONG, comparisons) and not self._is_the_model_of(recording):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from partcheck.diagnostics import values
 from partcheck.engine.checks.base import Check
+from partcheck.engine.correspondence import Relation
 from partcheck.engine.ledger import Ledger
 from partcheck.engine.probes.cutting import SMALL_REGION, kernel_probes, pair_probes
 from partcheck.engine.probes.runner import ProbeRunner
-from partcheck.engine.probes.whole import judge_whole
+from partcheck.engine.probes.whole import judge_whole, runs_whole
 from partcheck.engine.result import STOPPED, Result, Skip
 from partcheck.engine.scenarios import EDGES
 from partcheck.engine.scope import VALUES
@@ -26,8 +27,10 @@ class Edges(Check):
 
     def obstacle(self, trial: Trial) -> Skip | None:
         findings = trial.result.findings
-        if not all(map(causes.is_located, findings)) or (findings and _runs_whole(trial)):
+        if not all(map(causes.is_located, findings)) or (findings and runs_whole(trial)):
             return STOPPED
+        if trial.correspondence.relation is Relation.KERNELS and not trial.scope.has_edge_values:
+            return Skip("a quantised model is made for its own data", "--edges")
         return trial.skip_of(VALUES)
 
     def discharge(self, trial: Trial) -> Result:
@@ -35,7 +38,7 @@ class Edges(Check):
         reference, candidate, known = trial.reference, trial.candidate, trial.result.findings
         wrong = {place for finding in known if not values.is_slight(finding) for place in finding.places}
         slight = {place for finding in known for place in finding.places} - wrong
-        probes = candidate.probes(trial)
+        probes = candidate.probes(trial) if trial.scope.has_edge_values else {}
         if probes is None:
             probes = pair_probes(trial) if trial.correspondence.outputs_decide else kernel_probes(trial)
         done = reference.once((EDGES, candidate.setup.route if trial.scope.every_route else None), set[object])
@@ -43,11 +46,11 @@ class Edges(Check):
         done.update(fresh)
         result = ProbeRunner(trial).run(list(fresh.values()))
         result.findings = [f for f in result.findings if not values.is_slight(f) or slight.isdisjoint(f.places)]
-        if _runs_whole(trial) and not result.findings:
-            whole = judge_whole(trial)
-            result.add(whole)
-            result.skip = None if result.probes else whole.skip
-        elif not result.probes:
+        whole = Result() if result.findings or known else judge_whole(trial)
+        result.add(whole)
+        if runs_whole(trial) and not result.probes:
+            result.skip = whole.skip
+        elif not (result.probes or result.findings):
             shared = Skip("its pieces were tried by another route", is_moot=True)
             result.skip = STOPPED if wrong else shared if probes and not fresh else Skip("no piece can run on its own")
         return result
@@ -77,7 +80,3 @@ class Edges(Check):
                         "Over so many nodes, rounding could hide a fault. So each short chain was judged alone, and "
                         "the whole shows only that they are wired right."
                     )
-
-
-def _runs_whole(trial: Trial) -> bool:
-    return trial.correspondence.outputs_decide or not trial.candidate.can_be_cut

@@ -111,7 +111,9 @@ class Training:
             control.outcome(self._candidate, self.backward).value if quirks(theirs) or self._has_own_graph else None
         )
         ours = self._judge_on(self._plain, trained, self._reference.model).judgements if trained else {}
-        own, shared = quirks(ours), {q for q in quirks(theirs) if q in ours and is_same_error(ours[q], theirs[q])}
+        own = quirks(ours)
+        # A flipped ReLU changes the size of the error that both make.
+        shared = {q for q in quirks(theirs) if q in own and (found.flips or is_same_error(ours[q], theirs[q]))}
         for request in dict.fromkeys(quantity.request for quantity in own):
             names = listing(quantity.name for quantity in own if quantity.request == request)
             text = f"The reference itself mishandles {_WAYS[request]} for {names}, so that proves nothing."
@@ -131,11 +133,10 @@ class Training:
             return found
         if len(kinks.find_gates(candidate.model.graph)) > len(kinks.find_gates(ours.graph)):
             return self._judged_from_the_other_side(found, theirs)
-        return (
-            self._judge_on(self._plain, theirs, candidate.model, self._tensors())
-            if Status.UNDECIDED in statuses
-            else found
-        )
+        # Another formula may put a ReLU's input just beside 0 where the reference has exactly 0.
+        if Status.UNDECIDED in statuses or (self._has_own_graph and kinks.find_gates(ours.graph)):
+            return self._judge_on(self._plain, theirs, candidate.model, self._tensors())
+        return found
 
     def _judged_from_the_other_side(self, found: TrainingJudged, theirs: Trained) -> TrainingJudged:
         """Only a side whose ReLUs are nodes can flip them. If that is the candidate, it does the judging."""

@@ -13,8 +13,9 @@ from partcheck.engine.result import UNSTEADY, Result, Skip
 from partcheck.engine.scenarios import REVIVAL, Scenario, edge_pass
 from partcheck.engine.scope import LIVENESS
 from partcheck.engine.trial import Trial
-from partcheck.ir import operators
-from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.engine.two_models import unseen_changes
+from partcheck.ir import operators, pairing
+from partcheck.ir.graph import Tensor
 from partcheck.numerics.edge_values import USUAL
 from partcheck.numerics.judgement import AGREED, Status
 from partcheck.numerics.sketch import has_changed
@@ -66,6 +67,7 @@ class Liveness(Check):
         result.doubts += (
             [coverage.doubt] if coverage.doubt else unproved_outputs(graph, liveness, changed, dead, proved)
         )
+        result.doubts += unseen_changes(trial, compared)
         result.doubts += [
             f"The two models differ at {graph.nodes[place].name}, and no data made it take its other branch. "
             "Give data that does with --input."
@@ -79,23 +81,19 @@ def _untried_conditions(trial: Trial) -> dict[Tensor, int]:
     """Returns the conditions that never changed, each with its branching node if another model lacks that."""
     if not trial.correspondence.outputs_decide:
         return {}
-    ours, theirs, liveness = trial.reference.graph, trial.candidate.model.graph, trial.reference.liveness()
-
-    def wiring(graph: Graph, node: Node) -> object:
-        return [(graph.nodes[source.node].name, source.output) for source in node.inputs], node.kind
-
-    alike = [wiring(theirs, node) for _, node in theirs.operators() if operators.selects(node)]
+    graph, liveness = trial.reference.graph, trial.reference.liveness()
+    kept = pairing.unchanged(trial.candidate.model.graph, graph, trial.correspondence.tensors)
     return {
         node.inputs[0]: place
-        for place, node in ours.operators()
+        for place, node in graph.operators()
         if operators.selects(node) and node.inputs[0].node in liveness.downstream - liveness.live
-        if wiring(ours, node) not in alike
+        if place not in kept and trial.correspondence.has_own_graph
     }
 
 
 def _search(trial: Trial) -> LivenessSearch:
     conditions = tuple(_untried_conditions(trial))
-    key = REVIVAL, conditions, trial.scope.edges is False
+    key = REVIVAL, conditions, trial.scope.has_edge_values
     return trial.reference.once(key, lambda: _revive(trial, conditions))
 
 
@@ -104,7 +102,7 @@ def _revive(trial: Trial, conditions: Collection[Tensor]) -> LivenessSearch:
     dead = {*reference.liveness().dead_outputs, *conditions}
     count = affordable(trial.scope.effort, reference.model.cost, _FEWEST_DRAWS, _MOST_DRAWS, _WORTH)
     draws = [(USUAL, number) for number in range(count)]
-    if trial.scope.edges is not False:
+    if trial.scope.has_edge_values:
         draws[_FEWEST_DRAWS:_FEWEST_DRAWS] = [(kind, 0) for kind in reference.edge_kinds]
     before = reference.sketches(reference.default_scenario.passes[0], dead) if dead else {}
     for kind, number in draws:

@@ -1,16 +1,21 @@
-"""A candidate that has no pieces in common with the reference runs whole: on edge values, and at other sizes."""
+"""Runs a candidate whole: on edge values, on the indices of weights that differ, and at other sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+import numpy as np
 
 from partcheck.engine.effort import affordable
 from partcheck.engine.result import Counterexample, Result, Skip
-from partcheck.engine.scenarios import EDGES, ForwardRun, Scenario, edge_pass, failing_pass
+from partcheck.engine.scenarios import EDGES, ForwardRun, Scenario, edge_pass, failing_pass, resized_pass
 from partcheck.engine.scope import VALUES
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
-from partcheck.ir import surgery
+from partcheck.ir import operators, surgery
+from partcheck.ir.roles import Kind
+from partcheck.models import dimensions
 from partcheck.numerics.edge_values import USUAL
 from partcheck.protocol.jobs import BindSpec
 from partcheck.results.finding import Finding
@@ -18,9 +23,16 @@ from partcheck.runtime.runtime import JobError
 
 # Reading every tensor undoes fusions, which is worth avoiding even at several times the usual cost.
 _WORTH_OF_FUSIONS = 4
+_FEWEST_SIZES, _MOST_SIZES = 2, 10
+
+
+def runs_whole(trial: Trial) -> bool:
+    """Says whether it has no pieces in common with the reference, or may not be tried on a probe's values."""
+    return trial.correspondence.outputs_decide or not trial.candidate.can_be_cut or not trial.scope.has_edge_values
 
 
 def judge_whole(trial: Trial) -> Result:
+    """One that does not have to run whole gets only the sizes that it is known to be wrong at."""
     return _WholeRuns(trial).judge()
 
 
@@ -31,35 +43,68 @@ class _WholeRuns:
         if not affordable(trial.scope.effort, trial.reference.model.cost, 0, 1, _WORTH_OF_FUSIONS):
             self._candidate = trial.candidate.with_all_taps() or trial.candidate
         self._result = Result(skip=Skip("the reference runs on no other values or sizes"))
+        #: The passes at sizes that the candidate refuses, which it never claimed to take.
+        self._refused: list[ForwardRun] = []
 
     def judge(self) -> Result:
         reference, result, scope = self._reference, self._result, self._trial.scope
-        if scope.edges is not False:
+        if scope.has_edge_values and runs_whole(self._trial):
             self._try([edge_pass(reference.feeds, kind) for kind in reference.edge_kinds])
-        if not result.findings and not (reference.feeds.zeros or self._candidate.feeds.zeros):
+        self._try_each(self._on_changed_rows())
+        if not (result.findings or scope.fixed_shape or reference.feeds.zeros or self._candidate.feeds.zeros):
             remarks = len(result.remarks)
             self._try_each(self._other_sizes())
             if scope.proves_sizes and result.remarks[remarks:]:
                 result.doubts.append("The file's free axes could not be tried. See the notes.")
+        if self._refused and not result.findings:
+            result.remarks.append(
+                f"The candidate is specialised: the reference also takes {_shapes(self._refused[0])}, and it does not."
+            )
         return result
 
+    def _on_changed_rows(self) -> Iterator[ForwardRun]:
+        """Yields a pass for each table that differs, whose indices are those of the rows that differ most."""
+        feeds, graph = self._reference.feeds, self._reference.graph
+        for name in feeds.model.data:
+            content, spec = feeds.model.uses[name].content, feeds.model.signature.inputs[name].held
+            lookup = content and content.kind is Kind.INDEX and operators.table_of(graph.nodes[content.path[-1][0]])
+            ours, theirs = (
+                each.get(graph.label(lookup)) if lookup else None for each in (feeds.weights, self._candidate.weights)
+            )
+            if ours and theirs and ours.spec.shape == theirs.spec.shape:
+                gaps = np.abs(ours.load() - theirs.load()).reshape(ours.spec.shape[0], -1).max(axis=1)
+                low, high = feeds.model.inputs.ranges.get(name, (0, len(gaps)))
+                rows = [row for row in np.argsort(-gaps)[: np.count_nonzero(gaps)] if low <= row <= high]
+                if rows:
+                    run, indices = (
+                        resized_pass(feeds, feeds.model.target),
+                        np.resize(rows, spec.shape).astype(spec.dtype),
+                    )
+                    step = run.step._replace(feeds=run.step.feeds | {name: feeds.keep(indices)})
+                    yield run._replace(label=f"the indices in {name} of rows that differ", step=step)
+
     def _other_sizes(self) -> Iterator[ForwardRun]:
-        model, feeds, declared = self._reference.model, self._reference.feeds, self._candidate.declared_sizes()
-        for number, shapes in enumerate(declared or ()):
-            if target := model.at(shapes, feeds.weights):
-                yield edge_pass(feeds, USUAL, number, target)
-        if declared is None and (target := model.reshaped(feeds.weights)):
-            run = edge_pass(feeds, USUAL, target=target)
-            own = self._candidate.own_target(run)
-            if own and _output_shapes(own) == _output_shapes(target):
+        trial, feeds, declared = self._trial, self._reference.feeds, self._candidate.declared_sizes()
+        targets: Iterable[BindSpec] = dimensions.at_each(
+            feeds, declared or self._candidate.suspect_sizes(self._reference)
+        )
+        if declared is None and runs_whole(trial):
+            free = self._reference.once("dimensions", lambda: dimensions.dimensions(feeds))
+            count = affordable(trial.scope.effort, feeds.model.cost, _FEWEST_SIZES, _MOST_SIZES)
+            targets = chain(targets, islice(dimensions.other_sizes(feeds, free), count))
+        for number, target in enumerate(targets):
+            run = (
+                edge_pass(feeds, USUAL, number, target)
+                if trial.scope.has_edge_values
+                else resized_pass(feeds, target, number)
+            )
+            if self._candidate.own_target(run):
                 yield run
             else:
-                self._result.remarks.append(
-                    "The reference takes a larger batch or picture, and the candidate does not."
-                )
+                self._refused.append(run)
 
     def _try_each(self, passes: Iterable[ForwardRun]) -> None:
-        for run in passes:
+        for run in () if self._result.findings else passes:
             self._try([run])
             if self._result.findings:
                 break
@@ -79,15 +124,14 @@ class _WholeRuns:
                     f"The reference itself cannot run on {passes[0].label} ({error.failure or error})."
                 )
             return
-        findings = [self._candidate.explained(tried, finding, scenario) for finding in tried.result.findings]
-        self._result.add(
-            Result(
-                [self._placed(finding, passes) for finding in findings],
-                tried.result.doubts,
-                [],
-                tried.result.comparisons,
-            )
-        )
+        found = tried.result
+        is_unclaimed = self._trial.correspondence.has_own_graph and self._trial.correspondence.outputs_decide
+        is_resized = passes[0].target is not self._reference.model.target
+        if is_unclaimed and is_resized and [finding.kind for finding in found.findings] == ["error"]:
+            self._refused += passes
+            return
+        findings = [self._placed(self._candidate.explained(tried, each, scenario), passes) for each in found.findings]
+        self._result.add(Result(findings, found.doubts, comparisons=found.comparisons))
         self._result.skip = None
 
     def _placed(self, finding: Finding, passes: list[ForwardRun]) -> Finding:
@@ -95,9 +139,8 @@ class _WholeRuns:
         data = {name: run.step.feeds[name] for name in run.target.data}
         graph, weights = surgery.with_declared(self._reference.graph, data), self._reference.feeds.weights
         self._result.counterexamples[finding.places] = Counterexample(graph, weights, data)
-        shapes = listing(f"{name} of shape {blob.spec.shape}" for name, blob in data.items())
-        return finding.saying(f"It shows on {run.label}, with {shapes}.").but(stage=run.label)
+        return finding.saying(f"It shows on {run.label}, with {_shapes(run)}.").but(stage=run.label)
 
 
-def _output_shapes(target: BindSpec) -> list[object]:
-    return [spec.shape for head in target.graph.heads if (spec := target.signature.tensors.get(head))]
+def _shapes(run: ForwardRun) -> str:
+    return listing(f"{name} of shape {run.step.feeds[name].spec.shape}" for name in run.target.data)

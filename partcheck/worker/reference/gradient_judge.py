@@ -49,7 +49,8 @@ class _Judge:
         self._noise: TrainingNoise | None = None
         flips: list[str] = []
         undecided = False
-        if self._differs(ours) and not job.tolerance.explicit:
+        is_off = any(self._judge(quantity, ours).status is not Status.ROUNDING for quantity in self._theirs)
+        if is_off and not job.tolerance.explicit:
             ours, flips, undecided = self._explain()
         judgements = {quantity: self._judge(quantity, ours) for quantity in self._theirs}
         wrong = [quantity for quantity, judgement in judgements.items() if judgement.status is Status.WRONG]
@@ -58,6 +59,11 @@ class _Judge:
         owners = {q: owner for q in wrong if q not in zeros for owner in self._owners(q, ours)}
         return TrainingJudged(judgements, alive, tuple(flips), zeros, owners)
 
+    @property
+    def _first_step(self) -> list[Quantity]:
+        """The quantities that flips must explain. An operator may mishandle the other ways of asking."""
+        return [quantity for quantity in self._theirs if quantity.request in ("", "write")]
+
     def _explain(self) -> tuple[Results, list[str], bool]:
         """The results that come nearest to theirs, the flips that gave them, and whether more could be hidden."""
         sources = self._gate_sources()
@@ -65,7 +71,7 @@ class _Judge:
         trainer = self._gated_trainer(slopes)
         self._noise = TrainingNoise(self._job, trainer)
         best = self._noise.base
-        self._units = {quantity: self._unit(quantity, self._noise) for quantity in self._theirs}
+        self._units = {quantity: self._unit(quantity, self._noise) for quantity in self._first_step}
 
         flips, furthest = [], 0.0
         candidates = self._near_kinks(sources)
@@ -139,7 +145,7 @@ class _Judge:
         )
 
     def _differs(self, results: Results) -> bool:
-        return any(self._judge(quantity, results).status is not Status.ROUNDING for quantity in self._theirs)
+        return any(self._judge(quantity, results).status is not Status.ROUNDING for quantity in self._first_step)
 
     def _owners(self, quantity: Quantity, results: Results) -> list[Quantity]:
         """The other quantity whose value this one holds, if there is one."""
@@ -158,7 +164,7 @@ class _Judge:
         """How far wider nudges throw the results, where they cross kinks that have no gate."""
         reach = 0.0
         for seed, widening in enumerate(WIDENINGS):
-            moved = {q: noise.perturbed(q, widening * self._precision.nudge, seed) for q in self._theirs}
+            moved = {q: noise.perturbed(q, widening * self._precision.nudge, seed) for q in self._units}
             if any(distance(moved[q], noise.base[q]).max() > WIDENINGS[-1] * unit for q, unit in self._units.items()):
                 reach = max(reach, self._apart(moved, noise.base))
         return reach
