@@ -33,7 +33,7 @@ def row(session: Session, name: str, side: int, folder: Path) -> str:
     if report.verdict != "equivalent":
         return f"{report.verdict}: {[*(finding.message for finding in report.findings), *report.doubts]}"
     plain = subprocess.run([sys.executable, PLAIN_SCRIPT, prefix, file], capture_output=True, text=True)
-    batch = "free" if "free batch" in report.remarks[-1] else "fixed"
+    batch = "free" if "which takes" in report.remarks[-1] else "fixed"
     return f"verified | {batch} batch | {'NOT ' * bool(plain.returncode)}confirmed | {plain.stdout.strip()}"
 
 

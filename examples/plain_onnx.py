@@ -1,6 +1,6 @@
 """Runs a checkpoint and its ONNX file on new data, with MXNet and ONNX Runtime alone. Exits 1 if they differ.
 
-python examples/plain_onnx.py PREFIX FILE.onnx [--batch N]
+python examples/plain_onnx.py PREFIX FILE.onnx [--length NAME=N ...]
 """
 
 import argparse
@@ -41,13 +41,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("prefix")
     parser.add_argument("file")
-    parser.add_argument("--batch", type=int, default=3, help="for a free batch axis")
+    parser.add_argument("--length", nargs="+", default=[], metavar="NAME=N", help="for the free axes")
+    parser.add_argument("--whole", nargs="+", default=[], metavar="INPUT=N", help="it holds whole numbers up to N")
     arguments = parser.parse_args()
     session, random = onnxruntime.InferenceSession(arguments.file), np.random.RandomState(2026)
-    shapes = {x.name: [n if isinstance(n, int) else arguments.batch for n in x.shape] for x in session.get_inputs()}
-    data = {name: random.standard_normal(shape).astype("float32") for name, shape in shapes.items()}
+    lengths, whole = (dict(pair.split("=") for pair in pairs) for pairs in (arguments.length, arguments.whole))
+    lengths = {"height": 160, "width": 192} | lengths
+    data = {}
+    for port in session.get_inputs():
+        shape = [n if isinstance(n, int) else int(lengths.get(n, 3)) for n in port.shape]
+        values = random.randint(1, int(whole[port.name]) + 1, shape) if port.name in whole else random.randn(*shape)
+        data[port.name] = values.astype(port.type[7:-1].replace("float", "float32"))
     symbol, weights, states = mx.model.load_checkpoint(arguments.prefix, 0)
-    arrays = {**weights, **{name: mx.nd.array(array) for name, array in data.items()}}
+    arrays = {**weights, **{name: mx.nd.array(array, dtype=array.dtype) for name, array in data.items()}}
     expected = [output.asnumpy() for output in symbol.bind(mx.cpu(), arrays, aux_states=states).forward()]
     got = session.run(None, data)
     if [each.shape for each in got] != [each.shape for each in expected]:

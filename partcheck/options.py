@@ -17,7 +17,15 @@ from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS
 from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError, suggest
 from partcheck.formats import files
-from partcheck.formats.text import parse_number, parse_op_list, parse_range, parse_shape, shell_word, split_pair
+from partcheck.formats.text import (
+    parse_axes,
+    parse_number,
+    parse_op_list,
+    parse_range,
+    parse_shape,
+    shell_word,
+    split_pair,
+)
 from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.models.dataset import DataSet, files_in
@@ -33,7 +41,12 @@ from partcheck.runtime.builds import STEADY_GPU, BuildSpec, one_thread
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 QUANTISERS = ("MKLDNN_QUANTIZE", "ONEDNN_QUANTIZE")
-_PARSERS: dict[str, Callable[[str], object]] = {"shape": parse_shape, "range": parse_range, "accuracy": parse_number}
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "shape": parse_shape,
+    "range": parse_range,
+    "accuracy": parse_number,
+    "free": parse_axes,
+}
 #: The options of MXNet's quantiser, with their choices if they have any.
 _QUANTISER: dict[str, tuple[str, ...]] = {
     "calib_mode": ("naive", "entropy", "none"),
@@ -96,6 +109,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     quantize: dict[str, str] = {}
     provider: str | None = None
     export: Literal["onnx"] | None = None
+    outputs: tuple[str, ...] = ()
+    free: dict[str, tuple[int, ...]] = {}
     opset: Annotated[int, msgspec.Meta(ge=NATIVE_OPSET, le=1000)] | None = None
 
     @property
@@ -208,7 +223,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             elif isinstance(value, dict):
                 yield from (f"{flag} {shell_word(f'{name}={_text(entry)}')}" for name, entry in value.items())
             else:
-                entries = value if isinstance(value, tuple) and key != "ops" else [value]
+                entries = value if isinstance(value, tuple) and key not in ("ops", "outputs") else [value]
                 yield from (f"{flag} {shell_word(_text(entry))}" for entry in entries)
 
 
@@ -296,6 +311,8 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
         )
     for name in set(options.scenario) & set(options.scope.declared_away):
         raise PartcheckError(f"--scenario {name} checks what --frozen-weights or --fixed-shape rules out. Drop one.")
+    if options.free and options.fixed_shape:
+        raise PartcheckError("--fixed-shape leaves no axis free. Drop it, or --free.")
     for selector in options.accuracy:
         if selector.count(":") not in (0, 2):
             raise PartcheckError(
@@ -338,6 +355,8 @@ def _coerced(key: str, value: Any, default: Any) -> Any:
     if isinstance(default, tuple):
         entries = value if isinstance(value, list | tuple | set | frozenset) else [value]
         texts = [os.fspath(entry) if isinstance(entry, os.PathLike) else entry for entry in entries]
+        if key == "outputs":
+            return [name.strip() for text in texts for name in str(text).split(",") if name.strip()]
         return parse_op_list("\n".join(map(str, texts)), "--ops") if key == "ops" and texts else texts
     if isinstance(default, dict):
         pairs = value.items() if isinstance(value, Mapping) else [_pair(key, text) for text in _coerced("", value, ())]

@@ -105,7 +105,16 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
 @click.option("-o", "--output", metavar="F.onnx", required=True, type=click.Path(path_type=Path))
 @click.option("--keep", is_flag=True, help="Write the file even if it is not verified.")
 @flags.group(
-    flags.opset, flags.provider, flags.edges, flags.effort, flags.tolerance, flags.data, flags.samples, flags.save
+    flags.free,
+    flags.fixed_shape,
+    flags.opset,
+    flags.provider,
+    flags.edges,
+    flags.effort,
+    flags.tolerance,
+    flags.data,
+    flags.samples,
+    flags.save,
 )
 @flags.group(flags.build, flags.reports)
 def export(model: str, output: Path, keep: bool, **arguments: Any) -> None:

@@ -77,7 +77,12 @@ tolerance = group(
     ),
     option("--atol", type=float, help="A fixed absolute tolerance. See --rtol."),
 )
+outputs = repeatable("--outputs", "A,B", "Cut the model at these tensors first. `inspect` lists them.")
+free = repeatable(
+    "--free", "NAME=AXIS,…", "The axes to leave free.  [default: all that the model takes at other lengths]"
+)
 data = group(
+    outputs,
     option("--params", metavar="F", help="Weights. By default those beside the model, or else synthesised."),
     shape,
     repeatable("--dtype", "NAME=float16", "The dtype of an input."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from partcheck.commands import pairing
@@ -18,6 +19,7 @@ from partcheck.engine.scope import INTERFACE, Scope
 from partcheck.engine.side import Side
 from partcheck.errors import listing
 from partcheck.formats.checkpoint import Model
+from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Graph
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.quanta import Calibration
@@ -112,9 +114,15 @@ def _sides_of_model(
     return [QuantisedSide.of(reference, own, Setup(own.model.plain_route), calibration)], remarks
 
 
-def check_file(reference: Reference, file: OnnxFile, scope: Scope, is_fresh: bool = False) -> Checked:
+def check_file(
+    reference: Reference,
+    file: OnnxFile,
+    scope: Scope,
+    is_fresh: bool = False,
+    sizes: list[dict[str, Shape]] | None = None,
+) -> Checked:
     """Holds an ONNX file to the reference. In one that `is_fresh` from the exporter, every tensor must agree."""
-    ledger = check_pairs(reference, [OnnxSide.of(reference.feeds, file, is_fresh)], scope)
+    ledger = check_pairs(reference, [replace(OnnxSide.of(reference.feeds, file, is_fresh), sizes=sizes)], scope)
     return Checked(ledger, [reference.model.framework.record("reference"), file.framework.record()], file.label, ROUTE)
 
 

@@ -12,6 +12,7 @@ from partcheck.commands.converter import convert, require_other_files
 from partcheck.commands.expected import check_expected, recorded_model
 from partcheck.commands.exporter import Exporter
 from partcheck.commands.onnx_files import feeds_for, open_file, open_onnx_runtime
+from partcheck.commands.opening import open_adapted, open_second
 from partcheck.commands.reporting import report_of
 from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import open_framework
@@ -22,7 +23,6 @@ from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.quantised import is_quantised
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
 from partcheck.options import CompareOptions
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
@@ -65,10 +65,10 @@ def check_onnx(session: Session, name: Model | str, path: str | None, options: C
     ours, scope, inputs = options.of_side("reference"), options.full_scope(), options.on_first_sample().inputs
     framework = open_framework(session, ours)
     if not path:
-        exporter, model = Exporter(session, options), open_model(session, name, ours.params)
+        exporter, model = Exporter(session, options), open_adapted(session, name, ours)
         reference = reference_for(Feeds(PreparedModel(framework, model, inputs)), options)
         return exporter.check(reference, scope, cures=False).checked
-    runtime, model = open_onnx_runtime(session, options), open_model(session, name, ours.params)
+    runtime, model = open_onnx_runtime(session, options), open_adapted(session, name, ours)
     if options.convert:
         session.tell("running the converter")
         convert(options.convert, path, True, options.timeout)
@@ -87,12 +87,14 @@ def _check_models(
         )
     scope, inputs = options.full_scope(), options.on_first_sample().inputs
     frameworks = [open_framework(session, each) for each in (ours, theirs)]
-    model = open_model(session, reference, ours.params)
+    model = open_adapted(session, reference, ours)
     if options.convert and isinstance(candidate, str):
         session.tell("running the converter")
         convert(options.convert, candidate, bool(options.candidate_params), options.timeout)
     if candidate or options.candidate_params or options.reference_params:
-        other = open_model(session, candidate or reference, options.candidate_params if candidate else theirs.params)
+        other = open_second(
+            session, candidate or reference, theirs.but(params=options.candidate_params) if candidate else theirs, model
+        )
     else:
         other = Model(model.label, model.graph)
     relation = Relation.OUTPUTS if candidate or other.params_file else Relation.TENSORS

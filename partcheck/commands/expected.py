@@ -7,6 +7,7 @@ from pathlib import Path
 
 from partcheck.commands.assemble import Checked, check_file, require_used_libraries, sides_for
 from partcheck.commands.onnx_files import open_file, open_onnx_runtime
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.setups import open_framework, shipped_setups
 from partcheck.engine.driver import check_pairs
 from partcheck.engine.reference import Reference
@@ -19,7 +20,6 @@ from partcheck.ir.roles import Role
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
 from partcheck.options import CompareOptions
 from partcheck.protocol.jobs import Setup
 from partcheck.results.report import BuildRecord
@@ -41,7 +41,7 @@ def check_expected(session: Session, name: Model | str, onnx: str | None, option
     own, path = options.of_side("reference" if onnx else "candidate"), Path(options.expected or "")
     if options.static:
         raise PartcheckError("--expected holds values, and --static compares none. Drop one of the two.")
-    framework, saved, source = open_framework(session, own), read_expected(path), open_model(session, name, own.params)
+    framework, saved, source = open_framework(session, own), read_expected(path), open_adapted(session, name, own)
     recording = saved if isinstance(saved, Recording) else None
     if isinstance(saved, Recording):
         feeds, outputs = _recorded_feeds(framework, source, own.inputs, saved, path), saved.outputs

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from partcheck.commands.assemble import reference_for
-from partcheck.commands.exporter import CheckedExport, Exporter, Growth
+from partcheck.commands.exporter import CheckedExport, Exporter
+from partcheck.commands.free_axes import FreeAxes, fixed_by_the_model, free_axes
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.reporting import report_of
 from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import open_framework
+from partcheck.engine.reference import Reference
+from partcheck.engine.result import Result
 from partcheck.engine.scenarios import EDGES
+from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files
 from partcheck.formats.checkpoint import Model, parameters, stray_params, symbol_path
 from partcheck.formats.onnx_file import is_onnx
-from partcheck.ir.blob import Shape
-from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.graph import Graph
+from partcheck.ir.operators import CONTROL_FLOW
+from partcheck.ir.quantised import is_quantised
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import is_path, open_model
+from partcheck.models.zoo import is_path
 from partcheck.options import Options
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
-
-_FAR = 66
 
 
 def export(session: Session, name: str, output: Path, keep: bool, options: Options) -> Report:
@@ -34,22 +37,25 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
         raise PartcheckError(f"-o {output}: the name must end in .onnx, by which compare knows such a file.")
     require_savable(options)
     framework, exporter = open_framework(session, options), Exporter(session, options)
-    scope, model = options.full_scope(), open_model(session, name, options.params)
+    scope, model = options.full_scope(), open_adapted(session, name, options)
     _require_no_stray_weights(model)
+    _require_plain_operators(model)
     feeds = Feeds(PreparedModel(framework, model, options.on_first_sample().inputs, remember=True))
-    reference, growth = reference_for(feeds, options), _growth(feeds)
-    checked = exporter.check(reference, replace(scope, proves_sizes=bool(growth)), True, growth)
-    if growth and _fails_only_at_an_edge(checked):
-        fixed = exporter.check(reference, scope, True)
-        checked, growth = (checked, growth) if _fails_only_at_an_edge(fixed) else (fixed, None)
+    reference = reference_for(feeds, options)
+    checked, free, fixers = _with_free_axes(exporter, reference, scope, free_axes(feeds, options))
+    if options.free and fixers:
+        doubt = "What --free asks for cannot be had. See the notes."
+        checked.checked.ledger.enter(EDGES, Result(doubts=[doubt]))
     report = report_of(checked.checked._replace(candidate=str(output)), options, ("export", name))
     report.command = options.command("export", name, output=str(output)) + " --keep" * keep
     report.findings = [finding.but(command=report.command) for finding in report.findings]
     report.remarks += _cures(reference.graph, checked.cured)
+    report.remarks += [f"The {name} stays fixed, because of {fixer}." for name, fixer in fixers.items()]
+    report.remarks += [] if options.fixed_shape or options.free else fixed_by_the_model(feeds)
     if checked.path and (keep or report.verdict == "equivalent"):
         with files.replacing(output) as draft:
             shutil.copyfile(checked.path, draft)
-        report.remarks += _written(feeds, output, bool(growth), report.verdict == "equivalent")
+        report.remarks += _written(feeds, output, free, report.verdict == "equivalent")
     else:
         stale = f" {output} is from an earlier run." * output.exists()
         report.remarks.append(f"Nothing was written.{stale}{' --keep writes it all the same.' * bool(checked.path)}")
@@ -67,56 +73,34 @@ def _require_no_stray_weights(model: Model) -> None:
         )
 
 
-def _growth(feeds: Feeds) -> Growth | None:
-    """How each tensor grows with the batch, if the model takes a larger one. An RNN's is its second axis."""
-    model, before = feeds.model, feeds.model.signature.tensors
-    shapes = {name: model.signature.inputs[name].shape for name in model.data}
-    steps = [node.inputs[0] for _, node in model.graph.operators() if node.op == "RNN" and node.inputs[0] in before]
-
-    def inferred(larger: Mapping[str, Shape], samples: int) -> dict[Tensor, Shape]:
-        grown = {name: _grown(shape, _steps(shape, larger[name]), samples) for name, shape in shapes.items()}
-        target = model.with_shapes(feeds.weights, [grown])
-        return {tensor: spec.shape for tensor, spec in target.signature.tensors.items()} if target else {}
-
-    for larger in _larger_batches(model, shapes, axes=(0, 1) if steps else (0,)):
-        after = inferred(larger, 1)
-        if after.keys() == before.keys() and all(len(after[t]) == len(before[t].shape) for t in before):
-            growth = {t: _steps(before[t].shape, after[t]) for t in before}
-            # The file works out its shapes from the growth, and is run only near the model's own batch.
-            is_steady = inferred(larger, _FAR) == {t: _grown(before[t].shape, growth[t], _FAR) for t in before}
-            if is_steady and all(growth[tensor][1] for tensor in steps):
-                return growth
-    return None
+def _require_plain_operators(model: Model) -> None:
+    fused = {node.op for _, node in model.graph.operators() if node.subgraphs and node.op not in CONTROL_FLOW}
+    if fused or is_quantised(model.graph):
+        kind = "quantised" if is_quantised(model.graph) else "fused"
+        raise PartcheckError(
+            f"{model.label} is {kind}, and its operators are MXNet's alone. Export the float model that it was made "
+            "from, and leave fusing and quantising to ONNX's tools."
+        )
 
 
-def _steps(shape: Shape, larger: Shape) -> Shape:
-    return tuple(new - old for old, new in zip(shape, larger))
-
-
-def _grown(shape: Shape, steps: Shape, samples: int) -> Shape:
-    return tuple(length + step * samples for length, step in zip(shape, steps))
-
-
-def _larger_batches(
-    model: PreparedModel, shapes: Mapping[str, tuple[int, ...]], axes: tuple[int, ...]
-) -> Iterator[dict[str, tuple[int, ...]]]:
-    """All data whose axis is as long as the first input's grows with it; then the first input alone."""
-    main = [name for name in shapes if model.uses[name].role.is_main_data] or list(shapes)
-    states = {model.graph.label(s) for _, node in model.graph.operators() if node.op == "RNN" for s in node.inputs[2:]}
-    for axis in axes if main else ():
-        at = {name: 1 if name in states else min(axis, len(shape) - 1) for name, shape in shapes.items()}
-        alike = [name for name in shapes if shapes[name][at[name]] == shapes[main[0]][at[main[0]]]]
-        for names in dict.fromkeys([tuple(alike), (main[0],)]):
-            yield {
-                name: tuple(length + (name in names and n == at[name]) for n, length in enumerate(shape))
-                for name, shape in shapes.items()
-            }
-
-
-def _fails_only_at_an_edge(checked: CheckedExport) -> bool:
-    """Or could not be tried at one."""
-    results = [each for trial in checked.checked.ledger.trials for each in trial.results.items()]
-    return {name for name, result in results if result.findings or (name == EDGES and result.doubts)} == {EDGES}
+def _with_free_axes(
+    exporter: Exporter, reference: Reference, scope: Scope, free: FreeAxes
+) -> tuple[CheckedExport, FreeAxes, dict[str, str]]:
+    """Fixes one dimension after another until the file holds at every size. Returns what fixed each, too."""
+    fixers: dict[str, str] = {}
+    while True:
+        checked = exporter.check(reference, scope, True, free)
+        fixers |= {name: f"node {reference.graph.nodes[place].name}" for name, place in checked.pinned.items()}
+        free = free.without(fixers)
+        edges = [trial.results[EDGES] for trial in checked.checked.ledger.trials if EDGES in trial.results]
+        failed = [(places, example) for each in edges for places, example in each.counterexamples.items()]
+        guilty = {name: places for places, example in failed for name in free.changed_in(example.data)[-1:]}
+        if not guilty:
+            return checked, free, fixers
+        for name, places in guilty.items():
+            nodes = listing(reference.graph.names(places), 3)
+            fixers[name] = f"node {nodes}, which is wrong at another length" if nodes else "a failure at another length"
+        free = free.without(fixers)
 
 
 def _cures(graph: Graph, cured: Mapping[int, list[str]]) -> Iterator[str]:
@@ -125,8 +109,9 @@ def _cures(graph: Graph, cured: Mapping[int, list[str]]) -> Iterator[str]:
         yield f"Rewrote {listing(names, 3)}. In MXNet's exporter: {reason}"
 
 
-def _written(feeds: Feeds, output: Path, has_free_batch: bool, is_verified: bool) -> Iterator[str]:
+def _written(feeds: Feeds, output: Path, free: FreeAxes, is_verified: bool) -> Iterator[str]:
     if made := [name for name in feeds.weights if name not in feeds.model.given_weights]:
         yield f"The file holds synthesised weights for {listing(made, 3)}. Give trained ones with --params."
-    batch = "a free batch axis" if has_free_batch else "fixed shapes, as no other batch size could be proved"
-    yield f"Wrote {output}, with {batch}." + " It is NOT verified." * (not is_verified)
+    shapes = listing((f"{name} as {shape}" for name, shape in free.spelled(feeds).items()), 8)
+    told = f"which takes {shapes}" if free.named else "with fixed shapes"
+    yield f"Wrote {output}, {told}." + " It is NOT verified." * (not is_verified)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from partcheck.commands.assemble import Checked, check_file, refused
+from partcheck.commands.free_axes import FreeAxes
 from partcheck.commands.onnx_files import open_onnx_runtime
 from partcheck.diagnostics.failures import failure_finding, in_general
 from partcheck.engine.reference import Reference
 from partcheck.engine.scope import Scope
 from partcheck.errors import PartcheckError, listing
-from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.graph import Graph
 from partcheck.options import Options
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, ExportOnnx, ListConverters
 from partcheck.results import causes
@@ -23,7 +25,6 @@ from partcheck.runtime.session import Session
 from partcheck.sides.onnx_file.file import OnnxFile
 from partcheck.sides.onnx_file.side import ROUTE
 
-Growth = Mapping[Tensor, tuple[int, ...]]
 _LABEL = "MXNet's export"
 # Protobuf's limit, less room for the nodes.
 _MOST_WEIGHT_BYTES = 2000 << 20
@@ -35,6 +36,8 @@ class CheckedExport(NamedTuple):
     path: Path | None = None
     #: The reasons for each node that was cured.
     cured: Mapping[int, list[str]] = {}
+    #: For each dimension that could not stay free, the node that fixes it.
+    pinned: Mapping[str, int] = {}
 
 
 class Exporter:
@@ -44,18 +47,20 @@ class Exporter:
         self._runtime = Runtime(session, BuildSpec(worker="export"), timeout=options.timeout)
         self._opset = options.opset or NATIVE_OPSET
 
-    def operators(self) -> list[str]:
-        return self._runtime.require(ListConverters(), "MXNet's exporter does not start", "Install MXNet 1.9.1 again.")
+    def operators(self, cures: bool = False) -> list[str]:
+        return self._runtime.require(
+            ListConverters(cures), "MXNet's exporter does not start", "Install MXNet 1.9.1 again."
+        )
 
-    def check(self, reference: Reference, scope: Scope, cures: bool, growth: Growth | None = None) -> CheckedExport:
-        """`growth` frees the batch axis."""
+    def check(self, reference: Reference, scope: Scope, cures: bool, free: FreeAxes = FreeAxes()) -> CheckedExport:  # noqa: B008
         model, weights, path = reference.model, reference.feeds.weights, Path(reference.feeds.new_path())
         if sum(blob.spec.nbytes for blob in weights.values()) > _MOST_WEIGHT_BYTES:
             raise PartcheckError(
                 f"{model.source.label}: its weights pass the limit of {_MOST_WEIGHT_BYTES >> 20} MiB for one file. "
                 "Export it in parts."
             )
-        job = ExportOnnx(model.graph, model.signature.tensors, weights, self._opset, str(path), cures, growth or {})
+        job = ExportOnnx(model.graph, model.signature.tensors, weights, self._opset, str(path), cures)
+        job = replace(job, dimensions={name: each.axes for name, each in free.named.items()}, resizings=free.resizings)
         outcome = self._runtime.attempt(job, "MXNet's exporter")
         if outcome.failure and outcome.failure.stage == OPSET:
             raise PartcheckError(
@@ -68,7 +73,9 @@ class Exporter:
             builds = [model.framework.record("reference"), self.onnx_runtime.record()]
             return CheckedExport(Checked(refused(reference, scope, findings), builds, _LABEL, ROUTE))
         file = OnnxFile(self.onnx_runtime, path, _LABEL)
-        return CheckedExport(check_file(reference, file, scope, is_fresh=True), path, outcome.value.cured)
+        sizes = free.without(outcome.value.pinned).to_prove(reference.feeds, scope.effort) if cures else None
+        checked = check_file(reference, file, replace(scope, proves_sizes=bool(sizes)), is_fresh=True, sizes=sizes)
+        return CheckedExport(checked, path, outcome.value.cured, outcome.value.pinned)
 
 
 def _refusals(graph: Graph, refused: Mapping[int, str]) -> Iterator[Finding]:

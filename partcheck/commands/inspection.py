@@ -8,15 +8,16 @@ from dataclasses import replace
 import msgspec
 
 from partcheck.commands.assemble import reference_for, sides_for
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.setups import backend_setups, listed_ops, op_lists, open_framework, require_excluded_nodes
 from partcheck.engine.driver import run_checks
 from partcheck.engine.scope import INTERFACE
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
 from partcheck.ir.blob import Spec
+from partcheck.models.adapting import tensors_by_name
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
 from partcheck.results.report import REPORT_FORMAT, DataRecord
@@ -47,6 +48,8 @@ class Inspection(msgspec.Struct, kw_only=True):
     backends: list[str]
     data: list[DataRecord]
     outputs: list[DataRecord]
+    #: Those that `--outputs` can name, in the graph's order. The source of each is its operator.
+    tensors: list[DataRecord]
     weights: str
     weight_count: int
     aux_count: int
@@ -58,7 +61,7 @@ class Inspection(msgspec.Struct, kw_only=True):
 
 def inspect(session: Session, name: str, options: Options) -> Inspection:
     framework, listed = open_framework(session, options), listed_ops(options)
-    model = PreparedModel(framework, open_model(session, name, options.params), options.inputs)
+    model = PreparedModel(framework, open_adapted(session, name, options), options.inputs)
     reference, graph, signature = reference_for(Feeds(model), options), model.graph, model.signature
     lists, remarks = op_lists(model, options.backend, listed) if options.backend else ({}, [])
     require_excluded_nodes(graph, options)
@@ -77,6 +80,12 @@ def inspect(session: Session, name: str, options: Options) -> Inspection:
         backends=[*framework.build.backends, *framework.build.extensions],
         data=reference.feeds.data_records(),
         outputs=[DataRecord(graph.label(head), spec.shape, spec.dtype, "inferred") for head, spec in outputs],
+        tensors=[
+            DataRecord(
+                graph.label(tensor), *signature.tensors.get(tensor, Spec((), "unknown")), graph.nodes[tensor.node].op
+            )
+            for tensor in dict.fromkeys(each for named in tensors_by_name(graph).values() for each in named)
+        ],
         weights=model.source.params_file or "synthesised",
         weight_count=len(weights),
         aux_count=len(model.aux),

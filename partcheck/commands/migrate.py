@@ -15,6 +15,7 @@ from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model, checkpoint_paths, epochs_beside, params_beside, save_checkpoint
 from partcheck.formats.text import shell_word
 from partcheck.ir.graph import Graph
+from partcheck.models.adapting import cut_at
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.models.zoo import open_model
@@ -28,7 +29,7 @@ from partcheck.runtime.session import Session
 
 def migrate(session: Session, name: str, prefix: str, options: CompareOptions) -> Report:
     old, new = (open_framework(session, options.of_side(side)) for side in ("reference", "candidate"))
-    source = open_model(session, name, options.params)
+    source = cut_at(open_model(session, name, options.params), options.outputs)
     _require_free(prefix, source)
     model = PreparedModel(old, source, options.inputs)
     migration = migrate_graph(model.graph, model.signature.tensors, old.build.version, new.build.version)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from partcheck.commands.assemble import reference_for
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.setups import open_framework, shipped_setups
 from partcheck.engine.scenarios import DEFAULT, Scenario
 from partcheck.errors import PartcheckError
 from partcheck.formats.recording import Recording, write_recording
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
 from partcheck.options import Options
 from partcheck.runtime.session import Session
 from partcheck.sides.mxnet import MXNetSide
@@ -24,7 +24,7 @@ def record(session: Session, name: str, output: Path, options: Options) -> tuple
     """Returns what was written, and remarks."""
     if options.quantize:
         raise PartcheckError(f"record does not quantise. Drop --quantize, or {_INSTEAD}.")
-    framework, model = open_framework(session, options), open_model(session, name, options.params)
+    framework, model = open_framework(session, options), open_adapted(session, name, options)
     feeds = Feeds(PreparedModel(framework, model, options.inputs))
     labelled, remarks = shipped_setups(feeds.model, options)
     candidate = MXNetSide(feeds, replace(labelled[0][1], quantise=None))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from partcheck.commands.assemble import check_backend, reference_for, require_used_libraries
 from partcheck.commands.compare import compare
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.reporting import report_of
 from partcheck.commands.saving import require_savable
 from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes
@@ -11,7 +12,6 @@ from partcheck.errors import PartcheckError
 from partcheck.formats.checkpoint import Model
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
 from partcheck.options import CompareOptions, Options
 from partcheck.results.report import Report
 from partcheck.runtime.session import Session
@@ -26,7 +26,7 @@ def verify(session: Session, model: Model | str, options: Options) -> Report:
         return compare(session, model, None, options)
     require_savable(options)
     scope, framework, listed = options.full_scope(), open_framework(session, options), listed_ops(options)
-    source = open_model(session, model, options.params)
+    source = open_adapted(session, model, options)
     prepared = PreparedModel(framework, source, options.on_first_sample().inputs, remember=True)
     require_excluded_nodes(prepared.graph, options)
     lists, remarks = op_lists(prepared, options.backend, listed)

@@ -14,7 +14,6 @@ from partcheck.numerics.sketch import has_changed
 #: Healthy detectors reach 95% or more: only a few masks and filler values stay the same from picture to picture.
 LEAST_COVERAGE = 0.9
 _COSTLY_TO_READ = 1 << 16
-_ADVICE = "Give trained weights with --params, or real data with --input."
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,7 @@ def check_coverage(graph: Graph, liveness: Liveness, taken: Collection[int], com
         deaths = listing(graph.names(_deaths(graph, liveness, relevant - seen)), 3)
         doubt = (
             f"Values stop depending on the data at {deaths}. "
-            f"Only {len(seen)} of the {len(relevant)} operators under test respond to it, so a fault could hide. "
-            f"{_ADVICE}"
+            f"Only {len(seen)} of the {len(relevant)} operators under test respond to it, so a fault could hide."
         )
     return Coverage(len(relevant), len(relevant & liveness.live), doubt)
 
@@ -87,7 +85,7 @@ def unproved_outputs(
                 deaths = listing(graph.names(_deaths(graph, liveness, [head.node])), 3) or graph.label(head)
                 yield (
                     f"Output {graph.label(head)} is the same whatever the data, so its agreement proves nothing. "
-                    f"Values stop depending on the data at {deaths}. {_ADVICE}"
+                    f"Values stop depending on the data at {deaths}."
                 )
             else:
                 yield f"Output {graph.label(head)} was not compared: an operator before it varies from run to run."

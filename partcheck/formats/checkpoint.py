@@ -30,6 +30,8 @@ class Model:
     remarks: tuple[str, ...] = ()
     #: The weights are another model's, so they say nothing about which of this one's inputs are data.
     borrows: bool = False
+    #: It is the float32 form of a model that was saved in float16.
+    is_widened: bool = False
 
 
 def load_model(name: str, params: Path | None = None) -> Model:

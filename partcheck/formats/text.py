@@ -30,6 +30,13 @@ def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(int(word.rstrip("L")) for word in words)
 
 
+def parse_axes(text: str) -> tuple[int, ...]:
+    words = re.split(r"\s*,\s*|\s+", text.strip().strip("()[]").strip().rstrip(","))
+    if not all(re.fullmatch(r"-?[0-9]{1,2}", word) for word in words):
+        raise PartcheckError(f"{text!r} is not a list of axes. Write their numbers, as in 0,2,3.")
+    return tuple(map(int, words))
+
+
 def parse_op_list(text: str, source: str) -> tuple[str, ...]:
     """Reads names by line, comma or space, with `#` comments, or a list pasted from Python source."""
     code = re.sub(r"#.*", "", text.replace("\r", "\n"))

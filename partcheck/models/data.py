@@ -24,6 +24,7 @@ _PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
 # Each attempt costs one inference. Round sides come first, as pooling lets several fit.
 _OTHER_SIDES = (*range(8, 641, 8), *(side for side in range(2, 161) if side % 8))
 _NEAREST_WEIGHTS, _MOST_COMBINATIONS = 4, 256
+_SPLITS = ("SliceChannel", "_split_v2", "slice_axis", "slice")
 _RNN_GATES = {"lstm": 4, "gru": 3}
 
 
@@ -110,14 +111,31 @@ def _likely_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iter
     reached = [graph.nodes[place] for place in sorted(graph.downstream(places, operators.value_inputs))]
     layer = next((node for node in reached if node.op in operators.LINEAR), None)
     width = _input_width(graph, layer, weights) if layer else 0
+    widths = _widths_before_a_split(graph, places, weights)
     if layer and "kernel" in layer.attrs:
         rank = len(attribute_numbers(layer.attrs["kernel"]))
         sides = _PICTURE_SIDES if rank < 3 else _PICTURE_SIDES[-2:]
-        yield from ((1, channels, *[side] * rank) for channels in ([width] if width else [3, 1]) for side in sides)
+        for channels in [*widths, width] if width else [3, 1]:
+            yield from ((1, channels, *[side] * rank) for side in sides)
         yield from ((1, side, side, width or 3) for side in sides)
     steps = next((int(node.attrs["num_outputs"]) for node in reached if node.op == "SliceChannel"), 8)
     width = width or 16
     yield from ((4, width), (1, width), (4, steps, width), (4, steps), (2, 8, 8, 8), (1, 3, 224, 224))
+    yield from ((4, whole) for whole in widths)
+
+
+def _widths_before_a_split(graph: Graph, places: list[int], weights: Mapping[str, Blob]) -> list[int]:
+    """Returns the likely channels of data that is split along them before any layer reads it."""
+    early = graph.downstream(places, lambda node: [] if node.op in operators.LINEAR else operators.value_inputs(node))
+    layers = [node for _, node in graph.operators() if node.op in operators.LINEAR and node.inputs[0].node in early]
+    own = [_input_width(graph, layer, weights) for layer in layers]
+    found = []
+    for node in (graph.nodes[place] for place in sorted(early)):
+        if node.op in _SPLITS and node.attrs.get("axis", "1") == "1":
+            parts = attribute_numbers(node.attrs.get("num_outputs") or node.attrs.get("sections", ""))
+            ends = attribute_numbers(node.attrs.get("end", "")) if node.op == "slice_axis" else ()
+            found += [sum(own), *(count * width for count in parts for width in own[:1]), *ends]
+    return sorted({width for width in found if width > 0}, key=lambda width: (width != sum(own), -width))
 
 
 def _fitted_shapes(graph: Graph, name: str, weights: Mapping[str, Blob]) -> Iterator[tuple[int, ...]]:

@@ -54,10 +54,10 @@ class Feeds:
         """The data of the two default passes."""
         model = self.model
         first, second = (self.draw_data(model.signature, number) for number in range(2))
-        if all(np.array_equal(first[name].load(), second[name].load()) for name in model.data):
-            # Data such as all ones cannot be varied, and without a change nothing would look alive.
-            constant = [name for name in model.given_data if name in model.data and model.uses[name].role.is_main_data]
-            second |= {name: self.keep(self._synthetic(name, model.signature, 1)) for name in constant}
+        # Data such as all ones cannot be varied, and without a change what it feeds would not look alive.
+        given = [name for name in model.given_data if name in model.data and model.uses[name].role.is_main_data]
+        constant = [name for name in given if np.array_equal(first[name].load(), second[name].load())]
+        second |= {name: self.keep(self._synthetic(name, model.signature, 1)) for name in constant}
         return [first, second]
 
     @property

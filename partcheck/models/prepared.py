@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -147,8 +148,17 @@ class PreparedModel:
 
     def with_shapes(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> BindSpec | None:
         """The same graph with the first of these data shapes that it takes."""
-        signature = self.framework.runtime.attempt(self._inference(attempts, weights)).value if attempts else None
+        signature = self._resizing(weights, attempts).value if attempts else None
         return replace(self.target, signature=signature) if signature else None
+
+    def refusing_node(self, weights: Mapping[str, Blob], shapes: dict[str, Shape]) -> str:
+        """Names the node at which inference refuses these data shapes, if it says."""
+        failure = self._resizing(weights, [shapes]).failure
+        found = re.findall(r"Error in operator (.+?): |while inferring node (.+)", failure.output) if failure else []
+        return "".join(found[-1]) if found else ""
+
+    def _resizing(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> Outcome[Signature]:
+        return self.framework.runtime.attempt(replace(self._inference(attempts, weights), is_resizing=True))
 
     def on_files(
         self, files: Mapping[str, str], given: Mapping[str, Blob], weights: Mapping[str, Blob]
@@ -188,12 +198,14 @@ class PreparedModel:
         guesses = data.shape_attempts(self.graph, self.uses, unknown, self.given_weights)
         attempts = [guess | shapes for guess in guesses]
         open_batches = data.open_batches(self.graph, [name for name in unknown if name not in self.given_data])
+        missing = [name for name in unknown if name not in operators.unread_labels(self.graph)]
+        missing = [name for name in missing if self.uses[name].role.is_main_data] or missing
         tried = f"the shapes {attempts[0]}" if attempts[0] else "any usual data shape"
         return self.framework.runtime.require(
             replace(self._inference(attempts, self.given_weights), open_batches=open_batches),
             f"{self.source.label} does not take {tried}"
             + (f" with {self.source.params_file}" if self.given_weights else ""),
-            f"Give --shape NAME=… for {listing(self.data) or 'its data'}.",
+            f"Give --shape NAME=… for {listing(missing)}." if missing else "Check the shapes that you gave.",
         )
 
     def _inference(self, attempts: list[dict[str, Shape]], weights: Mapping[str, Blob]) -> Infer:

@@ -152,6 +152,8 @@ class Infer(_Inspection[Signature]):
     weight_dtypes: dict[str, str]
     #: Data whose batch of 1 is only a guess. It becomes 2 if the model allows.
     open_batches: tuple[str, ...] = ()
+    #: The shapes are partcheck's own idea, so a Reshape that does not fit them rules them out.
+    is_resizing: bool = False
 
 
 @dataclass(frozen=True)

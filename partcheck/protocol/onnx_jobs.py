@@ -37,6 +37,16 @@ class Exported(NamedTuple):
     #: By place: why each node was not left to MXNet's converter as it stood, and why one could not be converted.
     cured: dict[int, list[str]]
     refused: dict[int, str]
+    #: For each dimension that could not stay free, the node that fixes it.
+    pinned: dict[str, int]
+
+
+class Resizing(NamedTuple):
+    """A model at another size."""
+
+    #: The names of those that have another length.
+    dimensions: tuple[str, ...]
+    shapes: Mapping[Tensor, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -102,7 +112,9 @@ class CutOnnx(Job[None]):
 
 @dataclass(frozen=True)
 class ListConverters(Job[List[str]]):
-    """The operators that MXNet's exporter knows."""
+    """The operators that MXNet's exporter knows and, with `cures`, those that `export` adds."""
+
+    cures: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,8 +127,9 @@ class ExportOnnx(Job[Exported]):
     path: str
     #: False gives what MXNet's exporter writes by itself.
     cures: bool = True
-    #: For a free batch axis: how much each tensor's axes grow with each further sample.
-    growth: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)
+    #: The dimensions to leave free, each with its inputs and their axes, and the shapes that other lengths give.
+    dimensions: Mapping[str, Sequence[tuple[str, int]]] = field(default_factory=dict)
+    resizings: Sequence[Resizing] = ()
 
     @property
     def series(self) -> Hashable:

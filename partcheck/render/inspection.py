@@ -11,7 +11,7 @@ from partcheck.errors import counted, listing
 from partcheck.render.terminal import data_rows, note_lines
 from partcheck.render.text import paragraph, printable, table
 
-_MOST_REGIONS = 10
+_MOST_REGIONS, _LAST_TENSORS = 10, 12
 
 
 def inspection_lines(found: Inspection) -> Iterator[str]:
@@ -25,6 +25,12 @@ def inspection_lines(found: Inspection) -> Iterator[str]:
     rows = [(op, n, *(each.taken.get(op, "") for each in found.partitions)) for op, n in found.operators.items()]
     totals = ("all", sum(found.operators.values()), *(sum(each.taken.values()) for each in found.partitions))
     yield from table([header, *rows, totals])
+    if not found.partitions:
+        last = [(each.name, each.source, each.shape) for each in found.tensors[-_LAST_TENSORS:]]
+        yield ""
+        yield from table([("tensor", "op", "shape"), *last])
+        more = f"These are the last of {len(found.tensors)}, and --json lists all. " * (len(found.tensors) > len(last))
+        yield from paragraph(f"{more}--outputs cuts the model at any of them.")
     for partition in found.partitions:
         yield ""
         yield from _partition_lines(found, partition)

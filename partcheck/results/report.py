@@ -30,7 +30,7 @@ class DataRecord(msgspec.Struct, frozen=True):
     shape: tuple[int, ...]
     dtype: str
     #: A file, "recorded", "zeros", or how synthetic data got its shape: "given" or "worked out".
-    #: The outputs that `inspect` lists are "inferred".
+    #: The outputs that `inspect` lists are "inferred", and its other tensors have their operator here.
     source: str
 
 

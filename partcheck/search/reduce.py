@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from partcheck.commands.assemble import LIBRARY, reference_for
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes, unused_libraries
 from partcheck.engine.scenarios import EDGES
 from partcheck.engine.trial import Trial
@@ -14,7 +15,6 @@ from partcheck.ir import surgery
 from partcheck.ir.builder import declared
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
-from partcheck.models.zoo import open_model
 from partcheck.options import Options, SearchOptions
 from partcheck.results.finding import Finding
 from partcheck.results.report import Cause, Report, Search
@@ -30,7 +30,7 @@ _FIRST_LOOKS = 3
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
     check = options.of_one_check()
     framework, listed = open_framework(session, check), listed_ops(check)
-    model = open_model(session, name, check.params)
+    model = open_adapted(session, name, check)
     repro.require_own_folder(folder)
     feeds = Feeds(PreparedModel(framework, model, check.inputs))
     require_excluded_nodes(feeds.model.graph, check)

@@ -120,7 +120,15 @@ def located(finding: Finding, folder: Path, options: Options, given: Collection[
     """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
     inputs = {name: path for name, path in options.input.items() if name in given}
     own = options.but(
-        shape={}, dtype={}, range={}, input=inputs, params=None, ops_file=None, output_grad=None, grad_req=()
+        outputs=(),
+        shape={},
+        dtype={},
+        range={},
+        input=inputs,
+        params=None,
+        ops_file=None,
+        output_grad=None,
+        grad_req=(),
     )
     words = ["compare" if _is_comparison(finding, options) else "verify", str(folder / MODEL_FILE)]
     if finding.route == ROUTE and not options.export:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import msgspec
 
 from partcheck.commands.assemble import LIBRARY
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.setups import backend_setups, listed_ops, require_excluded_nodes, unused_libraries
 from partcheck.errors import counted
 from partcheck.models.cache import inputs_identity
-from partcheck.models.zoo import open_model
 from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
 from partcheck.parallel.pool import open_pool
@@ -57,7 +57,7 @@ def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Rep
     if not options.scheduler:
         Workplace(check).framework(session)  # MXNet's import goes on while the files are read.
     check = check.but(ops=listed_ops(check), ops_file=None)
-    workplace = Workplace(check, tuple(open_model(session, name, check.params) for name in names))
+    workplace = Workplace(check, tuple(open_adapted(session, name, check) for name in names))
     count = options.lists or (_LISTS_AGAINST_THE_CLOCK if options.time else _DEFAULT_LISTS)
     with open_pool(session, workplace, options.scheduler, options.time) as pool:
         plans = [plan for _, plan in sorted(pool.run(_plan, [(n, count) for n in range(len(names))]))]

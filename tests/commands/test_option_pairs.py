@@ -21,7 +21,20 @@ from partcheck.render.terminal import report_lines
 
 OPTIONS_IN_A_RUN = 10
 #: They choose the candidate, the files or the build, and so make the kinds below. `device` needs a GPU.
-CHOOSING = {"backend", "library", "then", "params", "mxnet", "python", "device", "export", "expected", "convert"}
+CHOOSING = {
+    "backend",
+    "library",
+    "then",
+    "params",
+    "mxnet",
+    "python",
+    "device",
+    "export",
+    "expected",
+    "convert",
+    "free",
+    "outputs",
+}
 #: The pairs that are refused, and the options that a kind refuses outright.
 CLASHES = {
     frozenset(["static", other]) for other in ("scenario", "scenario=train", "grad", "edges", "grad_req", "output_grad")

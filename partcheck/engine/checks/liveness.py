@@ -67,6 +67,9 @@ class Liveness(Check):
         result.doubts += (
             [coverage.doubt] if coverage.doubt else unproved_outputs(graph, liveness, changed, dead, proved)
         )
+        result.doubts = [
+            f"{doubt} {_advice(trial)}" if "depending on the data" in doubt else doubt for doubt in result.doubts
+        ]
         result.doubts += unseen_changes(trial, compared)
         result.doubts += [
             f"The two models differ at {graph.nodes[place].name}, and no data made it take its other branch. "
@@ -75,6 +78,15 @@ class Liveness(Check):
             if condition in dead
         ]
         return result
+
+
+def _advice(trial: Trial) -> str:
+    """Asks only for what was not given, and for weights only if the model has some."""
+    model = trial.reference.model
+    lacks_weights = trial.reference.feeds.weights.keys() - model.given_weights.keys()
+    wishes = ["trained weights with --params"] * bool(lacks_weights)
+    lacks_data = any(model.uses[name].role.is_main_data and name not in model.given_data for name in model.data)
+    return f"Give {', or '.join([*wishes, ('real' if lacks_data else 'other') + ' data with --input'])}."
 
 
 def _untried_conditions(trial: Trial) -> dict[Tensor, int]:

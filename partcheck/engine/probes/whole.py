@@ -52,10 +52,7 @@ class _WholeRuns:
             self._try([edge_pass(reference.feeds, kind) for kind in reference.edge_kinds])
         self._try_each(self._on_changed_rows())
         if not (result.findings or scope.fixed_shape or reference.feeds.zeros or self._candidate.feeds.zeros):
-            remarks = len(result.remarks)
             self._try_each(self._other_sizes())
-            if scope.proves_sizes and result.remarks[remarks:]:
-                result.doubts.append("The file's free axes could not be tried. See the notes.")
         if self._refused and not result.findings:
             result.remarks.append(
                 f"The candidate is specialised: the reference also takes {_shapes(self._refused[0])}, and it does not."
@@ -120,9 +117,7 @@ class _WholeRuns:
             if len(passes) > 1:
                 self._try_each(passes)
             else:
-                self._result.remarks.append(
-                    f"The reference itself cannot run on {passes[0].label} ({error.failure or error})."
-                )
+                self._cannot_run(passes[0], error)
             return
         found = tried.result
         is_unclaimed = self._trial.correspondence.has_own_graph and self._trial.correspondence.outputs_decide
@@ -133,12 +128,28 @@ class _WholeRuns:
         findings = [self._placed(self._candidate.explained(tried, each, scenario), passes) for each in found.findings]
         self._result.add(Result(findings, found.doubts, comparisons=found.comparisons))
         self._result.skip = None
+        if found.doubts and is_resized:
+            self._keep_example((), passes[0])
+
+    def _cannot_run(self, run: ForwardRun, error: JobError) -> None:
+        """A model may refuse what is too short. An axis that it refuses to lengthen was wrongly declared free."""
+        told = f"The reference itself cannot run on {run.label} ({error.failure or error})."
+        own = self._reference.model.signature.inputs
+        is_longer = any(run.step.feeds[name].spec.size > own[name].size for name in run.target.data)
+        if self._trial.scope.proves_sizes and is_longer:
+            self._result.doubts.append(told)
+            self._keep_example((), run)
+        else:
+            self._result.remarks.append(told)
+
+    def _keep_example(self, places: tuple[int, ...], run: ForwardRun) -> None:
+        data = {name: run.step.feeds[name] for name in run.target.data}
+        graph, weights = surgery.with_declared(self._reference.graph, data), self._reference.feeds.weights
+        self._result.counterexamples.setdefault(places, Counterexample(graph, weights, data))
 
     def _placed(self, finding: Finding, passes: list[ForwardRun]) -> Finding:
         run = failing_pass(finding, passes)
-        data = {name: run.step.feeds[name] for name in run.target.data}
-        graph, weights = surgery.with_declared(self._reference.graph, data), self._reference.feeds.weights
-        self._result.counterexamples[finding.places] = Counterexample(graph, weights, data)
+        self._keep_example(finding.places, run)
         return finding.saying(f"It shows on {run.label}, with {_shapes(run)}.").but(stage=run.label)
 
 

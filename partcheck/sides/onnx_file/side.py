@@ -41,6 +41,8 @@ class OnnxSide(Side):
     file: OnnxFile
     #: Taps go on every tensor, even where that undoes a fusion.
     is_unfused: bool = False
+    #: The other shapes to try it at, if whoever wrote it knows them.
+    sizes: list[dict[str, Shape]] | None = None
     can_be_cut = may_race = False
 
     @classmethod
@@ -102,6 +104,8 @@ class OnnxSide(Side):
 
     def declared_sizes(self) -> list[dict[str, Shape]]:
         """Within what the file declares: each free axis longer and of length 1, and a picture's sides together."""
+        if self.sizes is not None:
+            return self.sizes
         shapes = {name: self.model.signature.inputs[name].shape for name in self.model.data}
         ports = [port for port in self.file.graph.inputs if port.name in shapes]
         # Each free axis, with the name that it shares with those that must be as long.

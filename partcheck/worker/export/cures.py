@@ -10,6 +10,7 @@ from typing import Callable, Mapping, NamedTuple, Sequence
 
 from partcheck.ir import operators
 from partcheck.worker.export import rewrites
+from partcheck.worker.export.additions import ADDITIONS, ALIASES, added, as_alias
 from partcheck.worker.export.nms import box_nms
 from partcheck.worker.export.rnn import rnn
 from partcheck.worker.export.site import Operand, Site
@@ -42,11 +43,30 @@ class Cure(NamedTuple):
 
 
 def translate(site: Site) -> list[str]:
-    for cure in CURES:
-        if (cure.ops == ANY or site.node.op in cure.ops.split()) and cure.condition(site):
-            site.reasons.append(cure.reason)
-            return cure.rewrite(site)
-    return site.convert()
+    op, cure = site.node.op, _cure_for(site)
+    if cure:
+        site.reasons.append(cure.reason)
+        return cure.rewrite(site)
+    if op in ALIASES:
+        made = translate(as_alias(site))
+        return [site.op("Relu", made[0])] if op.endswith("WithReLU") else made
+    return added(site) if op in ADDITIONS else site.convert()
+
+
+def is_left_to_mxnet(site: Site) -> bool:
+    return not (_cure_for(site) or site.node.op in ALIASES or site.node.op in ADDITIONS)
+
+
+def own_operators() -> set[str]:
+    """Returns those that `export` can write without MXNet's converter."""
+    return {*ALIASES, *ADDITIONS, *(op for cure in CURES for op in cure.ops.split())} - {ANY}
+
+
+def _cure_for(site: Site) -> Cure | None:
+    op = site.node.op
+    # Only the first row is no cure for a converter of MXNet's.
+    rows = CURES[:1] if op in ALIASES or op in ADDITIONS else CURES
+    return next((cure for cure in rows if (cure.ops == ANY or op in cure.ops.split()) and cure.condition(site)), None)
 
 
 def _in_float32(site: Site) -> list[str]:
@@ -87,6 +107,22 @@ def _counts_from_the_back(site: Site) -> bool:
     return min(axes, default=0) < -(site.node.op in ("LayerNorm", "repeat"))
 
 
+def _gives_one_number(site: Site) -> bool:
+    return [set(lengths) for lengths in site.results[0].lengths] == [{1}]
+
+
+def _may_pool_padding(site: Site) -> bool:
+    """Says whether, at some size, its last window starts past the data."""
+    kernel, is_full = (
+        site.integers("kernel"),
+        site.attrs["pooling_convention"] == "full" and not site.flag("global_pool"),
+    )
+    is_sparse = any(site.integers("pad")) or any(size < stride for size, stride in zip(kernel, site.integers("stride")))
+    return (
+        is_full and is_sparse and site.attrs["pool_type"] == "max" and site.attrs.get("layout", "NC").startswith("NC")
+    )
+
+
 def _is_summed(site: Site) -> bool:
     kind, is_full = site.attrs["pool_type"], site.attrs["pooling_convention"] == "full" and not site.flag("global_pool")
     return site.attrs.get("layout", "NC").startswith("NC") and (kind == "sum" or (kind == "avg" and is_full))
@@ -115,9 +151,9 @@ CURES = (
          rewrites.reduction, Example([_ROWS], {"keepdims": True})),
     Cure("dot", lambda site: {len(each.shape) for each in site.inputs} != {2},
          "Beyond matrices, it becomes a batched product.", rewrites.dot, Example([_ROWS, _ROWS])),
-    Cure("argmax argmin", lambda site: site.results[0].shape == (1,),
+    Cure("argmax argmin", _gives_one_number,
          "A result of shape (1,) loses its axis.", rewrites.with_one_axis, Example([(99,)], {"axis": 0})),
-    Cure("squeeze", lambda site: not site.integers("axis") or site.results[0].shape == (1,),
+    Cure("squeeze", lambda site: not site.integers("axis") or _gives_one_number(site),
          "The last axis is squeezed too, and so is a free batch axis of length 1.",
          rewrites.reshape, Example([(1, 1)])),
     Cure("Reshape", lambda site: site.flag("reverse") or min(site.integers("shape"), default=-2) < -1,
@@ -182,6 +218,16 @@ CURES = (
     Cure("Pooling", lambda site: site.attrs["pool_type"] == "lp" and site.attrs.get("layout", "NC").startswith("NC"),
          "Lp pooling takes absolute values, which MXNet does not.",
          rewrites.lp_pooling, Example([_PICTURE], {"kernel": (2, 2), "pool_type": "lp", "p_value": 1})),
+    Cure("Pooling", _may_pool_padding,
+         "With `pooling_convention=full`, a last window that starts past the data is lost.",
+         rewrites.full_max_pooling,
+         Example([_PICTURE], {"kernel": (2, 2), "stride": (2, 2), "pad": (1, 1), "pooling_convention": "full"})),
+    Cure("_split_v2", lambda site: not site.integer("sections"),
+         "At given indices, a negative axis gives a file that does not run.",
+         rewrites.split_at_indices, Example([_ROWS], {"indices": (0, 1), "axis": -1})),
+    Cure("UpSampling", lambda site: site.attrs["sample_type"] == "bilinear", "The bilinear kind is refused.",
+         rewrites.learnt_upsampling,
+         Example([_PICTURE, (3, 1, 4, 4)], {"scale": 2, "sample_type": "bilinear", "num_filter": 3, "num_args": 2})),
     Cure("clip", lambda site: site.number("a_min") > site.number("a_max"),
          "With `a_min` above `a_max`, every value becomes `a_max`.",
          rewrites.crossed_clip, Example([_ROWS], {"a_min": 1, "a_max": 0})),

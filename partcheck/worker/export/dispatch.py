@@ -12,7 +12,7 @@ from partcheck.protocol.jobs import RunScript
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET, OPSET, Exported, ExportOnnx, ListConverters
 from partcheck.worker import progress
 from partcheck.worker.export import mxnets_own
-from partcheck.worker.export.cures import CURES
+from partcheck.worker.export.cures import own_operators
 from partcheck.worker.export.translation import translated
 from partcheck.worker.scripts import run_script
 
@@ -22,8 +22,12 @@ _REJECTION = re.compile(r"\(op_type:(\w+), node name: (.*?)/\w+\): (.*)")
 def run(request: Request, channel: Channel) -> Exported | list[str] | int:
     progress.connect(channel)
     if isinstance(request.job, ListConverters):
-        return mxnets_own.converters()
+        return _operators(request.job.cures)
     return run_script(request.job) if isinstance(request.job, RunScript) else _export(request.job)
+
+
+def _operators(with_cures: bool) -> list[str]:
+    return sorted({*mxnets_own.converters(), *(own_operators() if with_cures else ())})
 
 
 def _export(job: ExportOnnx) -> Exported:
@@ -31,11 +35,11 @@ def _export(job: ExportOnnx) -> Exported:
     if job.opset > onnx.defs.onnx_opset_version():
         raise ValueError(f"its newest is {onnx.defs.onnx_opset_version()}")
     progress.stage("export")
-    known = {*mxnets_own.converters(), *(op for cure in CURES if job.cures for op in cure.ops.split())}
+    known = set(_operators(job.cures))
     unknown = {place: "" for place, node in job.graph.operators() if node.op not in known}
     if unknown:
-        return Exported({}, unknown)
-    graph, exported = translated(job) if job.cures else (mxnets_own.whole_graph(job), Exported({}, {}))
+        return Exported({}, unknown, {})
+    graph, exported = translated(job) if job.cures else (mxnets_own.whole_graph(job), Exported({}, {}, {}))
     if not exported.refused:
         opset = NATIVE_OPSET if job.cures else job.opset
         model = onnx.helper.make_model(

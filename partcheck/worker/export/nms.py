@@ -5,86 +5,74 @@ from __future__ import annotations
 import numpy as np
 
 from partcheck.worker.export.site import Site
+from partcheck.worker.export.terms import Term
 
 
 def box_nms(site: Site) -> list[str]:
-    count, width = site.shape[-2:]
-    best = count if site.integer("topk") < 0 else min(count, site.integer("topk"))
-    if not best:
+    if not site.integer("topk"):
         return [site.x]
-    rows = site.reshape(site.cast(site.x, "float32"), -1, count, width)
-    scores, order = site.ops("TopK", 2, _valid_scores(site, rows), site.ints([best]))
-    rows = _gathered(site, rows, order)
-    # Ranks stand for the scores from here on, since they never tie.
-    ranks = site.op(
-        "Where", site.op("Greater", scores, _real(site, -np.inf)), _real(site, range(best, 0, -1)), _real(site, 0)
-    )
-    ranks, order = site.ops("TopK", 2, _survivors(site, rows, ranks, best), site.ints([best]))
-    is_kept = site.op("Greater", site.op("Unsqueeze", ranks, site.ints([2])), _real(site, 0))
-    kept = site.op("Where", is_kept, _reformatted(site, _gathered(site, rows, order)), _real(site, -1))
-    padded = site.op("Pad", kept, site.ints([0, 0, 0, 0, count - best, 0]), _real(site, -1))
-    return site.as_result(site.cast(padded, site.results[0].dtype))
-
-
-def _valid_scores(site: Site, rows: str) -> str:
-    scores = _column(site, rows, "score_index")
-    is_valid = site.op("Greater", scores, _real(site, site.number("valid_thresh")))
-    if site.integer("id_index") >= 0:
-        is_background = site.op("Equal", _column(site, rows, "id_index"), _real(site, site.number("background_id")))
-        is_valid = site.op("And", is_valid, site.op("Not", is_background))
-    return site.op("Where", is_valid, scores, _real(site, -np.inf))
-
-
-def _survivors(site: Site, rows: str, ranks: str, most: int) -> str:
-    """The ranks, with 0 for each box that a better one suppresses."""
+    given, count = site.terms[0], site.length(0, -2)
+    best = count if site.integer("topk") < 0 else count.op("Min", site.integer("topk"))
+    rows = given.cast("float32").reshape(-1, count, site.shape[-1])
+    scores, order = _valid_scores(site, rows).largest(best)
+    rows = rows_at(rows, order)
     near, far = _halves(site, rows)
-    if site.attrs["in_format"] == "center":
-        near, far = _corners(site, near, far)
+    corners = _corners(near, far) if site.attrs["in_format"] == "center" else (near, far)
+    has_classes = site.integer("id_index") >= 0 and not site.flag("force_suppress")
+    classes = _column(site, rows, "id_index") if has_classes else None
+    ranks, order = survivors(*corners, scores > -np.inf, classes, min(1, site.number("overlap_thresh"))).largest(best)
+    kept = (ranks.unsqueeze(2) > 0).where(_reformatted(site, rows_at(rows, order)), -1)
+    padded = kept.padded([0, 0, 0], [0, count - best, 0], -1)
+    return site.as_result(padded.cast(site.results[0].dtype).name)
+
+
+def survivors(near: Term, far: Term, is_valid: Term, classes: Term | None, overlap: float, most: int = 0) -> Term:
+    """Takes boxes from the best down. Returns a falling rank for each, and 0 for those that a better one suppresses."""
+    count = is_valid.length(1)
+    # Ranks stand for the scores, since they never tie.
+    ranks = is_valid.where((count - count.counted()).cast("float32"), 0)
+    by_class = ranks.unsqueeze(1)
+    if classes is not None:
+        ids = classes.cast("int64")
+        by_class = ids.unsqueeze(1).equals(ids.reshape(-1).op("Unique").reshape(-1, 1)).where(by_class, 0)
     # ONNX would turn an inverted box round. For MXNet it overlaps nothing.
-    boxes = site.op("Concat", near, site.op("Max", near, far), axis=2)
-    by_class = site.op("Unsqueeze", ranks, site.ints([1]))
-    if site.integer("id_index") >= 0 and not site.flag("force_suppress"):
-        ids = site.cast(_column(site, rows, "id_index"), "int64")
-        classes = site.reshape(site.op("Unique", site.reshape(ids, -1)), -1, 1)
-        is_member = site.op("Equal", site.op("Unsqueeze", ids, site.ints([1])), classes)
-        by_class = site.op("Where", is_member, by_class, _real(site, 0))
-    limits = _real(site, [min(1, site.number("overlap_thresh"))]), _real(site, [0.5])
-    chosen = site.op("NonMaxSuppression", boxes, by_class, site.ints([most]), *limits)
-    places = site.op("Gather", chosen, site.ints([0, 2]), axis=1)
-    return site.op("ScatterND", site.op("Mul", ranks, _real(site, 0)), places, site.op("GatherND", ranks, places))
+    boxes = near.joined(near.op("Max", far), axis=2)
+    chosen = boxes.op("NonMaxSuppression", by_class, count.ints([most or count]), [overlap], [0.5], dtype="int64")
+    places = chosen.op("Gather", [0, 2], axis=1)
+    return (ranks * 0).op("ScatterND", places, ranks.op("GatherND", places))
 
 
-def _reformatted(site: Site, rows: str) -> str:
+def rows_at(rows: Term, order: Term) -> Term:
+    """Returns the rows of each sample in this order."""
+    return rows.taken(order.unsqueeze(2).expand(1, 1, rows.length(2)), axis=1)
+
+
+def _valid_scores(site: Site, rows: Term) -> Term:
+    scores = _column(site, rows, "score_index")
+    is_valid = scores > site.number("valid_thresh")
+    if site.integer("id_index") >= 0:
+        is_valid &= ~_column(site, rows, "id_index").equals(site.number("background_id"))
+    return is_valid.where(scores, -np.inf)
+
+
+def _reformatted(site: Site, rows: Term) -> Term:
     if site.attrs["in_format"] == site.attrs["out_format"]:
         return rows
     (first, second), start = _halves(site, rows), site.integer("coord_start")
-    if site.attrs["out_format"] == "center":
-        box = site.op("Div", site.op("Add", first, second), _real(site, 2)), site.op("Sub", second, first)
-    else:
-        box = _corners(site, first, second)
-    changed = site.op("Concat", site.slice(rows, 2, 0, start), *box, site.slice(rows, 2, start + 4), axis=2)
+    box = ((first + second) / 2, second - first) if site.attrs["out_format"] == "center" else _corners(first, second)
+    changed = rows.slice(2, 0, start).joined(*box, rows.slice(2, start + 4), axis=2)
     # MXNet takes a row whose first coordinate is negative for a filler, and leaves it as it is.
-    return site.op("Where", site.op("Less", site.slice(first, 2, 0, 1), _real(site, 0)), rows, changed)
+    return (first.slice(2, 0, 1) < 0).where(rows, changed)
 
 
-def _corners(site: Site, centre: str, size: str) -> tuple[str, str]:
-    half = site.op("Div", size, _real(site, 2))
-    return site.op("Sub", centre, half), site.op("Add", centre, half)
+def _corners(centre: Term, size: Term) -> tuple[Term, Term]:
+    return centre - size / 2, centre + size / 2
 
 
-def _halves(site: Site, rows: str) -> tuple[str, str]:
+def _halves(site: Site, rows: Term) -> tuple[Term, Term]:
     start = site.integer("coord_start")
-    return site.slice(rows, 2, start, start + 2), site.slice(rows, 2, start + 2, start + 4)
+    return rows.slice(2, start, start + 2), rows.slice(2, start + 2, start + 4)
 
 
-def _column(site: Site, rows: str, key: str) -> str:
-    return site.op("Gather", rows, site.constant(site.integer(key), "int64"), axis=2)
-
-
-def _gathered(site: Site, rows: str, order: str) -> str:
-    wide = site.op("Tile", site.op("Unsqueeze", order, site.ints([2])), site.ints([1, 1, site.shape[-1]]))
-    return site.op("GatherElements", rows, wide, axis=1)
-
-
-def _real(site: Site, value: object) -> str:
-    return site.constant(value, "float32")
+def _column(site: Site, rows: Term, key: str) -> Term:
+    return rows.op("Gather", site.term(site.integer(key), "int64"), axis=2)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import replace
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from partcheck.worker.export.site import END, Site
+from partcheck.worker.export.site import Site
+from partcheck.worker.export.terms import END, Term
 
 _REDUCERS = {"mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin", "prod": "ReduceProd"}
 
@@ -60,8 +61,7 @@ def layer_norm(site: Site) -> list[str]:
 
 
 def reduction(site: Site) -> list[str]:
-    listed, every = site.axes(), list(range(site.rank))
-    axes = [axis for axis in every if (axis in listed) != site.flag("exclude")] if listed else every
+    axes = site.reduced_axes()
     if not axes:
         return site.as_result(site.x)
     if site.node.op == "sum":
@@ -78,11 +78,11 @@ def reshape(site: Site) -> list[str]:
 
 
 def broadcast(site: Site) -> list[str]:
-    return [site.op("Expand", site.x, site.result_shape())]
+    return [site.op("Expand", site.x, site.lengths().name)]
 
 
 def filled(site: Site) -> list[str]:
-    return [site.op("Expand", site.constant(site.node.op == "_ones"), site.result_shape())]
+    return [site.op("Expand", site.constant(site.node.op == "_ones"), site.lengths().name)]
 
 
 def arange(site: Site) -> list[str]:
@@ -116,8 +116,23 @@ def strided_slice(site: Site) -> list[str]:
 
 
 def centre_crop(site: Site) -> list[str]:
-    offset = tuple((whole - part) // 2 for whole, part in zip(site.shape[2:], site.results[0].shape[2:]))
-    return site.convert(center_crop=False, offset=offset)
+    x = site.terms[0]
+    sides = site.terms[1].lengths().slice(0, 2) if site.inputs[1:] else x.ints(site.integers("h_w"))
+    starts = (x.lengths().slice(0, 2) - sides) / 2
+    return [x.op("Slice", starts, starts + sides, x.ints([2, 3])).name]
+
+
+def split_at_indices(site: Site) -> list[str]:
+    (axis,), starts = site.axes(), site.integers("indices")
+    parts = (site.terms[0].slice(axis, start, end) for start, end in zip(starts, [*starts[1:], END]))
+    return [(part.op("Squeeze", part.ints([axis])) if site.flag("squeeze_axis") else part).name for part in parts]
+
+
+def learnt_upsampling(site: Site) -> list[str]:
+    """It is a deconvolution of each channel."""
+    scale = site.integer("scale")
+    geometry = {"kernel_shape": [2 * scale - scale % 2] * 2, "strides": [scale] * 2, "pads": [scale // 2] * 4}
+    return [site.op("ConvTranspose", site.x, site.inputs[1].name, group=site.shape[1], **geometry)]
 
 
 def prelu(site: Site) -> list[str]:
@@ -175,22 +190,33 @@ def one_hot(site: Site) -> list[str]:
     return [site.op("Where", is_on, *(site.constant(site.number(key)) for key in ("on_value", "off_value")))]
 
 
+def _windows(site: Site) -> tuple[dict[str, Any], list[int], list[int]]:
+    """Returns their geometry, MXNet's padding, and the further padding at the end that makes ONNX round as it does."""
+    kernel = site.integers("kernel")
+    strides, pads = site.integers("stride") or (1,) * len(kernel), site.integers("pad") or (0,) * len(kernel)
+    further = [(stride - 1) * (site.attrs["pooling_convention"] == "full") for stride in strides]
+    return {"kernel_shape": kernel, "strides": strides}, [0, 0, *pads], [0, 0, *further]
+
+
+def full_max_pooling(site: Site) -> list[str]:
+    (geometry, pads, further), x = _windows(site), site.terms[0]
+    return [x.padded(pads, np.add(pads, further).tolist(), float(np.finfo(x.dtype).min)).op("MaxPool", **geometry).name]
+
+
 def summed_windows(site: Site) -> list[str]:
-    """Pools over explicit zeros, then divides each window by what MXNet does."""
-    sides, counts = site.shape[2:], site.results[0].shape[2:]
-    kernel = sides if site.flag("global_pool") else site.integers("kernel")
-    strides = site.integers("stride") or (1,) * len(sides)
-    pads = site.integers("pad") if "pad" in site.attrs and not site.flag("global_pool") else (0,) * len(sides)
-    after, divisors = [], []
-    for side, count, size, stride, pad in zip(sides, counts, kernel, strides, pads):
-        starts = np.arange(count) * stride - pad
-        after.append(max(0, int(starts[-1]) + size - side))
-        low, high = (0, side) if site.attrs.get("count_include_pad") == "False" else (-pad, side + pad)
-        divisors.append(np.minimum(starts + size, high) - np.maximum(starts, low))
-    padded = site.op("Pad", site.x, site.ints([0, 0, *pads, 0, 0, *after]))
-    means = site.op("AveragePool", padded, kernel_shape=kernel, strides=strides)
-    divisor = reduce(np.multiply.outer, divisors) if site.attrs["pool_type"] == "avg" else 1
-    return [site.op("Mul", means, site.constant(math.prod(kernel) / np.maximum(divisor, 1)))]
+    """Pools over explicit zeros, then divides each window by the count of the cells that MXNet counts."""
+    x = site.terms[0]
+    if site.flag("global_pool"):
+        return [x.sum(*range(2, site.rank)).name]
+    geometry, pads, further = _windows(site)
+
+    def means(cells: Term, filler: float) -> Term:
+        return cells.padded(pads, pads, filler).padded([0] * site.rank, further).op("AveragePool", **geometry)
+
+    if site.attrs["pool_type"] != "avg":
+        return [(means(x, 0) * math.prod(geometry["kernel_shape"])).name]
+    counted = means(x.like(1).expand(1, 1, x.lengths().slice(0, 2)), site.attrs.get("count_include_pad") != "False")
+    return [(counted > 0).where(means(x, 0) / counted, 0).name]
 
 
 def lp_pooling(site: Site) -> list[str]:
@@ -207,17 +233,20 @@ def crossed_clip(site: Site) -> list[str]:
 
 
 def adaptive_pooling(site: Site) -> list[str]:
-    def averaging(side: int, count: int) -> str:
-        windows = [(n * side // count, -(-(n + 1) * side // count)) for n in range(count)]
-        return site.constant([[(start <= at < end) / (end - start) for start, end in windows] for at in range(side)])
+    x = site.terms[0]
 
-    rows, columns = map(averaging, site.shape[2:], site.results[0].shape[2:])
-    return [site.op("MatMul", site.op("Transpose", rows), site.op("MatMul", site.x, columns))]
+    def averaging(axis: int) -> Term:
+        side, count = site.length(0, axis), site.results[0].shape[axis]
+        starts, ends = side * range(count) / count, (side * range(1, count + 1) + (count - 1)) / count
+        places = side.counted().unsqueeze(1)
+        return ((places >= starts) & (places < ends)).cast(x.dtype) / (ends - starts).cast(x.dtype)
+
+    return [(averaging(2).transpose(1, 0) @ (x @ averaging(3))).name]
 
 
 def bilinear_resize(site: Site) -> list[str]:
     mode = "pytorch_half_pixel" if site.attrs["align_corners"] == "False" else "align_corners"
-    return [site.op("Resize", site.x, "", "", site.result_shape(), mode="linear", coordinate_transformation_mode=mode)]
+    return [site.op("Resize", site.x, "", "", site.lengths().name, mode="linear", coordinate_transformation_mode=mode)]
 
 
 def roi_align(site: Site) -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
+import re
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import count
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
@@ -13,9 +16,10 @@ from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import DTYPES
 from partcheck.ir.graph import Node, attribute_numbers
 from partcheck.ir.schema import Schema
+from partcheck.worker.export.lengths import fitted
+from partcheck.worker.export.terms import END, Term
 from partcheck.worker.onnx_protos import Proto
 
-END = np.iinfo("int64").max
 CODES = {np.dtype(name): helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in DTYPES if name != BFLOAT16}
 #: Before its slot, the name of each input of a node that is converted alone.
 INPUT = "input"
@@ -31,18 +35,20 @@ class Operand(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
-    #: How much each axis grows with each further sample.
-    growth: tuple[int, ...]
+    #: For each axis, its length at each of the sizes that are known.
+    lengths: tuple[tuple[int, ...], ...]
+
+    def is_free(self, axis: int) -> bool:
+        return len(set(self.lengths[axis])) > 1
 
 
 class Draft:
     """The ONNX graph so far."""
 
-    def __init__(self, reserved: set[str], batched: Operand | None) -> None:
-        """`batched` is an input with a free batch axis."""
+    def __init__(self, reserved: set[str], data: Sequence[Operand]) -> None:
         self.nodes: list[Proto] = []
         self.constants: list[Proto] = []
-        self.batched, self._taken = batched, reserved
+        self.data, self._taken = data, reserved
         self._first_open = 0
 
     def fresh(self, stem: str, word: str) -> str:
@@ -107,6 +113,9 @@ class Site:
     def number(self, key: str) -> float:
         return float(self.attrs[key])
 
+    def numbers(self, key: str) -> list[float]:
+        return list(map(float, re.findall(r"[-+.\de]+", self.attrs[key])))
+
     def integer(self, key: str) -> int:
         return int(self.attrs[key])
 
@@ -116,6 +125,22 @@ class Site:
     def axes(self, key: str = "axis") -> list[int]:
         """Counted from the front."""
         return [axis % self.rank for axis in self.integers(key)]
+
+    def reduced_axes(self) -> list[int]:
+        listed, every = self.axes(), list(range(self.rank))
+        return [axis for axis in every if (axis in listed) != self.flag("exclude")] if listed else every
+
+    @property
+    def terms(self) -> list[Term]:
+        return [Term(self, each.name, each.dtype) for each in self.inputs]
+
+    def term(self, value: Any, dtype: str) -> Term:
+        return Term(self, self.constant(list(value) if isinstance(value, range) else value, dtype), dtype)
+
+    def length(self, slot: int, axis: int) -> Term:
+        """Returns that of an input's axis, as a vector of one."""
+        operand = self.inputs[slot]
+        return self.terms[slot].length(axis) if operand.is_free(axis) else self.term([operand.shape[axis]], "int64")
 
     def op(self, op: str, *inputs: str, **attrs: Any) -> str:
         return self.ops(op, 1, *inputs, **attrs)[0]
@@ -141,22 +166,28 @@ class Site:
     def slice(self, x: str, axis: int, start: int, end: int = END) -> str:
         return self.op("Slice", x, self.ints([start]), self.ints([end]), self.ints([axis]))
 
-    def result_shape(self) -> str:
-        """As a tensor, which follows the batch."""
-        result, batched = self.results[0], self.draft.batched
-        if not batched or not any(result.growth):
-            return self.ints(result.shape)
-        axis = batched.growth.index(1)
-        batch = self.op("Gather", self.op("Shape", batched.name), self.ints([axis]))
-        fixed = [length - step * batched.shape[axis] for length, step in zip(result.shape, result.growth)]
-        return self.op("Add", self.op("Mul", batch, self.ints(result.growth)), self.ints(fixed))
+    def lengths(self, may_leave_one: bool = False) -> Term:
+        """Returns the result's shape, worked out from the inputs' as the file runs. One length may be left as -1."""
+        result = self.results[0]
+        free = [axis for axis in range(len(result.shape)) if result.is_free(axis)]
+        found = {axis: self._worked_out(result.lengths[axis]) for axis in free if not may_leave_one or free[1:]}
+        left = [axis for axis in free if found.get(axis) is None][:1] if may_leave_one else []
+        lengths = [-1 if axis in left else found.get(axis) or own for axis, own in enumerate(result.shape)]
+        return self.term(0, "int64").ints(lengths)
 
     def as_result(self, x: str) -> list[str]:
-        """Reshaped to the shape that MXNet gives."""
-        result = self.results[0]
-        if np.count_nonzero(result.growth) > 1:
-            return [self.op("Reshape", x, self.result_shape())]
-        return [self.reshape(x, *(-1 if step else length for length, step in zip(result.shape, result.growth)))]
+        """Reshapes it to the shape that MXNet gives."""
+        return [self.op("Reshape", x, self.lengths(may_leave_one=True).name)]
+
+    def _worked_out(self, wanted: tuple[int, ...]) -> Term | None:
+        for operands in (self.inputs, self.draft.data):
+            axes = [(each, axis) for each in operands for axis in range(len(each.lengths)) if each.is_free(axis)]
+            formula = fitted(wanted, [each.lengths[axis] for each, axis in axes])
+            if formula:
+                factors = (Term(self, axes[n][0].name, "").length(axes[n][1]) for n in formula.factors)
+                length: Term = reduce(operator.mul, factors)
+                return length if formula[1:] == (1, 0, 1) else (length * formula.times + formula.plus) / formula.over
+        return None
 
     def convert(self, *inputs: str, **changes: object) -> list[str]:
         """By MXNet's converter. `inputs` replace the node's first ones, and a change to None drops an attribute."""
