@@ -48,6 +48,7 @@ class Tried(NamedTuple):
 
 def plain_difference(prefix: str, data: dict[str, Array], has_values: bool) -> str:
     """Returns how the file departs from the checkpoint, if it does. It runs in a process of its own."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MXNet logs each bind.
     import mxnet as mx
     import onnxruntime
 

@@ -44,7 +44,7 @@ def row(session: Session, prefix: Path) -> str:
     lines = [f"export: {told(report)}", *(remark for remark in report.remarks if remark.startswith(("The ", "Wrote")))]
     if report.verdict == "equivalent":
         script = [sys.executable, HERE.parent / "examples" / "plain_onnx.py", prefix, file, *plan["plain"].split()]
-        done = subprocess.run(script, capture_output=True, text=True)
+        done = subprocess.run(list(map(str, script)), capture_output=True, text=True)
         lines.append(f"plain script: exit {done.returncode}, {(done.stdout or done.stderr).strip()[-200:]}")
     checked = verify(session, str(prefix), options.but(backend="MKLDNN", route=("bind",)))
     return "\n  ".join([prefix.name, *lines, f"MKLDNN: {told(checked)}"])

@@ -81,7 +81,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     allow_interface_change: tuple[str, ...] = ()
     library: tuple[str, ...] = ()
     backend_option: dict[str, str] = {}
-    precision: Literal["float16", "bfloat16"] | None = None
+    precision: Literal["float16", "bfloat16", "float32"] | None = None
     accuracy: dict[str, Annotated[float, msgspec.Meta(gt=0, le=0.1)]] = {}
     frozen_weights: bool = False
     fixed_shape: bool = False
@@ -109,6 +109,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     quantize: dict[str, str] = {}
     provider: str | None = None
     export: Literal["onnx"] | None = None
+    onnxruntime: str | None = None
+    with_: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     free: dict[str, tuple[int, ...]] = {}
     opset: Annotated[int, msgspec.Meta(ge=NATIVE_OPSET, le=1000)] | None = None
@@ -179,7 +181,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         """Only what it takes to see this fault again: its route, its op list and its scenario."""
         has_gradients = finding.scenario == GRADIENTS
         return self.but(
-            route=(finding.route,) if self.backend not in (None, "NONE") else self.route,
+            route=(finding.route,) if self.backend not in (None, "NONE") and finding.route in ROUTES else self.route,
             ops=self.ops if self.ops_file else finding.ops or (),
             static=not (finding.scenario or self.quantises or getattr(self, "expected", None)),
             scenario=(finding.scenario,) if finding.scenario in SCENARIOS else (),
@@ -289,7 +291,7 @@ def parse_options(kind: type[AnyOptions], given: Mapping[str, Any]) -> AnyOption
     defaults = msgspec.structs.asdict(kind())
     values = {}
     for spelling, value in given.items():
-        key = "import_" if spelling == "import" else spelling.replace("-", "_")
+        key = f"{spelling}_" if spelling in ("import", "with") else spelling.replace("-", "_")
         if key not in defaults:
             raise PartcheckError(f"There is no option {spelling!r}. {suggest(key, defaults)}")
         if value is not None:

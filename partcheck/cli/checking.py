@@ -10,6 +10,7 @@ import click
 from partcheck.cli import flags
 from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
+from partcheck.formats.onnx_file import is_onnx
 
 
 @click.command(cls=NotingCommand)
@@ -17,14 +18,15 @@ from partcheck.cli.running import Command
 @flags.repeatable("--reference-env", "K=V", "--env, for the reference alone. Try MXNET_MKLDNN_ENABLED=0.")
 @flags.save
 @flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.data, flags.build, flags.reports)
-@flags.samples
+@flags.group(flags.samples, flags.onnxruntime)
 def verify(model: str, **arguments: Any) -> None:
     """Does this backend keep the model's interface and values?
 
-    MODEL is a symbol file, a checkpoint prefix, gluoncv:NAME or suite:NAME.
+    MODEL is a symbol file, a checkpoint prefix, gluoncv:NAME or suite:NAME. For an .onnx file, the backend is CPU or
+    an execution provider such as OpenVINO.
     """
     command = Command(arguments, draws_graph=True)
-    with command.session(head_start=True) as session:
+    with command.session(head_start=not is_onnx(model)) as session:
         from partcheck.commands.verify import verify
         from partcheck.options import parse_verify_options
         from partcheck.render.terminal import report_lines

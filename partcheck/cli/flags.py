@@ -70,7 +70,9 @@ scope = group(
     repeatable("--allow-interface-change", "PATTERN", "Inputs that the backend absorbs, adds or rewrites on purpose."),
 )
 tolerance = group(
-    option("--precision", metavar="float16|bfloat16", help="The backend computes in less precision, on purpose."),
+    option(
+        "--precision", metavar="float16|bfloat16|float32", help="The backend computes in less precision, on purpose."
+    ),
     repeatable("--accuracy", "OP=E", "This operator's kernel is approximate, to E of its result's largest magnitude."),
     option(
         "--rtol", type=float, help="A fixed relative tolerance. By default, partcheck measures what rounding explains."
@@ -108,6 +110,12 @@ build = group(
         multiple=True,
         help="Python to run first on both sides, such as a CustomOp's registration.",
     ),
+)
+onnxruntime = group(
+    option(
+        "--onnxruntime", metavar="SPEC", help="For an ONNX model: a released wheel, such as 1.27.0. Installed once."
+    ),
+    option("--with", "with_", metavar="PACKAGE", multiple=True, help="A further package for it, such as a plugin's."),
 )
 samples = option(
     "--samples", type=int, metavar="N", help="If --input is a folder or a glob, try its first N files.  [default: all]"

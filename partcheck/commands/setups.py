@@ -25,6 +25,8 @@ _NO_QUANTISER = f"--quantize needs a backend that quantises: {listing(QUANTISERS
 
 def open_framework(session: Session, options: Options) -> MXNetBuild:
     """Starts MXNet's import, and does not wait for it."""
+    if options.onnxruntime or options.with_:
+        raise PartcheckError("--onnxruntime and --with are for verifying an .onnx model. Drop them.")
     libraries = [Path(library) for library in options.library]
     imports = [Import.of(name) for name in options.import_]
     runtime = Runtime(session, options.build, libraries, options.device, options.timeout, imports)

@@ -49,6 +49,8 @@ def _sharpest(finding: Finding, others: list[Finding]) -> Finding:
 
 def located(trial: Trial, finding: Finding) -> Finding:
     finding = trial.candidate.explained(trial, finding, trial.reference.passes_of(finding))
+    if narrowed := trial.candidate.narrowed(trial, finding):
+        return narrowed
     has_no_kernel = causes.is_located(finding) and not causes.is_wrong_kernel(finding)
     if has_no_kernel and (scenario := trial.reference.passes_of(finding)):
         finding = told_as_race(trial, scenario, finding)

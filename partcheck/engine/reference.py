@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from partcheck.diagnostics.coverage import Liveness, find_liveness, implied_liveness
@@ -61,7 +60,7 @@ class Reference:
 
     def derived(self, feeds: Feeds) -> Reference:
         """Returns the reference for another model, such as a part of this one."""
-        return Reference(replace(self.side.plain(), feeds=feeds), self.tolerance)
+        return Reference(self.side.on(feeds), self.tolerance)
 
     def one_node_at_a_time(self) -> Reference:
         """Returns this reference, or one that keeps to its graph if this one's side may not."""

@@ -166,6 +166,10 @@ class Side(ABC):
         """Returns its model without any backend."""
         return replace(self, setup=Setup(self.setup.route), label="without the backend")
 
+    def on(self, feeds: Feeds) -> Side:
+        """Returns the reference side for another model, such as a part of this one."""
+        return replace(self.plain(), feeds=feeds)
+
     def with_all_taps(self) -> Side | None:
         """Returns the same with more of its tensors to read, if that changes how it runs."""
         return None
@@ -213,6 +217,10 @@ class Side(ABC):
     def explained(self, trial: Trial, finding: Finding, scenario: Scenario | None) -> Finding:
         """Adds what only this kind of side can say about a fault. `scenario` has the passes that showed it."""
         return finding
+
+    def narrowed(self, trial: Trial, finding: Finding) -> Finding | None:
+        """Returns a fault with its guilty nodes, if this kind of side has a way of its own to find them."""
+        return None
 
     def annotate(self, reference: Reference, row: Run) -> list[str]:
         """Fills in its own columns of the report's row, and returns remarks."""

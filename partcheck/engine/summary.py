@@ -55,7 +55,9 @@ def _taken_for_granted(ledger: Ledger) -> list[str]:
     """Lists what a pass assumes though nobody declared it."""
     model, scope = ledger.reference.model, ledger.scope
     indices = [name for name in model.data if (c := model.uses[name].content) and c.kind is Kind.INDEX]
-    has_kernels = any(t.candidate.setup.backend and not t.candidate.is_bit_exact for t in ledger.trials)
+    has_kernels = any(
+        t.candidate.setup.backend and not (t.candidate.is_bit_exact or t.refusal(NEW_WEIGHTS)) for t in ledger.trials
+    )
     assumed = {
         f"that each index in {listing(indices, 3)} lies within its table": bool(indices),
         "that an executor keeps the weights of its first pass, as MXNet's own backends do": has_kernels

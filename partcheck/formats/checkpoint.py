@@ -37,7 +37,8 @@ class Model:
 def load_model(name: str, params: Path | None = None) -> Model:
     if is_onnx(name):
         raise PartcheckError(
-            f"{name}: an ONNX file is only ever the candidate. Run `partcheck compare MODEL FILE.onnx`."
+            f"{name}: this takes an MXNet model. An ONNX file is the candidate in `partcheck compare MODEL FILE.onnx`, "
+            "or the model in `verify`, `inspect` and `reduce`."
         )
     symbol = symbol_path(name)
     graph = read_symbol(symbol)

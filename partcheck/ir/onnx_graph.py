@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Collection, Container, Iterable, NamedTuple
+from typing import Collection, Container, Iterable, Mapping, NamedTuple
 
 from partcheck.ir import operators
+from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Graph, Tensor
 
 
@@ -91,3 +92,33 @@ def onnx_names(graph: Graph, available: Collection[str]) -> dict[Tensor, str]:
     known = spellings(graph, sorted(operators.read_tensors(graph)))
     found = {tensor: [name for name in names if name in available] for tensor, names in known.items()}
     return {tensor: names[0] for tensor, names in found.items() if names}
+
+
+def other_lengths(declared: Iterable[Port], shapes: Mapping[str, Shape]) -> list[dict[str, Shape]]:
+    """Returns shapes within what a file declares: each free axis longer and of length 1, and a picture's sides."""
+    ports = [port for port in declared if port.name in shapes]
+    # Each free axis, with the name that it shares with those that must be as long.
+    free = {
+        (port.name, axis): length or (port.name, axis)
+        for port in ports
+        for axis, length in enumerate(("",) * len(shapes[port.name]) if port.shape is None else port.shape)
+        if isinstance(length, str)
+    }
+
+    def at(*axes: int) -> set[object]:
+        return {name for (_, axis), name in free.items() if axis in axes}
+
+    def resized(names: set[object], step: int | None) -> dict[str, Shape]:
+        return {
+            name: tuple(
+                (length + step if step else 1) if free.get((name, axis)) in names else length
+                for axis, length in enumerate(shape)
+            )
+            for name, shape in shapes.items()
+        }
+
+    groups = [at(axis) for axis in sorted({axis for _, axis in free})] + [{name} for name in free.values()]
+    changes = [(names, step) for names in groups for step in (1, None)]
+    changes += [(at(2, 3), 32), (at(1, 2), 32)]
+    distinct = {repr(each): each for each in (resized(*change) for change in changes) if each != shapes}
+    return list(distinct.values())

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from typing import Iterable, Mapping, Sequence
 
+from partcheck.ir import onnx_operators as onnx
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Node, Tensor
 
@@ -23,15 +24,15 @@ CONTROL_FLOW = frozenset(["_foreach", "_while_loop", "_cond", "_npx_foreach", "_
 PARTIAL_WRITERS = frozenset(["_contrib_ROIAlign"])
 
 #: They order or drop rows by value, so rounding upstream can permute their results.
-RANKING = frozenset(
+RANKING = onnx.RANKING | frozenset(
     "topk sort argsort _contrib_box_nms _contrib_MultiBoxDetection _contrib_Proposal _contrib_MultiProposal".split()
 )
 _SORTS, _DECISIONS = ("topk", "argsort"), ("indices", "mask")
-_STEPS = frozenset(
+_STEPS = onnx.STEPS | frozenset(
     "sign round rint floor ceil trunc fix argmax argmin argmax_channel one_hot where logical_not".split()
 )
 _COMPARISON = re.compile(r"(broadcast)?_(not_equal|equal|(greater|lesser)(_equal)?|logical_(and|or|xor))(_scalar)?")
-_MOVES = frozenset(
+_MOVES = onnx.MOVES | frozenset(
     """Reshape reshape_like Flatten transpose SwapAxis expand_dims squeeze Concat stack SliceChannel _split_v2 slice
     slice_axis slice_like tile repeat reverse Pad Crop _copy BlockGrad broadcast_to broadcast_axis broadcast_like
     depth_to_space space_to_depth take pick gather_nd Embedding zeros_like ones_like shape_array size_array _zeros
@@ -43,7 +44,9 @@ _SAMPLER = re.compile(
     r"|_npi_(uniform|normal|bernoulli|choice|exponential|gamma|gumbel|laplace|logistic|multinomial|pareto|powerd"
     r"|rayleigh|weibull)(_n)?"
 )
-_SUMS = frozenset("sum mean nansum norm moments Pooling Pooling_v1 _np_sum _npi_sum _npi_mean _npx_pooling".split())
+_SUMS = onnx.SUMS | frozenset(
+    "sum mean nansum norm moments Pooling Pooling_v1 _np_sum _npi_sum _npi_mean _npx_pooling".split()
+)
 _ARITHMETIC = _SUMS | frozenset(
     """square sqrt rsqrt negative abs relu clip dot batch_dot add_n Activation LeakyReLU LayerNorm InstanceNorm softmax
     tanh sigmoid Reshape Flatten transpose SwapAxis expand_dims squeeze Concat SliceChannel slice slice_axis
@@ -54,6 +57,7 @@ _ELEMENTWISE = re.compile(
 )
 #: Input slots of which only the shape is read.
 _SHAPE_SLOTS = {
+    **dict.fromkeys(onnx.SHAPE_READERS, 0),
     **dict.fromkeys(["zeros_like", "ones_like", "shape_array", "size_array", "_npi_full_like"], 0),
     **dict.fromkeys(["_contrib_MultiBoxPrior", "_contrib_arange_like", "_contrib_index_array"], 0),
     **dict.fromkeys(["slice_like", "reshape_like", "broadcast_like", "_identity_with_attr_like_rhs", "Crop"], 1),
@@ -94,7 +98,11 @@ def is_random(node: Node, training: bool) -> bool:
 
 def is_sampler(node: Node) -> bool:
     """Its randomness, unlike dropout's, cannot be turned off."""
-    return bool(_SAMPLER.fullmatch(node.op)) or any(is_sampler(n) for body in node.subgraphs for n in body.nodes)
+    return (
+        node.op in onnx.SAMPLERS
+        or bool(_SAMPLER.fullmatch(node.op))
+        or any(is_sampler(n) for body in node.subgraphs for n in body.nodes)
+    )
 
 
 def is_exact(node: Node) -> bool:
@@ -105,19 +113,23 @@ def is_exact(node: Node) -> bool:
         return node.attrs.get("pool_type", "max") == "max"
     if node.op == "Cast":
         return "float" not in node.attrs.get("dtype", "")
+    if node.op == "onnx::Cast":
+        return node.attrs["to"] not in onnx.FLOAT_CODES
+    if node.op in onnx.QUANTISERS:  # They divide before they round.
+        return False
     return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
 
 
 def is_piecewise_constant(node: Node) -> bool:
     """Whether its result stays the same under most small changes to its input."""
     is_step = node.op in RANKING or _without_numpy_prefix(node.op) in _STEPS
-    return is_step or bool(_COMPARISON.fullmatch(node.op)) or (node.op == "Cast" and is_exact(node))
+    return is_step or bool(_COMPARISON.fullmatch(node.op)) or (_function(node) in ("Cast", "cast") and is_exact(node))
 
 
 def gives_ranks(node: Node, output: int) -> bool:
     """Whether this output holds the places of its input's elements, in sorted order."""
     ranks = {"indices": 0, "both": 1}.get(node.attrs.get("ret_typ", "indices"))
-    return node.op in ("topk", "argsort") and output == ranks
+    return (node.op in ("topk", "argsort") and output == ranks) or (node.op == "onnx::TopK" and output == 1)
 
 
 def gives_rank_mask(node: Node) -> bool:
@@ -196,11 +208,11 @@ def copy_of(source: Tensor) -> Node:
 
 def multiplications(node: Node, inputs: Sequence[Spec], output: Spec) -> int:
     """Counts those of a layer or a matrix product. Other operators have too few to matter."""
-    if node.op in LINEAR:
+    if node.op in LINEAR or node.op in ("onnx::Conv", "onnx::ConvTranspose"):
         return output.size * inputs[1].size // max(1, inputs[1].shape[0])
     if node.op == "RNN":  # Each step of each sample meets every weight.
         return inputs[0].size // max(1, inputs[0].shape[-1]) * inputs[1].size
-    if re.search(r"dot$|matmul|gemm", node.op) and len(inputs) > 1:
+    if re.search(r"dot$|matmul|gemm", node.op.lower()) and len(inputs) > 1:
         # For (b, m, k) times (b, k, n), whichever of them is transposed.
         batch = output.size // max(1, Spec(output.shape[-2:], "").size)
         return int((inputs[0].size * inputs[1].size * output.size / max(1, batch)) ** 0.5)
@@ -209,7 +221,7 @@ def multiplications(node: Node, inputs: Sequence[Spec], output: Spec) -> int:
 
 def selects(node: Node) -> bool:
     """Whether its first input says which of the others it passes on, or which branch runs."""
-    return _without_numpy_prefix(node.op).startswith("where") or node.op in ("_cond", "_npx_cond")
+    return _function(node).startswith("where") or node.op in ("_cond", "_npx_cond")
 
 
 def saturates(node: Node) -> bool:
@@ -236,18 +248,23 @@ def squashes(node: Node) -> bool:
 
 def is_often_approximate(node: Node) -> bool:
     """Says whether fast kernels for it trade accuracy, as Winograd's and those with a polynomial for exp do."""
-    return node.op in LINEAR or saturates(node) or node.attrs.get("act_type") in ("gelu", "elu", "selu", "softrelu")
+    return (
+        node.op in LINEAR | onnx.LAYERS
+        or saturates(node)
+        or node.attrs.get("act_type") in ("gelu", "elu", "selu", "softrelu")
+    )
 
 
 def selector_of(node: Node) -> str:
     """Spells the node's kernel as --accuracy takes it."""
     key = next((key for key in ("act_type", "pool_type", "mode") if key in node.attrs), None)
-    return f"{node.op}:{key}:{node.attrs[key]}" if key else node.op
+    op = node.op.rpartition("::")[2]
+    return f"{op}:{key}:{node.attrs[key]}" if key else op
 
 
 def is_selected(node: Node, selector: str) -> bool:
     op, *narrowing = selector.split(":", 2)
-    return node.op == op and (not narrowing or node.attrs.get(narrowing[0]) == narrowing[1])
+    return node.op.rpartition("::")[2] == op and (not narrowing or node.attrs.get(narrowing[0]) == narrowing[1])
 
 
 def declared_error(node: Node, declarations: Iterable[tuple[str, float]]) -> float:
@@ -256,19 +273,21 @@ def declared_error(node: Node, declarations: Iterable[tuple[str, float]]) -> flo
 
 
 def _function(node: Node) -> str:
+    if "::" in node.op:
+        return node.op.partition("::")[2].lower()
     return node.attrs["act_type"] if node.op in ("Activation", "_npx_activation") else _without_numpy_prefix(node.op)
 
 
 def magnified(graph: Graph) -> set[int]:
     """The nodes whose tiny results matter, as they reach a logarithm, a root or a reciprocal before any layer."""
     ops = ("log", "log2", "log10", "sqrt", "rsqrt", "reciprocal", "_rdiv_scalar")
-    sources = [node.inputs[0] for _, node in graph.operators() if node.op in ops]
+    sources = [node.inputs[0] for _, node in graph.operators() if _function(node) in ops]
     found = graph.producers(sources, (), lambda node: [] if is_layer(node) else value_inputs(node))
     return {place for place in found if not is_layer(graph.nodes[place])}
 
 
 def is_layer(node: Node) -> bool:
-    return node.op in LINEAR or node.op == "RNN" or normalises(node)
+    return node.op in LINEAR or node.op in onnx.LAYERS or node.op == "RNN" or normalises(node)
 
 
 def normalises(node: Node) -> bool:
@@ -278,6 +297,8 @@ def normalises(node: Node) -> bool:
 
 def is_arithmetic(node: Node) -> bool:
     """Whether it is known to treat whole numbers like any others, and never as indices or as keys."""
+    if "::" in node.op:
+        return node.op not in onnx.COUNTING
     return node.op in _ARITHMETIC or node.op in LINEAR | BATCH_NORMS or bool(_ELEMENTWISE.fullmatch(node.op))
 
 
@@ -290,6 +311,8 @@ def terms_summed(node: Node, first_input: int, second_input: int, output: int) -
     """How many terms go into each element of its result, from the sizes of these tensors."""
     if node.op in LINEAR:
         return second_input // int(node.attrs.get("num_filter") or node.attrs["num_hidden"])
+    if node.op in onnx.LAYERS:  # Exact for two matrices, and of the right order for the others.
+        return int(min(second_input, (first_input * second_input / max(1, output)) ** 0.5))
     return first_input // max(1, output) if node.op in _SUMS and not is_exact(node) else 1
 
 
@@ -298,7 +321,11 @@ def cancellation(node: Node, shape: Sequence[int]) -> float:
     if node.op == "InstanceNorm" and set(shape[2:]) <= {1}:  # A value less its own mean, which no nudge moves.
         return max(float(node.attrs.get("eps", 1e-3)), 1e-12) ** -0.5
     kinds = ("softrelu", "log_sigmoid", "mish", "elu", "selu", "gelu")
-    return node.op == "log_softmax" or (node.op in ("Activation", "LeakyReLU") and node.attrs.get("act_type") in kinds)
+    return (
+        node.op == "log_softmax"
+        or node.op in onnx.CANCELLING
+        or (node.op in ("Activation", "LeakyReLU") and node.attrs.get("act_type") in kinds)
+    )
 
 
 def fixes_gamma(node: Node) -> bool:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from enum import Enum
+from itertools import islice
 from typing import Mapping, NamedTuple
 
+from partcheck.ir import onnx_operators as onnx
 from partcheck.ir import operators
+from partcheck.ir.blob import DTYPES
 from partcheck.ir.graph import Graph, Node
 
 
@@ -141,9 +144,12 @@ _EQUALITY = re.compile(r"(broadcast|_npi)?_(not_)?equal")
 _LOGICAL = re.compile(r"(broadcast_|_npi_|_)?logical_(and|or|xor|not)")
 # Added to a score, this leaves it no share of a softmax. BERT's is the mildest in use.
 _HUGE_NEGATIVE = -1e4
+_MOST_PATHS = 1000
 
 
 def variable_uses(graph: Graph) -> dict[str, Use]:
+    if onnx.is_onnx(graph):
+        return _onnx_uses(graph)
     readers = graph.readers()
     direct: dict[int, Use] = {}
     for place in reversed(range(len(graph.nodes))):
@@ -158,6 +164,33 @@ def variable_uses(graph: Graph) -> dict[str, Use]:
     for place, node in graph.variables():
         use = direct.get(place) or Use(Role.CONSTANT if place in constants else Role.DATA, None)
         uses[node.name] = use._replace(content=next((c for c in contents[place] if _suits(c.kind, use.role)), None))
+    return uses
+
+
+def _onnx_uses(graph: Graph) -> dict[str, Use]:
+    """A file says which inputs are data. What those must hold follows from the first slot that cares."""
+    readers, uses = graph.readers(), {}
+    for place, node in graph.variables():
+        if onnx.CONSTANT in node.attrs:
+            layers = [reader for reader, slot in readers[place] if graph.nodes[reader].op in onnx.LAYERS and slot == 1]
+            uses[node.name] = Use(Role.WEIGHT if layers else Role.CONSTANT, next(iter(layers), None))
+            continue
+        is_whole = "float" not in DTYPES[int(node.attrs.get("__dtype__", 0))]
+        found = []
+        paths: list[tuple[tuple[int, int], ...]] = [(step,) for step in readers[place]]
+        for path in islice(paths, _MOST_PATHS):  # It grows on the way.
+            (reader, slot), op = path[-1], graph.nodes[path[-1][0]].op
+            other = graph.nodes[graph.nodes[reader].inputs[slot - 1].node]
+            if op in onnx.LOOKUPS and slot == 1:
+                found.append(Content(Kind.INDEX, path))
+            elif is_whole and op in onnx.ORDERINGS and not other.is_variable:
+                found.append(Content(Kind.LENGTH, path))
+            elif is_whole and op in onnx.MASKING and any(graph.nodes[step].op == "onnx::Cast" for step, _ in path):
+                found.append(Content(Kind.MASK, path))
+            elif op in onnx.CARRYING and not slot:
+                paths += [(*path, step) for step in readers[reader]]
+        content = min(found, key=lambda each: each.kind is Kind.MASK, default=None)
+        uses[node.name] = Use(Role.INDEX if content and content.kind is Kind.INDEX else Role.DATA, None, content)
     return uses
 
 

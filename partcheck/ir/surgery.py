@@ -79,6 +79,17 @@ def outside_readers(graph: Graph) -> dict[int, list[tuple[int, Tensor]]]:
     return found
 
 
+def all_readers(graph: Graph) -> dict[int, list[tuple[int, Tensor]]]:
+    """Is like `outside_readers`, with those that read only a shape too."""
+    found = {
+        place: [(reader, graph.nodes[reader].inputs[slot]) for reader, slot in own]
+        for place, own in enumerate(graph.readers())
+    }
+    for head in graph.heads:
+        found[head.node].append((-1, head))
+    return found
+
+
 def results_of(places: Collection[int], readers: Mapping[int, Sequence[tuple[int, Tensor]]]) -> list[Tensor]:
     """What the rest of the graph reads of these operators."""
     return sorted({tensor for place in places for reader, tensor in readers[place] if reader not in places})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import product
@@ -13,7 +14,7 @@ import numpy as np
 from partcheck.errors import PartcheckError, listing
 from partcheck.formats.array_file import is_array_file, read_arrays
 from partcheck.formats.checkpoint import Model
-from partcheck.ir import operators
+from partcheck.ir import onnx_operators, operators
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Node, attribute_numbers
 from partcheck.ir.roles import Use, origin
@@ -25,6 +26,7 @@ _PICTURE_SIDES = (224, 300, 512, 416, 299, 227, 256, 112, 96, 64, 32, 28)
 _OTHER_SIDES = (*range(8, 641, 8), *(side for side in range(2, 161) if side % 8))
 _NEAREST_WEIGHTS, _MOST_COMBINATIONS = 4, 256
 _SPLITS = ("SliceChannel", "_split_v2", "slice_axis", "slice")
+_FREE_SIDES = (96, 48, 32, 224, 256, 512)
 _RNN_GATES = {"lstm": 4, "gru": 3}
 
 
@@ -72,6 +74,9 @@ def shape_attempts(
     graph: Graph, uses: Mapping[str, Use], unknown: list[str], weights: Mapping[str, Blob]
 ) -> Iterator[dict[str, tuple[int, ...]]]:
     """Shapes to try for data that has none, the likeliest first."""
+    if onnx_operators.is_onnx(graph):
+        yield from _declared_attempts(graph, unknown)
+        return
     yield {}
     complete = {node.name for _, node in graph.variables() if min(_declared_shape(node), default=0) > 0}
     main = [name for name in unknown if uses[name].role.is_main_data] or unknown
@@ -90,6 +95,21 @@ def shape_attempts(
     if len(main) > 1:
         nearest = [each[: int(_MOST_COMBINATIONS ** (1 / len(main)))] for each in fitted]
         yield from (dict(zip(main, combination)) for combination in product(*nearest))
+
+
+def _declared_attempts(graph: Graph, unknown: Collection[str]) -> list[dict[str, tuple[int, ...]]]:
+    """Gives lengths to the axes that an ONNX file leaves free. A first axis is taken for the batch."""
+    texts = {node.name: node.attrs.get(onnx_operators.AXES) for _, node in graph.variables() if node.name in unknown}
+    declared = {name: axes for name, text in texts.items() if text and (axes := json.loads(text)) is not None}
+
+    def shape(axes: list[int | str], batch: int, length: int) -> tuple[int, ...]:
+        guesses = (batch, 3, length, length) if len(axes) == 4 else (batch, *[length // 4] * len(axes))
+        return tuple(guess if isinstance(own, str) else own for own, guess in zip(axes, guesses))
+
+    attempts = (
+        {name: shape(axes, batch, n) for name, axes in declared.items()} for n in _FREE_SIDES for batch in (2, 1)
+    )
+    return list({repr(attempt): attempt for attempt in attempts}.values())
 
 
 def open_batches(graph: Graph, names: Collection[str]) -> tuple[str, ...]:

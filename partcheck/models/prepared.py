@@ -211,7 +211,9 @@ class PreparedModel:
     def _inference(self, attempts: list[dict[str, Shape]], weights: Mapping[str, Blob]) -> Infer:
         shapes = {name: blob.spec.shape or (1,) for name, blob in weights.items()}
         dtypes = {name: blob.spec.dtype for name, blob in weights.items()}
-        return Infer(self.graph, self.data, attempts, dict(self.inputs.dtypes), shapes, dtypes)
+        job = Infer(self.graph, self.data, attempts, dict(self.inputs.dtypes), shapes, dtypes)
+        values = {**{name: blob for name, blob in self.given_data.items() if blob}, **weights}
+        return replace(job, values=values) if self.framework.infers_by_running else job
 
 
 def _checked_inputs(model: Model, inputs: Inputs) -> dict[str, Blob | None]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from partcheck.ir.blob import Array, Shape, Spec
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
+from partcheck.ir.onnx_operators import LOOKUPS
 from partcheck.ir.roles import Content, Kind, Use, origin, takes_coordinates
 from partcheck.numerics.draws import is_channels_last
 
@@ -117,7 +118,7 @@ class Site:
             return int(np.prod(attribute_numbers(node.attrs["shape"])))
         if node.op == "_contrib_box_encode":
             return self._shape(3)[1]
-        leading = node.op in ("take", "_contrib_index_copy", "_npi_advanced_indexing")
+        leading = node.op in ("take", *LOOKUPS, "_contrib_index_copy", "_npi_advanced_indexing")
         axis = 1 if node.flag("multi_output") else self._number("axis", 0 if leading else -1)
         return self._number("input_dim", 0) or self._number("depth", 0) or self._axis_length(axis)
 
@@ -133,7 +134,7 @@ class Site:
         if len(self._node.inputs) != 2:
             return 0
         source = Tensor(origin(self._graph, self._node.inputs[1 - self._slot].node))
-        is_compared = any(word in self._node.op for word in ("equal", "less", "greater"))
+        is_compared = any(word in self._node.op.lower() for word in ("equal", "less", "greater"))
         return self._specs[source].size if is_compared and source in self._specs else 0
 
     def _length_range(self) -> tuple[int, int]:

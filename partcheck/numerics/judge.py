@@ -9,7 +9,7 @@ import numpy as np
 from partcheck.ir.blob import Array
 from partcheck.numerics import distribution, rounding
 from partcheck.numerics.gap import Gap, as_float, distance, find_outliers, measure_gap
-from partcheck.numerics.judgement import Judgement, Status, worst_element
+from partcheck.numerics.judgement import NEAR, Judgement, Status, worst_element
 from partcheck.numerics.noise import Noise
 from partcheck.numerics.precision import Tolerance
 
@@ -20,7 +20,8 @@ _PASSED = (Status.ROUNDING, Status.SENSITIVE)
 
 def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> Judgement:
     if candidate.shape != reference.shape:
-        return Judgement(Status.WRONG, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
+        status = Status.UNDECIDED if noise.is_random and noise.has_open_shape else Status.WRONG
+        return Judgement(status, np.inf, note=f"its shape is {candidate.shape}, not {reference.shape}")
     if tolerance.is_at_edge:
         candidate = _short_of_overflow(candidate, reference)
     if tolerance.is_at_edge and tolerance.explicit:
@@ -33,7 +34,7 @@ def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise
     judgement = case.judge(lambda array: array)
     if noise.has_leading_channels and reference.ndim and judgement.status in _PASSED and judgement.error:
         by_row = case.judge(lambda array: array.reshape(1, len(array), 1, -1))
-        if by_row.status is Status.WRONG:
+        if _counts(by_row):
             return _located_in(reference.shape, by_row)
     return judgement
 
@@ -59,7 +60,7 @@ class _Case:
             return judgement
         finer = self.judge(lambda array: np.where(outliers, np.zeros((), array.dtype), view(array)))
         note = f"leaving aside magnitudes near {gap.scale:.0e}"
-        return finer._replace(note=finer.note or note) if finer.status is Status.WRONG else judgement
+        return finer._replace(note=finer.note or note) if _counts(finer) else judgement
 
     def _on_one_scale(self, candidate: Array, reference: Array, gap: Gap, view: View) -> Judgement:
         noise, precision = self._noise, self._precision
@@ -100,6 +101,11 @@ class _Case:
             self._precision.plain,
             candidate.shape,
         )
+
+
+def _counts(finer: Judgement) -> bool:
+    """Says whether a second look, on a finer scale, overrules a first that passed."""
+    return finer.status is Status.WRONG or finer.note == NEAR
 
 
 def _short_of_overflow(candidate: Array, reference: Array) -> Array:

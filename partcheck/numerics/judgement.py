@@ -38,8 +38,9 @@ class Worst(NamedTuple):
 AGREED = (Status.IDENTICAL, Status.ROUNDING, Status.SENSITIVE, Status.RANDOM)
 
 
-#: Notes on an undecided tensor. By the first its error is little beyond its budget, and by the others that is too wide.
+#: Notes on an undecided tensor. Its error is little beyond its budget, the reference is in doubt, or that is too wide.
 NEAR = "too little beyond rounding to prove a fault"
+DISPUTED = "onnx's own evaluator sides with the candidate, against ONNX Runtime's single kernels"
 COARSE = "rounding is so large here that it could hide a fault"
 SHAKY = "rounding alone moves most of this tensor as far"
 

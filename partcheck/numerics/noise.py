@@ -26,6 +26,8 @@ class Noise:
     #: It may jump, as argmax does.
     has_steps = True
     is_random = False
+    #: The shape of its result depends on values.
+    has_open_shape = False
     #: It has no steps, so all that a nudge does to it is rounding, however large.
     is_smooth = False
     #: The result's first axis holds channels too, as a weight's does.

@@ -154,6 +154,8 @@ class Infer(_Inspection[Signature]):
     open_batches: tuple[str, ...] = ()
     #: The shapes are partcheck's own idea, so a Reshape that does not fit them rules them out.
     is_resizing: bool = False
+    #: The weights and the given data, for a runtime that has to run a graph to learn its shapes.
+    values: Mapping[str, Blob] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ class Interpreter(ABC):
     def magnified(self) -> set[int]:
         return operators.magnified(self.graph)
 
+    @cached_property
+    def structural(self) -> Collection[int]:
+        """The nodes whose values say what shape another has, and that no nudge may move."""
+        return ()
+
     @abstractmethod
     def run(self, place: int, inputs: list[Value], filler: float | None = None) -> list[Value]:
         """Runs one node. With `filler`, its outputs hold that value beforehand, which shows what stays unwritten."""

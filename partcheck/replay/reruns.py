@@ -96,7 +96,7 @@ class Reruns:
             node = self._graph.nodes[place]
             if operators.leaves_ties_open(node):
                 inputs = [from_numpy(rounding.untied(to_numpy(inputs[0]), size, next(seeds))), *inputs[1:]]
-            if not self.rounds(place):
+            if not self.rounds(place) or place in self._interpreter.structural:
                 return self._interpreter.run(place, inputs)
             pairs = zip(node.inputs, inputs)
             moved = [from_numpy(nudge(source, a)) if self._needs_nudge(source, a) else a for source, a in pairs]
@@ -119,7 +119,7 @@ class Reruns:
             for output, pair in enumerate(zip(first, second)):
                 if Tensor(place, output) not in read:
                     continue
-                ours, theirs = map(self._interpreter.to_numpy, pair)
+                ours, theirs = (np.array(self._interpreter.peek(value)) for value in pair)
                 gap = measure_gap(theirs, ours)
                 if gap.error > plain:
                     found.places.add(place)
@@ -172,6 +172,8 @@ class Reruns:
         return found
 
     def _needs_nudge(self, source: Tensor, array: Value) -> bool:
+        if source.node in self._interpreter.structural or not hasattr(array, "dtype"):
+            return False
         if self._graph.nodes[source.node].is_variable:
             # Nudging a layer's data has the same effect, and is much cheaper than nudging a whole model's weights.
             return len(self.places) < LONG_RERUN or array.size < _LARGE_WEIGHT

@@ -27,6 +27,7 @@ class Segment(Noise):
         self.is_ranked = any(node.op in operators.RANKING for node in nodes)
         self.has_steps = any(map(operators.is_piecewise_constant, nodes))
         self.is_random = any(operators.is_random(node, interpreter.training) for node in nodes)
+        self.has_open_shape = tensor not in specs
         #: The nodes that differ from themselves, once the judge has asked.
         self.unstable: list[int] = []
 

@@ -10,8 +10,9 @@ import numpy as np
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, digest
 from partcheck.ir.graph import Tensor
+from partcheck.ir.onnx_operators import DEQUANTISE, QUANTISE
 from partcheck.numerics import ties
-from partcheck.numerics.gap import is_rescaled, shorter_float
+from partcheck.numerics.gap import distance, is_rescaled, shorter_float
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.noise import RunningSum, Untouched
@@ -129,6 +130,8 @@ class _Replayer:
             return Comparison(tensor, position, Judgement(Status.IDENTICAL))
         if self._breaks_ties_otherwise(tensor, seen.blob.load(), expected):
             return Comparison(tensor, position, Judgement(Status.SENSITIVE, note=ties.NOTE))
+        if self._is_one_step_off(tensor, seen.blob.load(), expected):
+            return Comparison(tensor, position, Judgement(Status.SENSITIVE, note="codes are at most one step off"))
         own = self._reruns([tensor])
         if len(self._blamed.intersection(own.places)) >= LONG_RERUN and not self._job.is_exhaustive:
             self._result.deferred.append(tensor)  # It would take many passes, and could only blame the same nodes.
@@ -158,6 +161,18 @@ class _Replayer:
         source = node.inputs[0]
         values = self._carried[source].load() if source in self._carried else self._reruns([source]).plain()[source]
         return (ties.mask_alike if is_mask else ties.select_alike)(values, got, expected, operators.ranked_axis(node))
+
+    def _is_one_step_off(self, tensor: Tensor, got: Array, expected: Array) -> bool:
+        """An integer kernel may round to the neighbouring code, though not for most elements."""
+        node = self._graph.nodes[tensor.node]
+        if node.op not in (QUANTISE, DEQUANTISE) or got.shape != expected.shape:
+            return False
+        step, scale = 1.0, node.inputs[1]
+        if node.op == DEQUANTISE:
+            is_given = self._graph.nodes[scale.node].is_variable
+            step = float(np.abs(self._fetch(scale) if is_given else self._reruns([scale]).plain()[scale]).min())
+        apart = distance(got, expected)
+        return bool(apart.max(initial=0) <= step * 1.001 and np.count_nonzero(apart > step / 1000) <= apart.size / 2)
 
     def _suspects(self, tensor: Tensor, has_its_shape: bool) -> list[int]:
         """A node whose result is read only for its shape cannot be to blame for values."""

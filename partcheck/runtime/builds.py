@@ -26,6 +26,8 @@ _GLUONCV_COMPANIONS = ("opencv-python-headless<4.12", "scipy", "matplotlib", "tq
 _ONNX = ("onnx>=1.16,<1.24", "onnxruntime>=1.19,<1.33")
 _MODULES = {"": (), "gluoncv": ("gluoncv",), "onnx": ("onnx", "onnxruntime")}
 _SPEC = re.compile(r"(?:(mxnet[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})((?:a|b|rc|\.post)\d+(?:\.post\d+)?)?")
+_ORT_SPEC = re.compile(r"(?:(onnxruntime[a-z0-9_-]*)\s*==\s*)?v?(\d+(?:\.\d+){0,2})")
+_PACKAGE = re.compile(r"\w[\w.-]*(==[\w.]+)?")
 #: Otherwise float32 products may keep only 10 bits, and two binds may pick kernels that round differently.
 STEADY_GPU = {"NVIDIA_TF32_OVERRIDE": "0", "MXNET_CUDNN_AUTOTUNE_DEFAULT": "0"}
 
@@ -41,6 +43,9 @@ class BuildSpec:
     zoo: bool = False
     #: MXNet; MXNet's exporter with ONNX; or ONNX Runtime, which needs no MXNet.
     worker: Literal["mx", "export", "ort"] = "mx"
+    #: For ONNX Runtime: a released wheel, and further packages beside it.
+    onnxruntime: str | None = None
+    packages: tuple[str, ...] = ()
 
 
 def one_thread() -> dict[str, str]:
@@ -49,21 +54,44 @@ def one_thread() -> dict[str, str]:
 
 
 def find_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
-    if spec.python and spec.mxnet:
-        raise PartcheckError("--mxnet and --python both choose the build. Give only one.")
+    if spec.python and (spec.mxnet or spec.onnxruntime):
+        flag = "--mxnet" if spec.mxnet else "--onnxruntime"
+        raise PartcheckError(f"{flag} and --python both choose the build. Give only one.")
     if spec.python:
         found = shutil.which(spec.python)
         if found is None:
             raise PartcheckError(f"{spec.python}: not a program. Give the Python that can import your MXNet build.")
         return Path(found).absolute()
+    if spec.worker == "ort":
+        return _onnx_python(spec, tell)
     wanted = requirement(spec.mxnet or DEFAULT_RELEASE)
-    if spec.worker == "ort" and all(map(importlib.util.find_spec, _MODULES["onnx"])):
-        return Path(sys.executable)
     extra = "gluoncv" if spec.zoo else "" if spec.worker == "mx" else "onnx"
     installed = all(map(is_installed, ("mxnet", *_MODULES[extra])))
     if installed and (spec.mxnet is None or wanted == _installed_release()):
         return Path(sys.executable)
     return _managed(wanted, extra, tell)
+
+
+def _onnx_python(spec: BuildSpec, tell: Callable[[str], None]) -> Path:
+    found = _ORT_SPEC.fullmatch((spec.onnxruntime or "").strip().lower())
+    if spec.onnxruntime and not found:
+        raise PartcheckError(
+            f"--onnxruntime {spec.onnxruntime}: not a release. Write a version, as in 1.27.0 or "
+            "onnxruntime-openvino==1.24.1."
+        )
+    for package in (package for package in spec.packages if not _PACKAGE.fullmatch(package)):
+        raise PartcheckError(f"--with {package}: not a package. Write its name, as in onnxruntime-ep-openvino==1.8.1.")
+    wanted = f"{found[1] or 'onnxruntime'}=={found[2]}.*" if found else _ONNX[1]
+    has_both = all(map(importlib.util.find_spec, _MODULES["onnx"]))
+    if has_both and not spec.packages and (not found or wanted == _installed_release("onnxruntime")):
+        return Path(sys.executable)
+    label = "+".join([wanted.removesuffix(".*") if found else "onnxruntime", *spec.packages])
+
+    def install(home: Path, pip: tuple[str, ...]) -> None:
+        _uv(label, "venv", "--no-project", "--python", sys.executable, str(home))
+        _uv(label, *pip, "--only-binary", ":all:", wanted, _ONNX[0], *spec.packages)
+
+    return _environment(label, install, tell)
 
 
 def is_installed(module: str) -> bool:
@@ -79,14 +107,29 @@ def requirement(spec: str) -> str:
     return f"{match[1] or 'mxnet'}=={match[2]}{match[3] or '.*'}"
 
 
-def _installed_release() -> str | None:
+def _installed_release(name: str = "mxnet") -> str | None:
     from importlib import metadata
 
-    return next((f"mxnet=={found.version}.*" for found in metadata.distributions(name="mxnet")), None)
+    return next((f"{name}=={found.version}.*" for found in metadata.distributions(name=name)), None)
 
 
 def _managed(wanted: str, extra: str, tell: Callable[[str], None]) -> Path:
     label = wanted.removesuffix(".*") + f"+{extra}" * bool(extra)
+
+    def install(home: Path, pip: tuple[str, ...]) -> None:
+        # A user's own Python 3.10 is as good as a fetched 3.11.
+        base = sys.executable if sys.version_info < (3, 12) else _PYTHON
+        _uv(label, "venv", "--no-project", "--python", base, str(home))
+        _uv(label, *pip, "--no-deps", "--only-binary", ":all:", wanted, *[_GLUONCV] * (extra == "gluoncv"))
+        _uv(label, *pip, *_COMPANIONS, *{"gluoncv": _GLUONCV_COMPANIONS, "onnx": _ONNX}.get(extra, ()))
+        _require_numpy(label, home)
+        _mend_syntax(home)
+
+    return _environment(label, install, tell)
+
+
+def _environment(label: str, install: Callable[[Path, tuple[str, ...]], None], tell: Callable[[str], None]) -> Path:
+    """Returns the Python of an environment in the cache, which `install` fills on first use."""
     home = cache_folder("builds") / label.replace("==", "-")
     python, complete = home / "bin" / "python", home / "complete"
     if complete.exists() and python.exists():
@@ -99,18 +142,11 @@ def _managed(wanted: str, extra: str, tell: Callable[[str], None]) -> Path:
         if not (complete.exists() and python.exists()):
             tell(f"installing {label} into {home}, once")
             shutil.rmtree(home, ignore_errors=True)
-            # A user's own Python 3.10 is as good as a fetched 3.11.
-            base = sys.executable if sys.version_info < (3, 12) else _PYTHON
-            install = ("pip", "install", "--python", str(python), "--compile-bytecode")
             try:
-                _uv(label, "venv", "--no-project", "--python", base, str(home))
-                _uv(label, *install, "--no-deps", "--only-binary", ":all:", wanted, *[_GLUONCV] * (extra == "gluoncv"))
-                _uv(label, *install, *_COMPANIONS, *{"gluoncv": _GLUONCV_COMPANIONS, "onnx": _ONNX}.get(extra, ()))
-                _require_numpy(label, home)
+                install(home, ("pip", "install", "--python", str(python), "--compile-bytecode"))
             except BaseException:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
-            _mend_syntax(home)
             complete.touch()
     return python
 

@@ -10,6 +10,8 @@ from partcheck.runtime.runtime import Runtime
 
 
 class Framework(ABC):
+    infers_by_running = False
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.session = runtime, runtime.session
 

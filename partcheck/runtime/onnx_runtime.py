@@ -12,6 +12,8 @@ from partcheck.runtime.runtime import Runtime
 
 
 class OnnxFramework(Framework):
+    infers_by_running = True
+
     def __init__(self, runtime: Runtime, provider: str | None) -> None:
         super().__init__(runtime)
         self._asked = provider or CPU_PROVIDER

@@ -111,7 +111,7 @@ class Runtime:
         """Runs a job without which nothing can be said, as the reference's are."""
         outcome = self.attempt(job, activity, large)
         if outcome.failure and outcome.failure.stage == "library":
-            problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's lib_api.h."
+            problem, fix = f"{', '.join(self.libraries)} cannot be loaded", "Compile it against this build's headers."
         if outcome.failure and "Cannot find custom operator" in outcome.failure.output:
             fix = "Name the Python that registers it, as in --import my_ops.py."
         if outcome.failure:

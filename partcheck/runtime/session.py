@@ -118,6 +118,7 @@ class Session:
 
 def environment(spec: BuildSpec) -> dict[str, str]:
     # A stray backend variable would change what "as the build ships" means, and a managed build has its own paths.
-    unwanted = {"MXNET_SUBGRAPH_BACKEND", *(("PYTHONPATH", "PYTHONHOME", "MXNET_LIBRARY_PATH") if spec.mxnet else ())}
+    is_managed = spec.mxnet or spec.onnxruntime or spec.packages
+    unwanted = {"MXNET_SUBGRAPH_BACKEND", *(("PYTHONPATH", "PYTHONHOME", "MXNET_LIBRARY_PATH") if is_managed else ())}
     inherited = {key: value for key, value in os.environ.items() if key not in unwanted}
     return _HUGE_PAGES | inherited | dict(spec.env) | NO_TELEMETRY

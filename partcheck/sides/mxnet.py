@@ -74,7 +74,7 @@ class MXNetSide(Side):
         if setup.route == "gluon-static" and "_foreach" in graph.op_types():  # No control could show this reliably.
             failure = Failure("error", "a pass", "with static_alloc and static_shape, a foreach often gives garbage")
             return self, Result(control_failure=failure)
-        may_rewrite = not scope.static and self.is_from_a_library
+        may_rewrite = not scope.static and not set(setup.chain).isdisjoint(self.framework.build.extensions)
         outcome = self.bind(in_series=in_series, with_weights=may_rewrite)
         bound, flaws = outcome.value or Bound(), list[Finding]()
         if bound.partition and setup.only_regroups:
@@ -130,7 +130,8 @@ class MXNetSide(Side):
 
     @property
     def is_from_a_library(self) -> bool:
-        return not set(self.setup.chain).isdisjoint(self.framework.build.extensions)
+        """One of MXNet's own in a chain is taken to keep its weights, and so the whole chain is."""
+        return bool(self.setup.chain) and set(self.setup.chain) <= set(self.framework.build.extensions)
 
     @property
     def dearness(self) -> float:

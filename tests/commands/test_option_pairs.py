@@ -34,11 +34,13 @@ CHOOSING = {
     "convert",
     "free",
     "outputs",
+    "onnxruntime",
+    "with_",
 }
 #: The pairs that are refused, and the options that a kind refuses outright.
 CLASHES = {
     frozenset(["static", other]) for other in ("scenario", "scenario=train", "grad", "edges", "grad_req", "output_grad")
-}
+} | {frozenset(["scenario", "fixed_shape"])}
 BACKENDS_OWN = {"route", "ops", "ops_file", "backend_option", "quantize"}
 ONNXS_OWN = {"provider", "opset"}
 NOT_FOR_ONNX = BACKENDS_OWN | {"grad", "grad_req", "output_grad", "scenario", "scenario=train"}

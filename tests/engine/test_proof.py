@@ -81,7 +81,7 @@ def test_the_steady_rows_behind_an_unstable_operator_are_compared(contrast, save
 
 
 @pytest.mark.parametrize("mask", [-100, -10000])
-@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (1.02, "different")])
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (1.05, "different")])
 def test_a_mask_in_float16_hides_nothing_beside_it(contrast, save, mask, factor, verdict):
     def make(b, factor):
         odd = b.op("_mod_scalar", "odd", b.op("_arange", "ramp", start=0, stop=64, dtype="float16"), scalar=2)

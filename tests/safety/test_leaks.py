@@ -38,7 +38,7 @@ def test_workers_converters_and_examples_import_onnx_runtime_with_telemetry_off(
 
 def test_so_does_a_reduced_case(cli, spied, save):
     b = nets.Builder()
-    model = save(b.graph(b.op("LRN", "guilty", b.data("data", (2, 4, 3, 3)), nsize=3, knorm=3)))
+    model = save(b.graph(b.op("LRN", "guilty", b.data("data", (2, 4, 3, 3)), nsize=3)))
     assert cli("reduce", model, "--export", "onnx", "-o", "bug").returncode == 1
     assert spied("bug/repro.py") == {"1"}
 

@@ -80,7 +80,7 @@ def _passes(
     has_ranks = len(examples) == 1 and reference.graph.uses(operators.RANKING)
     left_out = (BETWEEN, HALVES) if has_ranks else (BETWEEN,)
     passes = [edge_pass(feeds, kind) for kind in (USUAL, *reference.edge_kinds) if kind not in left_out]
-    if any(example.probe.other for example in examples):
+    if any(example.probe.is_rigid for example in examples):
         return passes
     # A cache that the model has shown stale needs no more proof.
     result = trial.results.get(NEW_WEIGHTS)

@@ -34,6 +34,8 @@ class Probe:
     other: Model | None = None
     #: No backend is likely to fuse these nodes, so they get few sizes.
     is_unlikely: bool = False
+    #: It keeps its size and its weights.
+    is_rigid: bool = False
 
     @property
     def length(self) -> int:
@@ -57,7 +59,7 @@ def kernel_probes(trial: Trial) -> dict[Hashable, Probe]:
         for inputs in [tuple(specs[source] for source in node.inputs)]
     }
     probes: dict[Hashable, Probe] = {}
-    for places in sorted(dict.fromkeys(_pieces(trial, readers)), key=len):
+    for places in sorted(dict.fromkeys(pieces(trial, readers)), key=len):
         if not all(place in forms for place in places):
             continue
         nodes, sources = [graph.nodes[place] for place in places], surgery.sources_of(graph, places)
@@ -78,7 +80,7 @@ def kernel_probes(trial: Trial) -> dict[Hashable, Probe]:
     return probes
 
 
-def _pieces(trial: Trial, readers: Mapping[int, list[tuple[int, Tensor]]]) -> Iterator[Places]:
+def pieces(trial: Trial, readers: Mapping[int, list[tuple[int, Tensor]]]) -> Iterator[Places]:
     """Yields each changed node and, of a candidate that may fuse them, each chain and each small region."""
     graph, correspondence = trial.reference.graph, trial.correspondence
     yield from ((place,) for place in sorted(correspondence.changed(graph)))
@@ -142,7 +144,7 @@ def pair_probes(trial: Trial) -> dict[Hashable, Probe]:
                 name: defined_within([graph.nodes[place]], source, bounds[source]) for name, source in data.items()
             }
             key = (graph.nodes[place].kind, theirs.graph.nodes[twin].kind, tuple(limits.values()))
-            probe = Probe([], cut, limits, weights[0], Model("edge", other, weights[1]))
+            probe = Probe([], cut, limits, weights[0], Model("edge", other, weights[1]), is_rigid=True)
             probes.setdefault(key, probe).instances.append((place,))
     return probes
 

@@ -48,9 +48,9 @@ class Examples:
         self._trial, self._numbers = trial, count()
 
     def drawn(self, probes: Sequence[Probe]) -> list[Example]:
-        """Returns as many as the effort pays for, size by size. A probe with a model of its own has only its size."""
-        scope, free = self._trial.scope, [probe for probe in probes if not probe.other]
-        given = [Example(probe, probe.graph) for probe in probes if probe.other]
+        """Returns as many as the effort pays for, size by size."""
+        scope, free = self._trial.scope, [probe for probe in probes if not probe.is_rigid]
+        given = [Example(probe, probe.graph) for probe in probes if probe.is_rigid]
         if scope.fixed_shape:
             return given + self.like_the_models(free)
         likely = [probe for probe in free if not probe.is_unlikely]

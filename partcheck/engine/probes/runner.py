@@ -43,7 +43,7 @@ class ProbeRunner:
         result = self._result
         self._screen_all(self._examples.drawn(probes))
         if not self._trial.scope.fixed_shape:  # A backend may take only certain sizes.
-            self._screen_all(self._examples.like_the_models([p for p in self._left_out(probes) if not p.other]))
+            self._screen_all(self._examples.like_the_models([p for p in self._left_out(probes) if not p.is_rigid]))
         for number, (example, shown) in enumerate(self._failed.items()):
             self._report(example, shown, shrinks=self._trial.scope.investigates and number < _MOST_SHRUNK)
         for probe in sorted(self._near, key=lambda each: each.length):

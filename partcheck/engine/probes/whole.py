@@ -89,6 +89,8 @@ class _WholeRuns:
             free = self._reference.once("dimensions", lambda: dimensions.dimensions(feeds))
             count = affordable(trial.scope.effort, feeds.model.cost, _FEWEST_SIZES, _MOST_SIZES)
             targets = chain(targets, islice(dimensions.other_sizes(feeds, free), count))
+        elif not trial.scope.proves_sizes and not runs_whole(trial):
+            targets = islice(targets, affordable(trial.scope.effort, feeds.model.cost, _FEWEST_SIZES, _MOST_SIZES))
         for number, target in enumerate(targets):
             run = (
                 edge_pass(feeds, USUAL, number, target)

@@ -58,7 +58,7 @@ def _probe(
     # Beyond twice the range, values only saturate alike.
     reach = {inputs[form].name: (2 * low, 2 * high) for form, (low, high) in bounds.items()}
     given = {name: blob for name, blob in weights.items() if blob}
-    return Probe([claim.nodes], cut, reach, given, other) if other else None
+    return Probe([claim.nodes], cut, reach, given, other, is_rigid=True) if other else None
 
 
 def _alone(

@@ -20,7 +20,7 @@ from partcheck.engine.trial import Trial
 from partcheck.ir import operators
 from partcheck.ir.blob import Blob, Shape
 from partcheck.ir.graph import Tensor
-from partcheck.ir.onnx_graph import onnx_names
+from partcheck.ir.onnx_graph import onnx_names, other_lengths
 from partcheck.models.feeds import Feeds
 from partcheck.protocol.facts import Bound, Observed
 from partcheck.protocol.jobs import Setup, Step
@@ -31,7 +31,6 @@ from partcheck.sides.onnx_file.file import OnnxFile
 from partcheck.sides.onnx_file.locating import located, traced
 
 ROUTE = "onnxruntime"
-_PICTURE_STEP = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,36 +102,10 @@ class OnnxSide(Side):
         return [] if count else [f"{self.file.provider} was seen to run no node, so nothing of it was put to the test."]
 
     def declared_sizes(self) -> list[dict[str, Shape]]:
-        """Within what the file declares: each free axis longer and of length 1, and a picture's sides together."""
         if self.sizes is not None:
             return self.sizes
         shapes = {name: self.model.signature.inputs[name].shape for name in self.model.data}
-        ports = [port for port in self.file.graph.inputs if port.name in shapes]
-        # Each free axis, with the name that it shares with those that must be as long.
-        free = {
-            (port.name, axis): length or (port.name, axis)
-            for port in ports
-            for axis, length in enumerate(("",) * len(shapes[port.name]) if port.shape is None else port.shape)
-            if isinstance(length, str)
-        }
-
-        def at(*axes: int) -> set[object]:
-            return {name for (_, axis), name in free.items() if axis in axes}
-
-        def resized(names: set[object], step: int | None) -> dict[str, Shape]:
-            return {
-                name: tuple(
-                    (length + step if step else 1) if free.get((name, axis)) in names else length
-                    for axis, length in enumerate(shape)
-                )
-                for name, shape in shapes.items()
-            }
-
-        groups = [at(axis) for axis in sorted({axis for _, axis in free})] + [{name} for name in free.values()]
-        changes = [(names, step) for names in groups for step in (1, None)]
-        changes += [(at(2, 3), _PICTURE_STEP), (at(1, 2), _PICTURE_STEP)]
-        distinct = {repr(each): each for each in (resized(*change) for change in changes) if each != shapes}
-        return list(distinct.values())
+        return other_lengths(self.file.graph.inputs, shapes)
 
     def bind(self) -> Outcome[Bound]:
         failure = self.file.loaded.failure

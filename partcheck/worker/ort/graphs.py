@@ -1,0 +1,179 @@
+"""Turns an ONNX model into partcheck's graph, and any part of such a graph back into a model."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from functools import lru_cache
+from typing import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import helper, numpy_helper
+
+from partcheck.ir.blob import DTYPES, Blob, Spec, TensorFile
+from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
+from partcheck.ir.onnx_operators import AXES, CONSTANT, OUTPUTS, PROTO
+from partcheck.protocol.provider_jobs import ImportOnnx, Source
+from partcheck.worker import progress
+from partcheck.worker.onnx_protos import Proto
+from partcheck.worker.ort.reading import opened, outline
+
+_LONGEST_TEXT = 80
+# From this IR version on.
+_CONSTANTS_NEED_NO_PORT = 4
+_PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+
+
+def imported(job: ImportOnnx) -> tuple[Graph, dict[str, Blob]]:
+    progress.stage("reading")
+    model, spool = opened(job.path), TensorFile(job.spool)
+    if not model.graph.output or not model.opset_import:
+        raise ValueError("it holds no complete graph")
+    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    arrays = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    arrays.update(pair for node in model.graph.node for pair in _constant(node))
+    ports = outline(model.graph)
+    for name, dtype in (*((n, a.dtype.name) for n, a in arrays.items()), *((p.name, p.dtype) for p in ports.inputs)):
+        if dtype not in DTYPES or dtype == "bfloat16":
+            raise TypeError(f"{name} is {dtype}, which ONNX Runtime does not exchange with numpy")
+    nodes = [Node(VARIABLE, name, attrs={CONSTANT: "file"}) for name in arrays]
+    for port in ports.inputs:
+        nodes.append(
+            Node(VARIABLE, port.name, attrs={AXES: json.dumps(port.shape), "__dtype__": str(DTYPES.index(port.dtype))})
+        )
+    computing = [node for node in model.graph.node if not (node.output and node.output[0] in arrays)]
+    tensors = {node.name: Tensor(place) for place, node in enumerate(nodes)}
+    for place, proto in enumerate(computing, len(nodes)):
+        tensors.update({name: Tensor(place, n) for n, name in enumerate(filter(None, proto.output))})
+    nodes += [_node(proto, model, tensors) for proto in computing]
+    graph = Graph.build(nodes, [tensors[port.name] for port in ports.outputs])
+    return graph, {name: spool.put(arrays[name]) for name in graph.input_names() if name in arrays}
+
+
+def _constant(node: Proto) -> Iterator[tuple[str, np.typing.NDArray[np.generic]]]:
+    for attribute in node.attribute if node.op_type == "Constant" else ():
+        value = helper.get_attribute_value(attribute)
+        if attribute.name == "value":
+            yield node.output[0], numpy_helper.to_array(value)
+        elif attribute.name in _PLAIN_CONSTANTS:
+            yield node.output[0], np.array(value, _PLAIN_CONSTANTS[attribute.name])
+
+
+def _node(proto: Proto, model: Proto, tensors: Mapping[str, Tensor]) -> Node:
+    """The node keeps its message, within a model of its own whose inputs are the tensors that it reads."""
+    read = [*filter(None, proto.input), *dict.fromkeys(name for name in _captured(proto) if name in tensors)]
+    alone = helper.make_model(helper.make_graph([proto], "node", [], []), opset_imports=model.opset_import)
+    alone.ir_version, alone.producer_name = max(model.ir_version, _CONSTANTS_NEED_NO_PORT), ""
+    (node,), outputs = alone.graph.node, list(filter(None, proto.output))
+    inputs = [f"partcheck input {slot}" for slot in range(len(read))]
+    _rewire(
+        node,
+        inputs[: len(list(filter(None, proto.input)))],
+        [f"partcheck output {n}" for n in range(len(outputs))],
+        dict(zip(read, inputs)),
+    )
+    node.name = node.doc_string = ""
+    attrs = {attribute.name: _text(attribute) for attribute in node.attribute}
+    attrs |= {PROTO: base64.b64encode(alone.SerializeToString()).decode(), OUTPUTS: json.dumps(outputs)}
+    if "" in proto.input[:-1]:
+        attrs["omits"] = str([slot for slot, name in enumerate(proto.input) if not name])
+    op = f"{proto.domain if proto.domain not in ('', 'ai.onnx') else 'onnx'}::{proto.op_type}"
+    return Node(op, proto.name or outputs[0], tuple(tensors[name] for name in read), attrs)
+
+
+def _bodies(node: Proto) -> Iterator[Proto]:
+    return (body for attribute in node.attribute for body in (attribute.g, *attribute.graphs) if body.output)
+
+
+def _captured(node: Proto) -> Iterator[str]:
+    """Yields what its bodies read, which includes tensors around them."""
+    for body in _bodies(node):
+        yield from (output.name for output in body.output)
+        for inner in body.node:
+            yield from (*inner.input, *_captured(inner))
+
+
+def _rewire(node: Proto, inputs: Sequence[str], outputs: Sequence[str], captured: Mapping[str, str]) -> None:
+    for entries, names in ((node.input, iter(inputs)), (node.output, iter(outputs))):
+        entries[:] = [next(names) if name else "" for name in entries]
+    for body in _bodies(node):
+        for output in body.output:
+            output.name = captured.get(output.name, output.name)
+        for inner in body.node:
+            own = [captured.get(name, name) for name in inner.input if name]
+            _rewire(inner, own, list(filter(None, inner.output)), captured)
+
+
+def _text(attribute: Proto) -> str:
+    value = helper.get_attribute_value(attribute)
+    text = (
+        value.decode(errors="replace")
+        if isinstance(value, bytes)
+        else f"{value:.9g}"
+        if isinstance(value, float)
+        else ""
+    )
+    text = text or (str(value) if isinstance(value, (int, list)) else "")
+    return (
+        text if 0 < len(text) <= _LONGEST_TEXT else f"<{hashlib.sha1(attribute.SerializeToString()).hexdigest()[:8]}>"
+    )
+
+
+@lru_cache(maxsize=None)
+def _alone(text: str) -> Proto:
+    return onnx.ModelProto.FromString(base64.b64decode(text))
+
+
+def output_names(node: Node) -> list[str]:
+    """Returns those that the file has for its results."""
+    names: list[str] = [node.name] if node.is_variable else json.loads(node.attrs[OUTPUTS])
+    return names
+
+
+def model_of(
+    nodes: Sequence[tuple[Node, Sequence[str], Sequence[str]]], inputs: Sequence[Proto], outputs: Sequence[str]
+) -> Proto:
+    """Makes a model of nodes, each with the names that it reads and writes. Its outputs declare no type."""
+    model = onnx.ModelProto()
+    model.CopyFrom(_alone(nodes[0][0].attrs[PROTO]))
+    del model.graph.node[:]
+    for node, read, written in nodes:
+        proto = model.graph.node.add()
+        proto.CopyFrom(_alone(node.attrs[PROTO]).graph.node[0])
+        _rewire(proto, read, written, {f"partcheck input {slot}": name for slot, name in enumerate(read)})
+        proto.name = written[0]
+    model.graph.input.extend(inputs)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    return model
+
+
+def port(name: str, spec: Spec) -> Proto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype)), spec.shape)
+
+
+def loaded(source: Source) -> tuple[Proto, dict[Tensor, str]]:
+    """Returns the model, and what it calls each of the graph's tensors."""
+    graph, names = source.target.graph, {}
+    taken = set(graph.input_names())
+    for place, node in enumerate(graph.nodes):
+        for output, name in enumerate(output_names(node)):
+            # Pieces of one model may stand side by side.
+            names[Tensor(place, output)] = name if node.is_variable or name not in taken else f"{name} {place}"
+            taken.add(name)
+    if source.path:
+        model = opened(source.path)
+        for constant in model.graph.initializer:
+            if constant.name in source.weights:
+                constant.CopyFrom(numpy_helper.from_array(source.weights[constant.name].load(), constant.name))
+        return model, names
+    wired = [
+        (node, [names[each] for each in node.inputs], [names[Tensor(place, n)] for n in range(len(output_names(node)))])
+        for place, node in graph.operators()
+    ]
+    data = [port(name, source.target.signature.inputs[name]) for name in source.target.data]
+    model = model_of(wired, data, list(dict.fromkeys(names[head] for head in graph.heads)))
+    model.graph.initializer.extend(numpy_helper.from_array(blob.load(), name) for name, blob in source.weights.items())
+    return model, names
