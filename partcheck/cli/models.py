@@ -9,15 +9,16 @@ import click
 from partcheck.cli import flags
 from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
+from partcheck.formats.onnx_file import is_onnx
 
 
 @click.command(cls=NotingCommand)
 @click.argument("model")
-@flags.group(flags.backend, flags.op_list, flags.data, flags.build, flags.json)
+@flags.group(flags.backend, flags.op_list, flags.data, flags.build, flags.onnxruntime, flags.json)
 def inspect(model: str, **arguments: Any) -> None:
     """What is in this model, and what does the backend take of it?"""
     command = Command(arguments)
-    with command.session(head_start=True) as session:
+    with command.session(head_start=not is_onnx(model)) as session:
         from partcheck.commands.inspection import inspect
         from partcheck.options import Options, parse_options
         from partcheck.render.inspection import inspection_lines

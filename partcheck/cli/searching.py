@@ -10,6 +10,7 @@ import click
 from partcheck.cli import flags
 from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
+from partcheck.formats.onnx_file import is_onnx
 
 _folder = click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path))
 _checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.reports)
@@ -18,26 +19,27 @@ _checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance
 @click.command(cls=NotingCommand)
 @click.argument("model")
 @click.argument("candidate", metavar="[F.onnx]", required=False)
-@flags.group(_folder, flags.time, flags.jobs, flags.data, _checks, flags.onnx)
+@flags.group(_folder, flags.time, flags.jobs, flags.data, _checks, flags.onnx, flags.onnxruntime)
 def reduce(model: str, candidate: str | None, output: Path, **arguments: Any) -> None:
     """What is the smallest graph and op list that still fails?
 
     Writes it into DIR, with a repro.py that needs only MXNet and numpy. Exits 1, as there is a fault.
+    An .onnx MODEL gets one that needs only onnxruntime and numpy.
     With F.onnx, the guilty nodes are cut out of both files.
     """
     command = Command(arguments)
-    with command.session(head_start=True) as session:
+    with command.session(head_start=not is_onnx(model)) as session:
         from partcheck.options import SearchOptions, parse_options
         from partcheck.render.terminal import report_lines
+        from partcheck.search.provider_case import reduce_provider
         from partcheck.search.reduce import reduce
         from partcheck.search.reduce_onnx import reduce_onnx
 
         options = parse_options(SearchOptions, arguments)
-        report = (
-            reduce_onnx(session, model, candidate, output, options)
-            if candidate
-            else reduce(session, model, output, options)
-        )
+        if candidate:
+            report = reduce_onnx(session, model, candidate, output, options)
+        else:
+            report = (reduce_provider if is_onnx(model) else reduce)(session, model, output, options)
     command.finish(report, report_lines(report))
 
 
@@ -51,7 +53,7 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
     The lists are drawn from the graph's ops, or from --ops. An interrupted sweep resumes when it is run again.
     """
     command = Command(arguments)
-    with command.session(head_start=True, single_threaded=True) as session:
+    with command.session(head_start=not any(map(is_onnx, models)), single_threaded=True) as session:
         from partcheck.options import SearchOptions, parse_options
         from partcheck.render.search import search_lines
         from partcheck.search.sweep import sweep
@@ -63,13 +65,15 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
 @click.command(cls=NotingCommand)
 @click.option("--graphs", type=int, metavar="N", help="How many graphs to generate.  [default: 200]")
 @flags.group(_folder, flags.time, flags.jobs, flags.scheduler, _checks, flags.onnx, flags.builds_by_side)
+@flags.onnxruntime
 def fuzz(output: Path, **arguments: Any) -> None:
     """Which generated graphs break this backend, quantiser, exporter or build?
 
     Writes one reduced case into DIR for each distinct fault. An interrupted run resumes when it is run again.
+    --ops says which operators to aim at. With --backend CPU or a provider, the graphs are ONNX models.
     """
     command = Command(arguments)
-    with command.session(head_start=True, single_threaded=True) as session:
+    with command.session(single_threaded=True) as session:
         from partcheck.options import SearchOptions, parse_options
         from partcheck.render.search import search_lines
         from partcheck.search.fuzz import fuzz

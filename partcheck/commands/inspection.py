@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
 from partcheck.commands.assemble import reference_for, sides_for
 from partcheck.commands.opening import open_adapted
+from partcheck.commands.providers import open_provider, provider_pair
 from partcheck.commands.setups import backend_setups, listed_ops, op_lists, open_framework, require_excluded_nodes
 from partcheck.engine.driver import run_checks
+from partcheck.engine.reference import Reference
 from partcheck.engine.scope import INTERFACE
+from partcheck.engine.side import Side
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
+from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir.blob import Spec
 from partcheck.models.adapting import tensors_by_name
 from partcheck.models.feeds import Feeds
@@ -43,6 +49,7 @@ class PartitionRecord(msgspec.Struct):
 class Inspection(msgspec.Struct, kw_only=True):
     format: int = REPORT_FORMAT
     model: str
+    #: The release. For an ONNX model, it starts with "ONNX Runtime".
     mxnet: str
     backend: str | None
     backends: list[str]
@@ -59,25 +66,46 @@ class Inspection(msgspec.Struct, kw_only=True):
     remarks: list[str]
 
 
-def inspect(session: Session, name: str, options: Options) -> Inspection:
+class _Subject(NamedTuple):
+    reference: Reference
+    sides: Sequence[Side]
+    backends: list[str]
+    remarks: list[str]
+
+
+def _mxnet_model(session: Session, name: str, options: Options) -> _Subject:
     framework, listed = open_framework(session, options), listed_ops(options)
     model = PreparedModel(framework, open_adapted(session, name, options), options.inputs)
-    reference, graph, signature = reference_for(Feeds(model), options), model.graph, model.signature
+    reference = reference_for(Feeds(model), options)
     lists, remarks = op_lists(model, options.backend, listed) if options.backend else ({}, [])
-    require_excluded_nodes(graph, options)
+    require_excluded_nodes(model.graph, options)
     setups: dict[str, Setup] = {}
     for label, setup in backend_setups(framework, lists, options):
         setups.setdefault(label, setup)
     for how in filter(None, (setup.quantise for setup in setups.values())):
         remarks.append(f"Each region is an integer kernel, quantised with {listing(map('='.join, how.items()), 8)}.")
-    sides = sides_for(reference.feeds, list(setups.items()))
+    backends = [*framework.build.backends, *framework.build.extensions]
+    return _Subject(reference, sides_for(reference.feeds, list(setups.items())), backends, remarks)
+
+
+def _onnx_model(session: Session, name: str, options: Options) -> _Subject:
+    reference, side = provider_pair(session, name, options)
+    known = dict.fromkeys([*open_provider(session, options)[0].build.providers, side.provider.name])
+    backends = [each.removesuffix("ExecutionProvider") for each in known]
+    return _Subject(reference, [side] if options.backend else [], backends, [])
+
+
+def inspect(session: Session, name: str, options: Options) -> Inspection:
+    reference, sides, backends, remarks = (_onnx_model if is_onnx(name) else _mxnet_model)(session, name, options)
+    model = reference.model
+    graph, signature = model.graph, model.signature
     weights = [spec for key, spec in signature.inputs.items() if key not in model.data]
     outputs = [(head, signature.tensors.get(head, Spec((), "unknown"))) for head in graph.heads]
     return Inspection(
         model=name,
-        mxnet=framework.build.version,
+        mxnet=model.framework.record().version,
         backend=options.backend,
-        backends=[*framework.build.backends, *framework.build.extensions],
+        backends=backends,
         data=reference.feeds.data_records(),
         outputs=[DataRecord(graph.label(head), spec.shape, spec.dtype, "inferred") for head, spec in outputs],
         tensors=[

@@ -30,6 +30,10 @@ from partcheck.sides.provider.side import ROUTE, ProviderSide
 
 #: The packages of the plugins that `--backend` alone installs.
 _PLUGINS = {"openvino": "onnxruntime-ep-openvino"}
+_ONLY_INTEL = (
+    "OpenVINO's plugin takes only Intel's processors. Its built-in provider takes others too: "
+    "add --onnxruntime onnxruntime-openvino, and no --with."
+)
 NO_OP_LIST = "ONNX Runtime has no op list: a provider chooses its own nodes."
 _MXNETS_OWN = (
     "route",
@@ -50,8 +54,23 @@ def open_provider(session: Session, options: Options) -> tuple[OnnxFramework, Ru
     """Returns the build for the reference, the same with the user's plugins, and the provider that was asked for."""
     if options.ops or options.ops_file:
         raise PartcheckError(f"--ops does not apply to an ONNX model. {NO_OP_LIST} Drop it.")
-    for key in (key for key in _MXNETS_OWN if getattr(options, key)):
-        raise PartcheckError(f"--{key.rstrip('_')} does not apply to verifying an ONNX model. Drop it.")
+    for flag in (flag for flag in _MXNETS_OWN if getattr(options, flag)):
+        raise PartcheckError(f"--{flag.rstrip('_')} does not apply to verifying an ONNX model. Drop it.")
+    key = Provider, options.backend, options.onnxruntime, options.with_, options.library, options.build, options.timeout
+    framework, runtime, provider = session.shared(key, lambda: _opened(session, options))
+    return framework, runtime, provider._replace(options=options.backend_option)
+
+
+def names_a_provider(options: Options) -> bool:
+    """Says whether the backend is ONNX Runtime's, where there is no model to tell by."""
+    has_plugin = any(
+        b"CreateEpFactories" in Path(name).read_bytes() for name in options.library if Path(name).is_file()
+    )
+    is_named = (options.backend or "").lower() in ("cpu", *_PLUGINS) or "ExecutionProvider" in (options.backend or "")
+    return bool(is_named or has_plugin or options.onnxruntime or options.with_)
+
+
+def _opened(session: Session, options: Options) -> tuple[OnnxFramework, Runtime, Provider]:
     asked = (options.backend or "CPU").lower().removesuffix("executionprovider")
     has_own = options.library or options.with_ or re.match(r"onnxruntime-", options.onnxruntime or "")
     packages = options.with_ or tuple(filter(None, [None if has_own else _PLUGINS.get(asked)]))
@@ -61,11 +80,16 @@ def open_provider(session: Session, options: Options) -> tuple[OnnxFramework, Ru
     spec = spec if options.python else replace(spec, packages=packages)
     framework = OnnxFramework(Runtime(session, spec, timeout=options.timeout), None)
     runtime = Runtime(session, spec, list(map(Path, options.library)), timeout=options.timeout)
-    known = runtime.require(ListProviders(modules), "ONNX Runtime does not start", "Install it again.")
+    known, plugins = runtime.require(ListProviders(modules), "ONNX Runtime does not start", "Install it again.")
     short = {name.removesuffix("ExecutionProvider"): name for name in known}
     for name in (name for word, name in short.items() if word.lower() == asked):
         framework.provider = name
-        return framework, runtime, Provider(name, options.backend_option, modules)
+        return framework, runtime, Provider(name, {}, modules)
+    if plugins and set(known) <= set(framework.build.providers):
+        raise PartcheckError(
+            f"{listing(Path(plugin).name for plugin in plugins)} was loaded, and offers no device on this machine. "
+            + (_ONLY_INTEL if asked == "openvino" else "Run it where its hardware is.")
+        )
     raise PartcheckError(
         f"ONNX Runtime {framework.build.version} has no provider {options.backend!r}. "
         f"{suggest(options.backend or '', short)} A plugin is loaded by --library F.so or --with PACKAGE."

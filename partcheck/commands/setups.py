@@ -52,11 +52,17 @@ def listed_ops(options: Options) -> tuple[str, ...]:
     return (*options.ops, *(read_op_list(Path(options.ops_file)) if options.ops_file else ()))
 
 
+def ignored_op_list(framework: MXNetBuild, backend: str | None) -> str:
+    """Returns a sentence if no op list reaches this backend."""
+    is_ignored = backend in framework.build.extensions
+    return f"MXNet ignores an op list for an extension: {backend} chooses its own nodes." * is_ignored
+
+
 def op_lists(model: PreparedModel, backend: str | None, listed: Sequence[str]) -> tuple[OpLists, list[str]]:
     """The op lists to try, by label, and remarks on them."""
     if listed:
         ops, remarks = mxnet_of(model).canonical_ops(listed)
-        return {"listed ops": ops}, remarks
+        return {"listed ops": ops}, [*remarks, *filter(None, [ignored_op_list(mxnet_of(model), backend)])]
     if backend not in REGROUPING:
         return {"": None}, []
     every = tuple(model.graph.op_types())

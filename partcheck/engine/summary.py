@@ -71,13 +71,15 @@ def _row(trial: Trial, shared: Result) -> Run:
     own, setup, partition = trial.result, trial.candidate.setup, trial.correspondence.partition
     comparisons, findings = [*own.comparisons, *shared.comparisons], [*own.findings, *shared.findings]
     errors = [each.judgement.error for each in comparisons if each.judgement.status in _MEASURED]
+    taken = trial.correspondence.taken
     return Run(
         route=setup.route,
         label=trial.candidate.label,
         ops=setup.ops,
         outcome=_outcome(trial, shared),
         regions=len(partition.regions) if partition else 0,
-        nodes_taken=len(trial.correspondence.taken),
+        nodes_taken=len(taken),
+        nodes_left=tuple(node.name for at, node in trial.reference.graph.operators() if taken and at not in taken),
         moved_inputs=tuple(trial.candidate.moved_inputs),
         scenarios=[
             _SCENARIOS[name] for name, result in trial.results.items() if name in _SCENARIOS and _has_run(result)

@@ -85,6 +85,8 @@ class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     nodes_taken: dict[str, int] = {}
     #: Since format 3: the gate file that it belongs to, from the baseline's folder. Several may share one baseline.
     gate: str = ""
+    #: Since format 3: the nodes that each run in `nodes_taken` left alone.
+    nodes_left: dict[str, list[str]] = {}
 
     def covers(self, finding: Finding) -> bool:
         error = self.error_at(finding)
@@ -192,7 +194,10 @@ def accepted(reports: Sequence[Report], before: Known, gate: str = "") -> Known:
     for key, fault in faults.items():
         shown = [found for report in reports for found in report.findings if (found.cause, found.scenario) == key]
         fault.sizes = [] if fault.intermittent else list(_sizes(shown))
-    return Known(faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]), gate=gate)
+    left = {run.name: list(run.nodes_left) for run in reports[0].runs if run.nodes_taken}
+    return Known(
+        faults=[faults[key] for key in sorted(faults)], nodes_taken=nodes_taken(reports[0]), gate=gate, nodes_left=left
+    )
 
 
 def _sizes(findings: Sequence[Finding]) -> Iterator[Size]:

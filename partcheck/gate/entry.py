@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from partcheck.engine.result import STOPPED
@@ -87,7 +88,12 @@ def _message(finding: Finding, known: Known) -> str:
 def _fewer_nodes(report: Report, known: Known) -> Iterator[str]:
     taken = nodes_taken(report)
     if fewer := [f"{taken[run]} of {n} by {run}" for run, n in known.nodes_taken.items() if taken.get(run, n) < n]:
-        yield f"The backend takes fewer nodes than in the baseline: {listing(fewer)}."
+        runs = (run for run in report.runs if run.name in known.nodes_left)
+        gone = dict.fromkeys(
+            name for run in runs for name in Counter(run.nodes_left) - Counter(known.nodes_left[run.name])
+        )
+        names = f" It no longer takes {listing(gone)}." * bool(gone)
+        yield f"The backend takes fewer nodes than in the baseline: {listing(fewer)}.{names}"
 
 
 def _unsized(findings: Sequence[Finding], known: Known) -> Iterator[str]:

@@ -34,9 +34,9 @@ def grow(
     """The graph, and the operators for which no valid node was found."""
     grower = _Grower(random, taste, infer)
     missed: list[str] = []
-    wanted, ops = random.choice([1, 2, 2, 3, 3, 4, 5]), sorted(schemas)
+    wanted, ops = random.choice([1, 2, 2, 3, 3, 4, 5]), {op: len(schemas[op].attributes) for op in sorted(schemas)}
     while grower.size < wanted and len(missed) < _MOST_MISSES:
-        op = random.choices(ops, [taste.worth(grower.last_op, op, len(schemas[op].attributes)) for op in ops])[0]
+        op = taste.choose(random, grower.last_op, ops)
         if not any(grower.add(schemas[op], is_late=attempt > _MOST_TRIES // 3) for attempt in range(_MOST_TRIES)):
             missed.append(op)
     graph = grower.graph()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Iterable, Iterator, Tuple
+from random import Random
+from typing import Iterable, Iterator, Mapping, Tuple
 
 from partcheck.ir.graph import Node
 
@@ -12,7 +13,10 @@ from partcheck.ir.graph import Node
 Feature = Tuple[str, str]
 # How much likelier an operator becomes if the candidate takes it at all, with the one before, and while it is new.
 _TAKEN_BONUS, _PAIR_BONUS, _NEW_BONUS = 4, 12, 6
+_AIM_BONUS = 12
 _LEAST_SHARE = 0.05
+# The share of the nodes after a graph's first that are drawn from all operators, so as to find more that are taken.
+_EXPLORING = 0.25
 # They change a layer's size or cost, and hardly ever what a candidate does with it.
 _INCIDENTAL = frozenset(
     "kernel pad num_filter num_hidden num_args num_outputs scalar a_min a_max no_bias workspace".split()
@@ -28,6 +32,17 @@ class GeneratorWeights:
     failed: Counter[str] = field(default_factory=Counter)
     #: What each known defect needs of a node.
     known: list[frozenset[str]] = field(default_factory=list)
+    #: The operators that the user has named.
+    aim: frozenset[str] = frozenset()
+    #: The candidate declines most operators, so each graph starts with one that it has taken.
+    is_selective: bool = False
+
+    def choose(self, random: Random, before: str, attributes: Mapping[str, int]) -> str:
+        """Draws the next node's operator. `attributes` says how many each has."""
+        wanted = [op for op in attributes if op in self.aim]
+        wanted = wanted or [op for op in attributes if self.is_selective and self.taken["", op]]
+        ops = list(attributes) if not wanted or (before and random.random() < _EXPLORING) else wanted
+        return random.choices(ops, [self.worth(before, op, attributes[op]) for op in ops])[0]
 
     def learn(self, offered: Iterable[Feature], taken: Iterable[Feature], failed: Iterable[str] = ()) -> None:
         self.offered.update(offered)
@@ -36,7 +51,7 @@ class GeneratorWeights:
 
     def weight(self, before: str, op: str) -> float:
         alone, together = (self.taken[pair] / max(1, self.offered[pair]) for pair in (("", op), (before, op)))
-        return 1 + _TAKEN_BONUS * alone + _PAIR_BONUS * together**0.5
+        return 1 + _TAKEN_BONUS * alone + _PAIR_BONUS * together**0.5 + _AIM_BONUS * (op in self.aim)
 
     def worth(self, before: str, op: str, attributes: int) -> float:
         """Of one more node of any operator. One with many attributes takes longer to wear out."""

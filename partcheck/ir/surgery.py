@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from typing import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -148,3 +149,10 @@ def _fresh(stem: str, taken: set[str]) -> str:
     name = next(name for name in names if name not in taken)
     taken.add(name)
     return name
+
+
+def with_own_names(graph: Graph) -> Graph:
+    """Returns the graph with a name of its own for each operator that shares one."""
+    counts = Counter(node.name for node in graph.nodes)
+    renamed = {at: replace(node, name=f"{node.name}_{at}") for at, node in graph.operators() if counts[node.name] > 1}
+    return with_nodes(graph, renamed)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Dict, Hashable, List, Mapping, NamedTuple, Sequence, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
+from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.partition import Partition
+from partcheck.ir.schema import Schema
 from partcheck.protocol.facts import Observed
 from partcheck.protocol.jobs import BindSpec, Job, Step
+from partcheck.protocol.onnx_jobs import PROVIDER_SETTINGS
 
 
 class Provider(NamedTuple):
@@ -21,6 +24,16 @@ class Provider(NamedTuple):
     modules: tuple[str, ...] = ()
     #: The optimisation passes to leave out.
     disabled: tuple[str, ...] = ()
+
+    @property
+    def entries(self) -> dict[str, str]:
+        """A dotted key is the session's own, as in optimization.enable_gelu_approximation."""
+        return {key: value for key, value in self.options.items() if "." in key}
+
+    @property
+    def settings(self) -> dict[str, str]:
+        own = {key: value for key, value in self.options.items() if "." not in key}
+        return {**PROVIDER_SETTINGS.get(self.name, {}), **own}
 
 
 class Source(NamedTuple):
@@ -37,6 +50,40 @@ class Assignment(NamedTuple):
     boundaries: frozenset[Tensor]
 
 
+class OnnxCase(NamedTuple):
+    """The contents of an .onnx file and of an .npz file, and the inputs that the latter has values for."""
+
+    model: bytes
+    data: bytes
+    given: tuple[str, ...]
+
+
+class Drawn(NamedTuple):
+    case: OnnxCase | None
+    #: For a near miss: what was changed, and the pattern before that.
+    change: str = ""
+    pattern: OnnxCase | None = None
+    #: The operators for which no valid node was found.
+    missed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReadOnnxSchemas(Job[List[Schema]]):
+    pass
+
+
+@dataclass(frozen=True)
+class GenerateOnnx(Job[Drawn]):
+    seed: str
+    taste: GeneratorWeights
+    share_of_near_misses: float
+
+
+@dataclass(frozen=True)
+class SimplifyOnnx(Job[List[OnnxCase]]):
+    case: OnnxCase
+
+
 @dataclass(frozen=True)
 class ImportOnnx(Job[Tuple[Graph, Dict[str, Blob]]]):
     """Reads a file as a graph and its constants."""
@@ -46,7 +93,9 @@ class ImportOnnx(Job[Tuple[Graph, Dict[str, Blob]]]):
 
 
 @dataclass(frozen=True)
-class ListProviders(Job[List[str]]):
+class ListProviders(Job[Tuple[List[str], List[str]]]):
+    """Names the providers that have a device here, and the libraries of plugins that were loaded."""
+
     modules: tuple[str, ...]
 
 
@@ -81,10 +130,7 @@ class ListPasses(Job[List[str]]):
 
 
 @dataclass(frozen=True)
-class WriteOnnx(Job[None]):
-    source: Source
-    destination: str
+class WriteOnnx(Job[bytes]):
+    """Returns the contents of an .onnx file."""
 
-    @property
-    def series(self) -> Hashable:
-        return WriteOnnx
+    source: Source

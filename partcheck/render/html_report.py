@@ -18,7 +18,7 @@ from partcheck.render import terminal
 from partcheck.render.drawing import drawing
 from partcheck.render.gate import verdict_word
 from partcheck.render.layout import place_labels
-from partcheck.render.search import covered_texts
+from partcheck.render.search import conformance_rows, covered_texts
 from partcheck.render.text import printable
 from partcheck.results.causes import grouped, is_outdated_baseline
 from partcheck.results.detail import detail_of
@@ -51,6 +51,7 @@ def html_text(report: Report) -> str:
         terminal=terminal,
         counted=counted,
         covered_texts=covered_texts,
+        conformance_rows=conformance_rows,
         order_rows=order_rows,
         place_labels=place_labels,
         entries=[_entry_groups(entry) for entry in report.entries],

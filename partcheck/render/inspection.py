@@ -10,12 +10,13 @@ from partcheck.commands.inspection import Inspection, PartitionRecord
 from partcheck.errors import counted, listing
 from partcheck.render.terminal import data_rows, note_lines
 from partcheck.render.text import paragraph, printable, table
+from partcheck.results.report import BuildRecord
 
 _MOST_REGIONS, _LAST_TENSORS = 10, 12
 
 
 def inspection_lines(found: Inspection) -> Iterator[str]:
-    yield style(printable(f"{found.model} · MXNet {found.mxnet}"), bold=True)
+    yield style(printable(f"{found.model} · {BuildRecord('both', found.mxnet, '').name}"), bold=True)
     sizes = f"{counted(found.weight_count, 'array')} ({found.aux_count} auxiliary), {found.weight_values:,} values"
     outputs = [(f"output {n}", f"{out.shape} {out.dtype}, {out.name}") for n, out in enumerate(found.outputs)]
     weights, backends = ("weights", f"{sizes}, {found.weights}"), ("backends", ", ".join(found.backends) or "none")

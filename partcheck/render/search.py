@@ -12,6 +12,8 @@ from partcheck.render.terminal import closing_lines, finding_lines, title
 from partcheck.render.text import paragraph, printable, table
 from partcheck.results.report import Covered, Report
 
+_MOST_OPERATORS = 20
+
 
 def search_lines(report: Report) -> Iterator[str]:
     search = report.search
@@ -20,6 +22,9 @@ def search_lines(report: Report) -> Iterator[str]:
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in sorted(search.outcomes.items()))
     yield from paragraph(f"{counted(search.tried, search.unit)} with seed {report.seed}: {outcomes}")
     yield from (line for text in covered_texts(search.covered) for line in paragraph(text))
+    if rows := conformance_rows(search.covered):
+        yield ""
+        yield from table(rows, _MOST_OPERATORS)
     if search.causes:
         yield ""
         yield from table([("count", "cause"), *((cause.count, cause.cause) for cause in search.causes)])
@@ -31,6 +36,18 @@ def search_lines(report: Report) -> Iterator[str]:
         elif ops := ", ".join(cause.finding.ops or ()):
             yield from paragraph(f"The smallest op list that shows it: {ops}")
     yield from closing_lines(report)
+
+
+def conformance_rows(covered: Covered | None) -> list[tuple[object, ...]]:
+    """Returns a header and a row for each operator, those with faults first."""
+    rows = sorted(covered.conformance if covered else (), key=lambda each: not each.wrong)
+    cells = [
+        (each.op, each.right, each.declined, each.wrong)
+        if each.right + each.declined + each.wrong
+        else (each.op, "not tried", "", "")
+        for each in rows
+    ]
+    return [("operator", "taken and right", "declined", "wrong"), *cells] if cells else []
 
 
 def covered_texts(covered: Covered | None) -> Iterator[str]:

@@ -11,7 +11,7 @@ from partcheck.render.gate import entry_rows, gate_conclusion, verdict_word
 from partcheck.render.text import paragraph, printable, table
 from partcheck.results.causes import grouped
 from partcheck.results.finding import Finding
-from partcheck.results.report import DataRecord, Report, Run
+from partcheck.results.report import BuildRecord, DataRecord, Report, Run
 
 _COLOURS = {"equivalent": "green", "different": "red", "inconclusive": "yellow", "error": "red"}
 _MOST_ROWS, _MOST_FINDINGS = 12, 20
@@ -93,7 +93,7 @@ def finding_lines(group: Sequence[Finding], report: Report) -> Iterator[str]:
 
 def title(report: Report) -> str:
     builds = (", " if report.entries else " → ").join(dict.fromkeys(build.version for build in report.builds))
-    parts = [report.model, report.backend and f"backend {report.backend}", builds and f"MXNet {builds}"]
+    parts = [report.model, report.backend and f"backend {report.backend}", BuildRecord("both", builds, "").name]
     return " · ".join(filter(None, parts)) or "partcheck"
 
 

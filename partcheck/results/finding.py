@@ -44,6 +44,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     side: Literal["reference", "candidate"] = "candidate"
     #: With a data set: each input that it feeds, and the file that showed the fault.
     files: tuple[tuple[str, str], ...] = ()
+    #: The pass of ONNX Runtime that the fault comes from, if one is known.
+    optimisation: str = ""
 
     def but(self, **changes: Any) -> Finding:
         return msgspec.structs.replace(self, **changes)

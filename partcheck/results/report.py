@@ -59,6 +59,8 @@ class Run(msgspec.Struct, kw_only=True):
     outcome: RunOutcome = "equivalent"
     regions: int = 0
     nodes_taken: int = 0
+    #: The operators that a backend left alone, if it took any.
+    nodes_left: tuple[str, ...] = ()
     moved_inputs: tuple[str, ...] = ()
     #: The scenarios whose passes were compared; "data" is the default one. Empty if only static checks ran.
     scenarios: list[str] = []
@@ -88,6 +90,15 @@ class Cause(msgspec.Struct, kw_only=True):
     folder: str | None = None
 
 
+class Conformance(msgspec.Struct, frozen=True):
+    """What became of one operator's nodes. With none at all, it was not tried."""
+
+    op: str
+    right: int
+    declined: int
+    wrong: int
+
+
 class Covered(msgspec.Struct, kw_only=True):
     """What a fuzzer's graphs held, of those that ran."""
 
@@ -100,6 +111,8 @@ class Covered(msgspec.Struct, kw_only=True):
     never_taken: list[str]
     never_ran: list[str]
     never_tried: list[str]
+    #: For each operator that was taken or aimed at.
+    conformance: list[Conformance] = []
 
 
 class Search(msgspec.Struct, kw_only=True):

@@ -11,9 +11,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 
+from partcheck.commands.providers import names_a_provider
 from partcheck.commands.setups import listed_ops
-from partcheck.errors import PartcheckError, counted
+from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats import own_folder
 from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.generation.taste import GeneratorWeights
@@ -21,9 +23,9 @@ from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
 from partcheck.parallel.pool import open_pool
 from partcheck.parallel.workplace import Workplace
-from partcheck.results.report import Cause, Covered, Report, Search
+from partcheck.results.report import Cause, Conformance, Covered, Report, Search
 from partcheck.runtime.session import Session
-from partcheck.search import fuzz_jobs, repro
+from partcheck.search import fuzz_jobs, provider_case, provider_fuzz, repro
 from partcheck.search.fuzz_jobs import Draw, Failing, Plan, Reduced, Sample, Tried
 from partcheck.search.traits import title
 
@@ -42,10 +44,11 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
     if (options.provider or options.opset) and not options.export:
         raise PartcheckError("--provider and --opset need --export onnx.")
     _require_own(folder)
+    jobs = provider_fuzz if names_a_provider(check) else fuzz_jobs
     with open_pool(session, Workplace(check), options.scheduler, options.time) as pool:
-        ((_, plan),) = pool.run(fuzz_jobs.plan, [None])
+        ((_, plan),) = pool.run(jobs.plan, [None])
         journal = Journal(session, ("fuzz", check, plan.fingerprint), pool, options.time)
-        campaign = _Campaign(session, journal, plan, check, folder)
+        campaign = _Campaign(session, journal, jobs, plan, check, folder)
         total = options.graphs or (10**9 if options.time else _DEFAULT_GRAPHS)
         for start in range(0, total, _ROUND):
             campaign.play_round(range(start, min(total, start + _ROUND)))
@@ -73,14 +76,19 @@ def _require_own(folder: Path) -> None:
     own_folder.require_own(folder, (), "-o")
     for case in folder.glob("[0-9][0-9]*-*/"):
         repro.require_own_folder(case)
-    samples = (folder / _UNCONFIRMED).glob("[0-9]*-symbol.json")
+    samples = [path for ending in ("-symbol.json", ".onnx") for path in (folder / _UNCONFIRMED).glob(f"[0-9]*{ending}")]
     own_folder.require_own(folder / _UNCONFIRMED, [sample.name for sample in samples], "-o")
 
 
 class _Campaign:
-    def __init__(self, session: Session, journal: Journal, plan: Plan, options: Options, folder: Path) -> None:
+    def __init__(
+        self, session: Session, journal: Journal, jobs: ModuleType, plan: Plan, options: Options, folder: Path
+    ) -> None:
+        """`jobs` makes, checks and reduces the graphs of one format."""
         self._session, self._journal, self._plan, self._options, self._folder = session, journal, plan, options, folder
-        self._taste, self._ops = GeneratorWeights(), {schema.op: schema for schema in plan.schemas}
+        self._jobs, self._ops = jobs, {schema.op: schema for schema in plan.schemas}
+        self._taste = GeneratorWeights(aim=frozenset(plan.aim), is_selective=plan.is_selective)
+        self._wrong: Counter[str] = Counter()
         self.outcomes: Counter[str] = Counter()
         #: By what a reduced case needs. Several may stand for one defect.
         self.causes: dict[frozenset[str], Cause] = {}
@@ -94,17 +102,18 @@ class _Campaign:
         taste = copy.deepcopy(self._taste)
         draws = {f"graph {number}": Draw(f"{self._options.seed} {number}", taste, self._plan) for number in numbers}
         pending: Pending = {}
-        results = self._journal.run(fuzz_jobs.try_graph, Tried, draws, self._show)
+        results = self._journal.run(self._jobs.try_graph, Tried, draws, self._show)
         if not numbers.start:
             self._require_some_to_run(list(results.values()))
         for key, tried in results.items():
             self.outcomes[tried.outcome] += 1
             self._doubts += [tried.doubt] if tried.doubt else []
             self._taste.learn(tried.offered, tried.taken, tried.failed)
+            self._wrong.update(tried.wrong)
             if tried.sample:
                 pending |= {f"{key}, fault {n}": (tried.sample, failing) for n, failing in enumerate(tried.failures)}
         while wave := self._next_wave(pending):
-            reduced = self._journal.run(fuzz_jobs.reduce_failure, Reduced, wave)
+            reduced = self._journal.run(self._jobs.reduce_failure, Reduced, wave)
             for key, (sample, failing) in wave.items():
                 self._enter(sample, failing, reduced.get(key) or Reduced())
         self._taste.known = [needed for needed in self.causes if self._is_settled(needed)]
@@ -120,6 +129,8 @@ class _Campaign:
             doubts.append(f"{counted(unproved, 'graph')} proved nothing, which is more than passed.")
         elif not (self.outcomes["equivalent"] or self.causes):
             doubts.append("No graph was put to the test.")
+        if missed := [op for op in self._plan.aim if not self._taste.offered["", op]]:
+            doubts.append(f"--ops names {listing(missed)}, and no graph that ran had that. Give more --graphs.")
         uses_library = any(self._taste.offered["", op] for op in self._plan.library_ops)
         return [*(() if uses_library else self._plan.doubts), *doubts, *self._doubts[:_MOST_DOUBTS]]
 
@@ -142,7 +153,12 @@ class _Campaign:
             never_taken=sorted(op for op in self._ops.keys() - operators.keys() if offered["", op]),
             never_ran=sorted(op for op in self._ops if not offered["", op]),
             never_tried=[" ".join(choice) for choice in choices if not offered[choice]],
+            conformance=list(map(self._conformance, sorted({*operators, *self._wrong, *self._plan.aim}))),
         )
+
+    def _conformance(self, op: str) -> Conformance:
+        offered, taken, wrong = self._taste.offered["", op], self._taste.taken["", op], self._wrong[op]
+        return Conformance(op, max(0, taken - wrong), max(0, offered - max(taken, wrong)), wrong)
 
     def _require_some_to_run(self, results: Sequence[Tried]) -> None:
         """If no graph runs and one error comes back, it is the options that are wrong."""
@@ -189,8 +205,9 @@ class _Campaign:
         if reduced.failing is None:
             self._open[original.traits] += 1
             if original.traits not in self._samples:
-                path = self._samples[original.traits] = self._folder / _UNCONFIRMED / f"{len(self._open)}-symbol.json"
-                own_folder.publish(self._drafts({path.name: sample.symbol.encode()}), path.parent, "-o")
+                ending, contents = sample.file()
+                path = self._samples[original.traits] = self._folder / _UNCONFIRMED / f"{len(self._open)}{ending}"
+                own_folder.publish(self._drafts({path.name: contents}), path.parent, "-o")
         elif known := self._known(reduced.failing.traits):
             known.count += 1
         elif sibling := self._in_a_sibling(reduced.failing.traits):
@@ -199,10 +216,11 @@ class _Campaign:
         else:
             finding = reduced.failing.finding
             cause = title(finding, reduced.failing.traits)
-            words = re.findall(r"[a-z]+\d*", cause.lower())[:8]
+            words = re.findall(r"[a-z]+\d*", cause.lower().replace("onnx::", ""))[:8]
             folder = self._folder / "-".join([f"{len(self.distinct()) + 1:02}", *words])
             repro.publish(self._drafts(reduced.contents), folder)
-            located = repro.located(finding, folder, self._options.but(quantize=sample.quantize))
+            options = self._options.but(quantize=sample.quantize)
+            located = (provider_case if sample.onnx else repro).located(finding, folder, options, reduced.given)
             self.causes[reduced.failing.traits] = Cause(cause=cause, finding=located, folder=str(folder))
         self._show([])
 

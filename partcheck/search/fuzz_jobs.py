@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import NamedTuple
 
 import msgspec
 
-from partcheck.commands.setups import backend_setups, unused_libraries
+from partcheck.commands.setups import backend_setups, ignored_op_list, unused_libraries
 from partcheck.engine.correspondence import Correspondence, Relation
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
@@ -24,6 +24,7 @@ from partcheck.options import CompareOptions, Options
 from partcheck.parallel.workplace import Workplace
 from partcheck.protocol.facts import Generated
 from partcheck.protocol.jobs import REGROUPING, Generate, ReadSchemas
+from partcheck.protocol.provider_jobs import Drawn
 from partcheck.results.causes import is_silent
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord
@@ -60,6 +61,10 @@ class Plan(msgspec.Struct):
     doubts: list[str]
     library_ops: list[str]
     remarks: list[str]
+    #: The operators that the user has named.
+    aim: tuple[str, ...] = ()
+    #: The backend takes few operators.
+    is_selective: bool = False
 
 
 class Draw(NamedTuple):
@@ -71,11 +76,19 @@ class Draw(NamedTuple):
 
 
 class Sample(msgspec.Struct):
-    symbol: str
-    ops: tuple[str, ...] | None
-    routes: tuple[str, ...]
-    scenarios: tuple[str, ...]
-    quantize: dict[str, str]
+    symbol: str = ""
+    ops: tuple[str, ...] | None = None
+    routes: tuple[str, ...] = ()
+    scenarios: tuple[str, ...] = ()
+    quantize: dict[str, str] = {}
+    #: In place of a symbol.
+    onnx: Drawn | None = None
+
+    def file(self) -> tuple[str, bytes]:
+        """Returns how the name of its model's file ends, and the contents."""
+        return (
+            (".onnx", self.onnx.case.model) if self.onnx and self.onnx.case else ("-symbol.json", self.symbol.encode())
+        )
 
     def options(self, options: Options) -> Options:
         """Edges are one scenario of the mix, unless they were asked for or against."""
@@ -106,12 +119,16 @@ class Tried(msgspec.Struct):
     problem: str = ""
     #: A failure was seen, but cannot be laid to the candidate.
     doubt: str = ""
+    #: The operators of the nodes that were blamed.
+    wrong: list[str] = []
 
 
 class Reduced(msgspec.Struct):
     #: None if the fault did not show again, or if repro.py did not confirm it.
     failing: Failing | None = None
     contents: dict[str, bytes] = {}
+    #: The inputs whose values an ONNX case needs from its file.
+    given: tuple[str, ...] = ()
 
 
 def plan(session: Session, workplace: Workplace, _: None) -> Plan:
@@ -132,7 +149,10 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     routes = tuple(dict.fromkeys(setup.route for _, setup in setups))
     ops, doubts = theirs.canonical_ops(options.ops)[0], unused_libraries(theirs, options.backend)
     fingerprint = framework.build.fingerprint + theirs.build.fingerprint
-    return Plan(routes, ops, schemas, builds, fingerprint, doubts, list(theirs.build.extension_ops), remarks)
+    is_selective, own = bool(ignored_op_list(theirs, options.backend)), list(theirs.build.extension_ops)
+    return Plan(
+        routes, () if is_selective else ops, schemas, builds, fingerprint, doubts, own, remarks, ops, is_selective
+    )
 
 
 def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
@@ -147,15 +167,20 @@ def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
         session.raise_if_machine(error)
         named = [node.op for _, node in graph.operators() if f"node {node.name}" in str(error)]
         return Tried(INVALID, failed=missed + (named or graph.op_types()), problem=str(error))
+    return tried(checked, sample, missed, lambda finding: traits(checked, finding, is_reduced=False))
+
+
+def tried(checked: Checked, sample: Sample, missed: list[str], traits_of: Callable[[Finding], frozenset[str]]) -> Tried:
     report, features = checked.report, list(_features(checked))
     offered, taken = [feature for feature, _ in features], [feature for feature, was_taken in features if was_taken]
     if any((finding.kind, finding.stage) == ("error", "export") for finding in report.findings):
         return Tried(REFUSED, offered=offered, failed=missed)  # No wrong file comes of that.
     faults = [finding for finding in report.findings if finding.side == "candidate"]
     is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not taken
-    failures = [Failing(finding, traits(checked, finding, is_reduced=False)) for finding in faults]
+    failures = [Failing(finding, traits_of(finding)) for finding in faults]
     outcome = UNCHANGED if is_unchanged and not report.findings else report.verdict
-    return Tried(outcome, sample, failures, offered, taken, missed, doubt=_unexplained(checked))
+    wrong = [checked.reference.graph.nodes[place].op for place in {p for finding in faults for p in finding.places}]
+    return Tried(outcome, sample, failures, offered, taken, missed, doubt=_unexplained(checked), wrong=wrong)
 
 
 def _unexplained(checked: Checked) -> str:
@@ -203,7 +228,9 @@ def _is_layer(op: str) -> bool:
 
 def _generated(framework: MXNetBuild, draw: Draw, random: Random, options: Options) -> Generated:
     """Networks of the usual layers are what partitioners fuse, so a backend gets more of them."""
-    if random.random() < (0.6 if draw.plan.routes else 0.1):
+    share = 0.3 if draw.taste.aim else 0.6 if draw.plan.routes else 0.1
+    knows_nothing = draw.taste.is_selective and not (draw.taste.aim or +draw.taste.taken)
+    if knows_nothing or random.random() < share:
         return Generated(layered(random, draw.taste, options.backend in REGROUPING and random.random() < 0.5), [])
     return framework.runtime.attempt(Generate(draw.seed, draw.taste, draw.plan.schemas)).value or Generated(None, [])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -33,12 +32,6 @@ def _in_parentheses(key: str, text: str) -> str:
     return f"({text[1:-1]})" if text.startswith("[") and not key.startswith("__") else text
 
 
-def _with_own_names(graph: Graph) -> Graph:
-    counts = Counter(node.name for node in graph.nodes)
-    renamed = {at: replace(node, name=f"{node.name}_{at}") for at, node in graph.operators() if counts[node.name] > 1}
-    return surgery.with_nodes(graph, renamed)
-
-
 def _with_final_outputs(graph: Graph) -> Graph:
     read = {source for node in graph.nodes for source in node.inputs}
     return surgery.with_heads(graph, [head for head in dict.fromkeys(graph.heads) if head not in read])
@@ -49,7 +42,7 @@ _WITHOUT: dict[str, Rewrite] = {
     "float64": _to_float32("float64"),
     "a boolean in lower case": _respelling(lambda _, text: text.title() if text in ("true", "false") else text),
     "a list in brackets": _respelling(_in_parentheses),
-    NAMESAKES: _with_own_names,
+    NAMESAKES: surgery.with_own_names,
     "an output that is used again": _with_final_outputs,
 }
 

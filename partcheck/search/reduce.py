@@ -60,7 +60,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.remarks = [
         *model.remarks,
         _summary(first, best, reducer),
-        repro.confirmation(framework, folder, bool(check.export)),
+        repro.confirmation(folder, repro.reproduces(framework, folder, bool(check.export))),
     ]
     return report
 

@@ -52,7 +52,7 @@ def reduce_onnx(session: Session, name: str, path: str, folder: Path, options: S
             sizes = len(list(reference.graph.operators())), counted(checked.case.size()[0], "operator")
             report.remarks = [
                 "Reduced from {} to {}.".format(*sizes),
-                repro.confirmation(reference.model.framework, folder, True),
+                repro.confirmation(folder, repro.reproduces(reference.model.framework, folder, True)),
             ]
             return report
     report.remarks.append("The fault did not show again, so nothing was written.")

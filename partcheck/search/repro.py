@@ -63,7 +63,7 @@ def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Opti
         expected = reference.values_of(each, Observed(), heads)
         arrays |= {f"output {position}": expected[head].load() for position, head in enumerate(heads)}
     files.write_text(folder / SCRIPT, comparison_text(checked, finding, options))
-    _write_arrays(folder / PASSES_FILE, arrays)
+    write_arrays(folder / PASSES_FILE, arrays)
     save_checkpoint(str(folder / "model"), checked.case.graph, reference.feeds.weights, reference.model.aux)
     if trial and isinstance(trial.candidate, OnnxSide):
         with files.replacing(folder / ONNX_FILE) as draft:
@@ -92,10 +92,10 @@ def _write(folder: Path, checked: Checked, finding: Finding, options: Options, t
             changes |= {f"calibration:{name}": blob.load() for name, blob in feeds.passes[0].items()}
         if witness:
             changes |= {"seen": witness.seen, "sound": witness.sound}
-        _write_arrays(folder / PASSES_FILE, changes)
+        write_arrays(folder / PASSES_FILE, changes)
 
 
-def _write_arrays(path: Path, arrays: dict[str, Array]) -> None:
+def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
     """As `np.savez` does, which cannot take an array called `file`."""
     with files.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
@@ -103,8 +103,8 @@ def _write_arrays(path: Path, arrays: dict[str, Array]) -> None:
                 np.save(entry, array)
 
 
-def confirmation(framework: Framework, folder: Path, needs_onnx: bool) -> str:
-    if reproduces(framework, folder, needs_onnx):
+def confirmation(folder: Path, is_reproduced: bool) -> str:
+    if is_reproduced:
         return f"{folder / SCRIPT} reproduces it in a fresh process."
     return f"{folder / SCRIPT} did NOT reproduce it: the fault may not reach the outputs. Use the command above."
 

@@ -19,6 +19,7 @@ from partcheck.results.finding import Finding
 from partcheck.search.case import Checked
 from partcheck.search.witness import Witness
 from partcheck.sides.onnx_file.side import ROUTE, OnnxSide
+from partcheck.sides.provider.side import ProviderSide
 
 FORMAT = 1
 _HANG_LIMIT_S, _START_S = 60, 30
@@ -110,6 +111,26 @@ def comparison_text(checked: Checked, finding: Finding, options: Options) -> str
         provider=provider,
         opset=(options.opset or NATIVE_OPSET) if options.export else None,
         labels=sorted(operators.unread_labels(graph) & set(checked.reference.model.data)),
+    )
+
+
+def session_text(checked: Checked, finding: Finding, options: Options, passes: list[str]) -> str:
+    """Returns the script for an ONNX model on a provider. `passes` has the prefix of each pass's arrays."""
+    side = checked.trials[0].candidate
+    assert isinstance(side, ProviderSide)
+    return _script(
+        "session",
+        checked,
+        finding,
+        options,
+        symptoms=_WRONG_OUTPUTS if causes.is_silent(finding) else [finding.kind],
+        tries=1,
+        provider=side.provider.name,
+        settings=without_secret_variables(side.provider.settings),
+        entries=without_secret_variables(side.provider.entries),
+        modules=side.provider.modules,
+        passes=passes,
+        limit=_limit(finding, _precision(checked, options)),
     )
 
 

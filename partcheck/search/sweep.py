@@ -11,8 +11,16 @@ import msgspec
 
 from partcheck.commands.assemble import LIBRARY
 from partcheck.commands.opening import open_adapted
-from partcheck.commands.setups import backend_setups, listed_ops, require_excluded_nodes, unused_libraries
-from partcheck.errors import counted
+from partcheck.commands.providers import NO_OP_LIST
+from partcheck.commands.setups import (
+    backend_setups,
+    ignored_op_list,
+    listed_ops,
+    require_excluded_nodes,
+    unused_libraries,
+)
+from partcheck.errors import PartcheckError, counted
+from partcheck.formats.onnx_file import is_onnx
 from partcheck.models.cache import inputs_identity
 from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
@@ -53,6 +61,8 @@ class Tried(msgspec.Struct):
 
 
 def sweep(session: Session, names: Sequence[str], options: SearchOptions) -> Report:
+    for name in filter(is_onnx, names):
+        raise PartcheckError(f"{name}: sweep tries op lists. {NO_OP_LIST} Use verify, or fuzz for many graphs.")
     check = options.of_one_check()
     if not options.scheduler:
         Workplace(check).framework(session)  # MXNet's import goes on while the files are read.
@@ -122,6 +132,8 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
     model, options = workplace.reference(session, number).model, workplace.options
     framework = workplace.framework(session)
     backend_setups(framework, {"": None}, options)
+    if ignored := ignored_op_list(framework, options.backend):
+        raise PartcheckError(f"{ignored} So sweep has nothing to vary. Use verify, or fuzz for many graphs.")
     require_excluded_nodes(model.graph, options)
     allowed, remarks = framework.canonical_ops(options.ops)
     if options.quantises:

@@ -14,10 +14,12 @@ from partcheck.engine.departures import wrong_values
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
 from partcheck.engine.scenarios import DEFAULT, EDGES, GRADIENTS, NEW_WEIGHTS, SECOND_EXECUTOR, Scenario
-from partcheck.engine.scope import INTERFACE, Scope
+from partcheck.engine.scope import INTERFACE, VALUES, Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
-from partcheck.errors import PartcheckError
+from partcheck.errors import PartcheckError, listing
+from partcheck.formats.checkpoint import Model
+from partcheck.ir import surgery
 from partcheck.ir.blob import Shape
 from partcheck.models import dimensions
 from partcheck.models.feeds import Feeds
@@ -180,6 +182,32 @@ class MXNetSide(Side):
         return Result(findings, comparisons=having(Status.WRONG, result.comparisons), outputs=result.outputs)
 
     def explained(self, trial: Trial, finding: Finding, scenario: Scenario | None) -> Finding:
+        return self._with_backtrace(trial, self._with_namesakes(trial, finding), scenario)
+
+    def _with_namesakes(self, trial: Trial, finding: Finding) -> Finding:
+        """MXNet keeps an extension's choice of nodes by name. So a fault may go once each node has its own."""
+        graph, model = trial.reference.graph, trial.reference.model
+        if not self.is_from_a_library or self.correspondence.has_own_graph or finding.scenario not in ("", DEFAULT):
+            return finding
+
+        def handed_over() -> list[str]:
+            renamed = surgery.with_own_names(graph)
+            if renamed == graph:
+                return []
+            source = Model(model.source.label, renamed, trial.reference.feeds.weights)
+            feeds = Feeds(PreparedModel(model.framework, source, model.inputs, trial.reference.feeds.passes[0]))
+            ledger = trial.derive(trial.reference.derived(feeds), [self.derived(feeds, None, "")], INTERFACE, VALUES)
+            declined = set(self.correspondence.taken).difference(*(each.correspondence.taken for each in ledger.trials))
+            return [] if ledger.findings else [f"{graph.nodes[p].name} ({graph.nodes[p].op})" for p in sorted(declined)]
+
+        if not (nodes := trial.reference.once(("namesakes", self.setup.route), handed_over)):
+            return finding
+        return finding.saying(
+            f"That is MXNet's doing: the backend declines {listing(nodes, 3)}, and gets it because it takes another "
+            "node of the same name. With a name of its own for each node, the model passes."
+        )
+
+    def _with_backtrace(self, trial: Trial, finding: Finding, scenario: Scenario | None) -> Finding:
         """Adds the native backtrace of a crash. That takes another run, in which the crash may not come again."""
 
         def printed() -> tuple[str, ...]:

@@ -83,7 +83,7 @@ def test_a_right_backend_holds_every_obligation_that_is_required(judged):
 )
 def test_a_wrong_kernel_fails_one_obligation_at_its_node(judged, kernel, check):
     report = judged({"kernels": {"bend": kernel}})
-    assert [each.check for each in report.checks if each.outcome == "failed"][0] == check
+    assert next(each.check for each in report.checks if each.outcome == "failed") == check
     assert (report.verdict, [finding.nodes for finding in report.findings]) == ("different", [("bend1",)])
 
 

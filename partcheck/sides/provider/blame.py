@@ -41,10 +41,11 @@ def narrowed(side: ProviderSide, trial: Trial, finding: Finding) -> Finding:
     names = trial.reference.graph.names(places)
     alone = search.faults(places, side.provider)[0]
     symptom = finding.message.partition(" The fault lies")[0]
-    told = f"{symptom.removesuffix('.')}. The fault lies in {listing(names, 12)}, which show it when they run alone."
-    return finding.but(
-        nodes=names, places=places, message=f"{told} {search.whose(places, feeds)}", saved=alone.saved or finding.saved
-    )
+    shown = "show it when they run" if places[1:] else "shows it when it runs"
+    told = f"{symptom.removesuffix('.')}. The fault lies in {listing(names, 12)}, which {shown} alone."
+    whose, optimisation = search.whose(places, feeds)
+    finding = finding.but(nodes=names, places=places, message=f"{told} {whose}", optimisation=optimisation)
+    return finding.but(saved=alone.saved or finding.saved)
 
 
 class _Search:
@@ -74,11 +75,12 @@ class _Search:
                 suspects = fewer
         return suspects if self._fails(suspects) else None
 
-    def whose(self, places: Places, feeds: Feeds) -> str:
+    def whose(self, places: Places, feeds: Feeds) -> tuple[str, str]:
+        """Returns a sentence on whose fault it is, and the pass behind it, if any."""
         provider = self._side.provider
         cpu = provider if provider.name == CPU_PROVIDER else Provider(CPU_PROVIDER)
         if not self.faults(places, cpu):
-            return f"The CPU provider gets them right, so the fault is {provider.name}'s."
+            return f"The CPU provider gets them right, so the fault is {provider.name}'s.", ""
         inherited = "" if cpu is provider else f"It is no fault of {provider.name}: the CPU provider shows it too. "
         with self._side.runtime.session.scratch_folder() as scratch:
             job = ListPasses(self._side.derived(feeds, None, "").source(feeds.model.target), scratch)
@@ -88,12 +90,12 @@ class _Search:
             return not self.faults(places, cpu._replace(disabled=tuple(passes)))
 
         if not fired or not cures(fired):
-            return f"{inherited}It is ONNX Runtime's own, and no pass that can be turned off is behind it."
+            return f"{inherited}It is ONNX Runtime's own, and no pass that can be turned off is behind it.", ""
         name = fired[bisect_left(range(len(fired) - 1), True, key=lambda n: cures(fired[: n + 1]))]
         return (
             f"{inherited}It comes from ONNX Runtime's pass {name}, and "
             f"InferenceSession(…, disabled_optimizers={[name]}) turns that off."
-        )
+        ), name
 
     def faults(self, places: Places, provider: Provider) -> list[Finding]:
         """Returns those of the finding's own kind that these nodes show alone."""

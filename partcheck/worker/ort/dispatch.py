@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from partcheck.protocol import jobs, onnx_jobs, provider_jobs
 from partcheck.protocol.channel import Channel, Request
 from partcheck.worker import progress
 from partcheck.worker.ort import graphs, interpreter, providers, reading, running, sessions
+from partcheck.worker.ort.generation import models
 from partcheck.worker.scripts import run_script
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
@@ -21,6 +23,9 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Infer: interpreter.infer,
     jobs.Replay: interpreter.replay,
     jobs.RunScript: run_script,
+    provider_jobs.ReadOnnxSchemas: models.schemas,
+    provider_jobs.GenerateOnnx: models.generate,
+    provider_jobs.SimplifyOnnx: models.simplify,
     provider_jobs.ImportOnnx: graphs.imported,
     provider_jobs.ListProviders: sessions.providers,
     provider_jobs.Assign: providers.assign,

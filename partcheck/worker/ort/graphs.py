@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from functools import lru_cache
-from typing import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import onnx
@@ -122,7 +122,7 @@ def _text(attribute: Proto) -> str:
     )
 
 
-@lru_cache(maxsize=None)
+@cache
 def _alone(text: str) -> Proto:
     return onnx.ModelProto.FromString(base64.b64decode(text))
 

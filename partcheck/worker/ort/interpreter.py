@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection, Mapping
 from functools import cached_property, lru_cache
-from typing import Any, Collection, Mapping
+from typing import Any
 
 import numpy as np
 import onnxruntime

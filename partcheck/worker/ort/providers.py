@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Hashable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -176,5 +177,8 @@ def passes_that_fire(job: ListPasses) -> list[str]:
     return [name for each in fired for name in (_RULES if "RuleBased" in each else [each])]
 
 
-def write(job: WriteOnnx) -> None:
-    onnx.save(graphs.loaded(job.source)[0], job.destination, format="protobuf")
+def write(job: WriteOnnx) -> bytes:
+    """The outputs get their types, without which onnx's checker refuses a file."""
+    model = onnx.shape_inference.infer_shapes(graphs.loaded(job.source)[0])
+    del model.graph.value_info[:]
+    return model.SerializeToString()

@@ -6,14 +6,14 @@ import importlib
 import importlib.util
 import os
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, Iterator, Sequence
+from typing import Any
 
 import onnx
 import onnxruntime
 
-from partcheck.protocol.onnx_jobs import CPU_PROVIDER, PROVIDER, PROVIDER_SETTINGS
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, PROVIDER
 from partcheck.protocol.provider_jobs import ListProviders, Provider
 from partcheck.worker import progress
 from partcheck.worker.onnx_protos import Proto
@@ -28,11 +28,15 @@ _FATAL_ONLY = 4
 _LARGEST_PROTO = 1 << 30
 
 
-@lru_cache(maxsize=None)  # A second registration raises.
+_registered: list[str] = []
+
+
 def register(library: str) -> None:
-    progress.stage("library")
-    with in_plain_words():
-        onnxruntime.register_execution_provider_library(os.path.basename(library), library)
+    if library not in _registered:  # A second registration raises.
+        progress.stage("library")
+        with in_plain_words():
+            onnxruntime.register_execution_provider_library(os.path.basename(library), library)
+        _registered.append(library)
 
 
 def _devices(modules: Sequence[str]) -> list[Any]:
@@ -42,9 +46,9 @@ def _devices(modules: Sequence[str]) -> list[Any]:
     return list(getattr(onnxruntime, "get_ep_devices", list)())
 
 
-def providers(job: ListProviders) -> list[str]:
+def providers(job: ListProviders) -> tuple[list[str], list[str]]:
     plugins = [device.ep_name for device in _devices(job.modules)]
-    return list(dict.fromkeys([*onnxruntime.get_available_providers(), *plugins]))
+    return list(dict.fromkeys([*onnxruntime.get_available_providers(), *plugins])), _registered
 
 
 def session_options(is_optimised: bool = True) -> Any:
@@ -59,17 +63,15 @@ def session_options(is_optimised: bool = True) -> Any:
 
 def open_session(source: str | bytes, provider: Provider, options: Any = None) -> Any:
     name, options = provider.name or CPU_PROVIDER, options or session_options(bool(provider.name))
-    # A dotted key is the session's own, as in optimization.enable_gelu_approximation.
-    settings = {**PROVIDER_SETTINGS.get(name, {}), **{k: v for k, v in provider.options.items() if "." not in k}}
-    for key in provider.options.keys() - settings.keys():
-        options.add_session_config_entry(key, provider.options[key])
+    for key, value in provider.entries.items():
+        options.add_session_config_entry(key, value)
     is_plugin = name not in onnxruntime.get_available_providers() or name in _plugin_names(provider.modules)
     further: dict[str, Any] = {"disabled_optimizers": list(provider.disabled)} if provider.disabled else {}
     if is_plugin:
         devices = [device for device in _devices(provider.modules) if device.ep_name == name]
-        options.add_provider_for_devices(devices[:1], settings)
+        options.add_provider_for_devices(devices[:1], provider.settings)
     else:
-        further["providers"] = [(name, settings)]
+        further["providers"] = [(name, provider.settings)]
     with in_plain_words():
         session = onnxruntime.InferenceSession(source, options, enable_fallback=False, **further)
     session.disable_fallback()

@@ -1,0 +1,134 @@
+"""The jobs that make models: one from a seed, and the simpler ones beside a model that has failed."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from partcheck.generation.taste import GeneratorWeights
+from partcheck.ir.blob import Spec
+from partcheck.ir.graph import Node
+from partcheck.ir.schema import Schema
+from partcheck.protocol.provider_jobs import Drawn, GenerateOnnx, OnnxCase, ReadOnnxSchemas, SimplifyOnnx
+from partcheck.worker.ort.generation import near_misses
+from partcheck.worker.ort.generation.draft import Draft
+from partcheck.worker.ort.generation.operators import OPSETS, Proposer, first_input, registry, values
+
+_MOST_TRIES, _MOST_MISSES = 30, 4
+
+
+def schemas(_: ReadOnnxSchemas) -> list[Schema]:
+    return list(registry().values())
+
+
+def generate(job: GenerateOnnx) -> Drawn:
+    random, aim = Random(job.seed), job.taste.aim
+    fitting = [p for p in near_misses.patterns() if not aim or any(f"onnx::{n.op_type}" in aim for n in p.node)]
+    if fitting and random.random() < job.share_of_near_misses:
+        return _near_miss(random, near_misses.drawn(random, random.choice(fitting)))
+    return _grown(random, job.taste)
+
+
+def _near_miss(random: Random, pattern: Draft) -> Drawn:
+    enclosed = pattern.copy()
+    near_misses.enclose(enclosed)
+    pattern = enclosed if random.random() < 0.7 and enclosed.results() else pattern
+    if not pattern.results():
+        return Drawn(None)
+    for _ in range(_MOST_TRIES):
+        draft = pattern.copy()
+        with suppress(IndexError):
+            change = random.choice(near_misses.CHANGES)(random, draft)
+            if draft.results() and draft.model() != pattern.model():
+                return Drawn(_case(draft), change, _case(pattern))
+    return Drawn(_case(pattern))
+
+
+def _grown(random: Random, taste: GeneratorWeights) -> Drawn:
+    draft, missed, last = Draft(random.choice(OPSETS)), list[str](), ""
+    ops = [op for op in sorted(registry()) if onnx.defs.has(op.removeprefix("onnx::"), draft.opset)]
+    wanted = random.choice([1, 1, 2, 3])
+    while len(draft.nodes) < wanted and len(missed) < _MOST_MISSES:
+        op = taste.choose(random, last, {op: len(registry()[op].attributes) for op in ops})
+        results = draft.results() if draft.nodes else None
+        proposals = (_with_node(random, draft, op, results and Spec.of(results[0])) for _ in range(_MOST_TRIES))
+        if grown := next((each for each in proposals if not _is_known(each, taste) and each.results()), None):
+            draft, last = grown, op
+        elif not draft.nodes:
+            missed.append(op)
+        else:
+            wanted -= 1
+    return Drawn(_case(draft) if draft.nodes else None, missed=tuple(missed))
+
+
+def _with_node(random: Random, draft: Draft, op: str, last: Spec | list[object] | None) -> Draft:
+    draft, schema = draft.copy(), onnx.defs.get_schema(op.removeprefix("onnx::"), draft.opset)
+    first = last if isinstance(last, Spec) else first_input(random, schema)
+    if not draft.nodes:
+        draft.data["x"], draft.outputs = values(random, *first), ["x"]
+    proposer, inputs = Proposer(random, schema, first), draft.outputs[:1]
+    attributes = proposer.attributes()
+    is_variadic = schema.max_input > len(schema.inputs)
+    for slot in range(1, random.randint(schema.min_input, 3 if is_variadic else schema.max_input)):
+        port = min(slot, len(schema.inputs) - 1)
+        name = f"{schema.inputs[port].name.lower()}{len(draft.nodes)}_{slot}"
+        if slot >= schema.min_input and not is_variadic and (random.random() < 0.3 or name.startswith("roi")):
+            inputs.append("")
+            continue
+        with suppress(IndexError, ValueError):  # The attributes do not fit this input.
+            array, is_free = proposer.operand(port)
+            (draft.data if is_free and random.random() < 0.4 else draft.constants)[name] = array
+        inputs.append(name)
+    count = attributes.get("num_outputs") or random.randint(schema.min_output, min(schema.max_output, 3))
+    while not inputs[-1]:
+        inputs.pop()
+    draft.outputs[:1] = draft.add(schema.name, inputs, count, **attributes)
+    return draft
+
+
+def _is_known(draft: Draft, taste: GeneratorWeights) -> bool:
+    node = draft.nodes[-1]
+    attrs = {each.name: each.s.decode() or "0" for each in node.attribute}
+    return taste.is_known(Node(f"onnx::{node.op_type}", "", attrs=attrs))
+
+
+def _case(draft: Draft) -> OnnxCase:
+    """Floats are left for `verify` to choose."""
+    model, file = draft.model(), io.BytesIO()
+    given = {each.name: draft.data[each.name] for each in model.graph.input if draft.data[each.name].dtype.kind != "f"}
+    np.savez(file, **given)
+    return OnnxCase(model.SerializeToString(), file.getvalue(), tuple(given))
+
+
+def simplify(job: SimplifyOnnx) -> list[OnnxCase]:
+    """Returns the valid models that have one attribute less, or float32 for another dtype."""
+    graph, data = onnx.load_from_string(job.case.model), np.load(io.BytesIO(job.case.data))
+    draft = Draft(graph.opset_import[0].version, list(graph.graph.node))
+    draft.data = {each.name: data[each.name] for each in graph.graph.input}
+    draft.constants = {each.name: numpy_helper.to_array(each) for each in graph.graph.initializer}
+    draft.outputs = [each.name for each in graph.graph.output]
+    cases = []
+    for simpler in (each for each in _simpler(draft) if each.results()):
+        file = io.BytesIO()
+        np.savez(file, **simpler.data)
+        cases.append(OnnxCase(simpler.model().SerializeToString(), file.getvalue(), tuple(simpler.data)))
+    return cases
+
+
+def _simpler(draft: Draft) -> Iterator[Draft]:
+    if (dtype := next(iter(draft.data.values())).dtype) != "float32":
+        usual = draft.copy()
+        for held in (usual.data, usual.constants):
+            held.update({name: array.astype("float32") for name, array in held.items() if array.dtype == dtype})
+        yield usual
+    for place, node in enumerate(draft.nodes):
+        for number in range(len(node.attribute)):
+            fewer = draft.copy()
+            del fewer.nodes[place].attribute[number]
+            yield fewer
