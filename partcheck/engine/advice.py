@@ -9,6 +9,7 @@ from partcheck.engine.ledger import Ledger
 from partcheck.engine.scenarios import EDGES, NEW_WEIGHTS, WITH_NEW
 from partcheck.engine.trial import Trial
 from partcheck.ir import operators
+from partcheck.ir.graph import Tensor
 from partcheck.numerics.judgement import NEAR
 from partcheck.numerics.precision import SMALL_ERROR
 from partcheck.results import causes
@@ -52,6 +53,9 @@ def _advised(trial: Trial, finding: Finding, alone: Mapping[tuple[int, ...], flo
 def _accuracy_hint(trial: Trial, places: Collection[int], error: float, alone: Mapping[tuple[int, ...], float]) -> str:
     """Probes tell which of several nodes errs. Without them, it names each that kernels usually approximate."""
     if trial.correspondence.has_own_graph or trial.candidate.is_bit_exact:
+        return ""
+    specs = trial.reference.model.signature.tensors
+    if places and all((spec := specs.get(Tensor(place))) and "float" not in spec.dtype for place in places):
         return ""
     probed = {piece: own for piece, own in alone.items() if set(piece).intersection(places)}
     error = max([error, *probed.values()])

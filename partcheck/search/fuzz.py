@@ -216,7 +216,7 @@ class _Campaign:
         else:
             finding = reduced.failing.finding
             cause = title(finding, reduced.failing.traits)
-            words = re.findall(r"[a-z]+\d*", cause.lower().replace("onnx::", ""))[:8]
+            words = re.findall(r"[a-z]+\d*", cause.lower())[:8]
             folder = self._folder / "-".join([f"{len(self.distinct()) + 1:02}", *words])
             repro.publish(self._drafts(reduced.contents), folder)
             options = self._options.but(quantize=sample.quantize)

@@ -74,6 +74,7 @@ def _symptom(graph: Graph, finding: Finding) -> str:
 def title(finding: Finding, seen: frozenset[str]) -> str:
     cause = WRONG_VALUES if finding.cause not in seen and finding.kind == "values" else finding.cause
     needed = sorted(trait for trait in seen - {cause, _SILENT} if not trait.startswith(finding.kind))
+    needed = [re.sub(r"onnx::(\w+ )?", "", trait) for trait in needed]
     return f"{cause} ({', '.join(needed)})" if needed else cause
 
 

@@ -188,7 +188,9 @@ class _Passes:
                 result.findings = [with_tensors(self._trial, run, observed, found) for found in result.findings]
         if run.step.is_edge and not run.is_usual:  # At extreme values, only a clear fault counts.
             result.comparisons = [each for each in result.comparisons if each.judgement.note != NEAR]
-        dtypes = reference.model.dtypes, candidate.model.dtypes | {each.stored for each in result.comparisons} - {""}
+        # A result that is far off may hold short numbers by chance, as one that is capped does.
+        stored = {each.stored for each in result.comparisons if not 0.25 < each.judgement.error < float("inf")}
+        dtypes = reference.model.dtypes, candidate.model.dtypes | stored - {""}
         findings = values.with_precision_hint(result.findings, *dtypes, reference.tolerance)
         result.findings = [finding.but(stage=run.label) for finding in findings]
         if self._outputs_decide and not candidate.setup.backend:
