@@ -144,6 +144,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
             self.allow_interface_change,
             effort=self.effort,
             every_route=bool(self.route),
+            has_own_ops=bool(self.ops or self.ops_file),
             edges=True if EDGES in self.scenario else self.edges,
             frozen_weights=self.frozen_weights,
             fixed_shape=self.fixed_shape,

@@ -30,7 +30,7 @@ class Progress:
         sys.stderr.write(_CLEAR_LINE if self._live else "")
 
     def tell(self, text: str) -> None:
-        self._text = text
+        self._text = text or self._text
 
     def _show(self) -> None:
         while not self._done.wait(_REDRAW_S if self._live else _LOG_EVERY_S):

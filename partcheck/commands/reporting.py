@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from partcheck.commands.assemble import Checked
+from partcheck.commands.guilty import described
 from partcheck.commands.saving import with_saved_tensors
 from partcheck.engine.summary import summarise
 from partcheck.options import Options
@@ -35,6 +36,7 @@ def report_of(checked: Checked, options: Options, words: Sequence[str]) -> Repor
         narrowed = options.narrowed(finding) if number < own else options
         # A quantiser calibrates on the whole data set, so one file alone would give another model.
         narrowed = narrowed if options.quantises else narrowed.on_files(dict(finding.files))
+        finding = described(finding, ledger.reference, options.backend, report.version_of(finding.side))
         return finding.but(command=narrowed.command(*words))
 
     report.findings = [repeatable(*pair) for pair in enumerate(report.findings)]

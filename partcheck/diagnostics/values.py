@@ -47,6 +47,7 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
             cause=causes.wrong_values_from(culprit.op) if isinstance(culprit, Region) else causes.WRONG_VALUES,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
+            worst=_worst_element(worst.judgement),
         )
 
 
@@ -73,6 +74,7 @@ def check_untapped(graph: Graph, comparisons: Iterable[Comparison], may_race: bo
             cause=causes.RACE if may_race else causes.OPTIMISED,
             error=worst.judgement.error,
             budget=worst.judgement.budget,
+            worst=_worst_element(worst.judgement),
         )
 
 
@@ -166,13 +168,17 @@ def remarks(graph: Graph, comparisons: Sequence[Comparison]) -> Iterator[str]:
 def describe(judgement: Judgement) -> str:
     if judgement.worst is None:
         return judgement.note
-    position, got, expected, off, size = judgement.worst
     note = f" ({judgement.note})" if judgement.note else ""
-    return (
-        f"error {judgement.error:.2g}, where rounding explains {judgement.budget:.2g}{note}. "
-        f"{off:,} of {size:,} elements are off, and the worst, at {list(position)}, "
-        f"is {got:.7g}; expected {expected:.7g}"
-    )
+    error = f"error {judgement.error:.2g}, where rounding explains {judgement.budget:.2g}{note}"
+    return f"{error}. {_worst_element(judgement)}"
+
+
+def _worst_element(judgement: Judgement) -> str:
+    if judgement.worst is None:
+        return ""
+    position, got, expected, off, size = judgement.worst
+    worst = f"the worst, at {list(position)}, is {got:.7g}; expected {expected:.7g}"
+    return f"{off:,} of {size:,} elements are off, and {worst}"
 
 
 def _tensor(graph: Graph, comparison: Comparison) -> str:

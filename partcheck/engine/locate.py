@@ -44,7 +44,7 @@ def _sharpest(finding: Finding, others: list[Finding]) -> Finding:
     """A route that hides tensors names more nodes for a fault than another that shows it too."""
     alike = (other for other in others if causes.is_located(other) and other.cause == finding.cause)
     other = next((other for other in alike if set(other.places) < set(finding.places)), finding)
-    return finding.but(nodes=other.nodes, places=other.places, message=other.message)
+    return finding.but(nodes=other.nodes, places=other.places, message=other.message, worst=other.worst)
 
 
 def located(trial: Trial, finding: Finding) -> Finding:

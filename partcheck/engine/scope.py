@@ -27,6 +27,8 @@ class Scope:
     effort: Effort = "normal"
     #: Each route gets its passes, whatever they cost.
     every_route: bool = False
+    #: The op list is the user's own, so a rare race in its partition is worth many short passes.
+    has_own_ops: bool = False
     #: None is for where they can be had, and True for where their lack is a doubt.
     edges: bool | None = None
     #: The user's own data says what the model is for, so it is tried at other sizes and on no other values.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Any
 
 from partcheck.ir.graph import Graph, Tensor
@@ -21,7 +22,8 @@ _ENTRY, _EXIT = -1, -2
 
 def drawing(report: Report, detail: ReportDetail, groups: Sequence[Sequence[Finding]]) -> Json:
     graph = detail.graph
-    faults = fault_places(graph, [group[0] for group in groups])
+    places = iter(fault_places(graph, [finding for group in groups for finding in group]))
+    faults = [sorted(set[int]().union(*islice(places, len(group)))) for group in groups]
     data = {record.name for record in report.data}
     weights = {place for place, node in graph.variables() if node.name not in data}
     hidden = weights.difference(*faults, (head.node for head in graph.heads))

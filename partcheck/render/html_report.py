@@ -14,13 +14,13 @@ from PIL import Image
 
 from partcheck.errors import counted
 from partcheck.ir.blob import Blob
-from partcheck.render import terminal
+from partcheck.render import diagnostic, terminal
 from partcheck.render.drawing import drawing
 from partcheck.render.gate import verdict_word
 from partcheck.render.layout import place_labels
 from partcheck.render.search import conformance_rows, covered_texts
 from partcheck.render.text import printable
-from partcheck.results.causes import grouped, is_outdated_baseline
+from partcheck.results.causes import by_cause, is_outdated_baseline
 from partcheck.results.detail import detail_of
 from partcheck.results.finding import Finding
 from partcheck.results.report import Entry, Report
@@ -31,7 +31,7 @@ OrderRow = tuple[int, str, str]
 
 
 def html_text(report: Report) -> str:
-    detail, groups = detail_of(report), grouped(report.findings)
+    detail, groups = detail_of(report), by_cause(report.findings)
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_page_file),
         autoescape=True,
@@ -49,6 +49,8 @@ def html_text(report: Report) -> str:
         drawing=detail and drawing(report, detail, groups),
         picture=detail and detail.picture and _data_url(detail.picture),
         terminal=terminal,
+        diagnostic=diagnostic,
+        ledger_rows=ledger_rows,
         counted=counted,
         covered_texts=covered_texts,
         conformance_rows=conformance_rows,
@@ -57,6 +59,15 @@ def html_text(report: Report) -> str:
         entries=[_entry_groups(entry) for entry in report.entries],
         inline=lambda name: Markup(_page_file(name)),
     )
+
+
+def ledger_rows(report: Report) -> list[tuple[str, ...]]:
+    """Returns a header and a row for each obligation."""
+    rows = (
+        (each.check, ", ".join(filter(None, [each.route, each.label])), each.outcome, each.reason, each.option)
+        for each in report.checks
+    )
+    return [("check", "run", "outcome", "why", "to check it"), *rows]
 
 
 def order_rows(before: Sequence[str], after: Sequence[str]) -> list[OrderRow | str]:
@@ -82,7 +93,7 @@ def _entry_groups(entry: Entry) -> tuple[Entry, list[list[Finding]], list[list[F
 
 
 def _of_entry(entry: Entry, findings: Sequence[Finding]) -> list[list[Finding]]:
-    return grouped(finding.but(entry=entry.name) for finding in findings)
+    return by_cause(finding.but(entry=entry.name) for finding in findings)
 
 
 def _as_text(value: object) -> object:

@@ -10,9 +10,9 @@ from itertools import accumulate
 from click import unstyle
 
 from partcheck.render.gate import entry_rows, verdict_word
-from partcheck.render.terminal import conclusion, finding_lines, run_rows, title
+from partcheck.render.terminal import conclusion, finding_lines, limits_of, run_rows, title
 from partcheck.render.text import printable
-from partcheck.results.causes import grouped
+from partcheck.results.causes import by_cause
 from partcheck.results.report import Report
 
 _MOST_FAULTS = 30
@@ -40,7 +40,7 @@ def markdown_text(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     yield f"## partcheck: {verdict_word(report)}"
     yield f"**{_text(conclusion(report))}** {_text(title(report))}"
-    groups = grouped(report.findings)
+    groups = by_cause(report.findings)
     for group in groups[:_MOST_FAULTS]:
         yield _code(unstyle("\n".join(finding_lines(group, report))))
     if len(groups) > _MOST_FAULTS:
@@ -49,6 +49,8 @@ def _blocks(report: Report) -> Iterator[str]:
         yield _table(entry_rows(report.entries) if report.entries else run_rows(report.runs))
     if notes := [*(f"- **Doubt:** {_text(d)}" for d in report.doubts), *(f"- {_text(r)}" for r in report.remarks)]:
         yield "\n".join(notes)
+    if limits := limits_of(report):
+        yield "\n".join(f"- **Limit:** {_text(limit)}" for limit in limits)
     if report.command:
         yield _code(f"{printable(report.command)}  # seed {report.seed}")
 

@@ -32,7 +32,7 @@ def search_lines(report: Report) -> Iterator[str]:
         yield ""
         yield from finding_lines([cause.finding], report)
         if cause.folder:
-            yield f"  Reproduce it without partcheck: python {printable(shell_word(cause.folder + '/repro.py'))}"
+            yield f"  script  python {printable(shell_word(cause.folder + '/repro.py'))}"
         elif ops := ", ".join(cause.finding.ops or ()):
             yield from paragraph(f"The smallest op list that shows it: {ops}")
     yield from closing_lines(report)

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from click import style
 
 from partcheck.errors import counted
+from partcheck.render.diagnostic import facts, heading
 from partcheck.render.gate import entry_rows, gate_conclusion, verdict_word
 from partcheck.render.text import paragraph, printable, table
-from partcheck.results.causes import grouped
+from partcheck.results.causes import by_cause
 from partcheck.results.finding import Finding
 from partcheck.results.report import BuildRecord, DataRecord, Report, Run
 
@@ -32,7 +33,7 @@ def report_lines(report: Report) -> Iterator[str]:
     if report.runs:
         yield ""
         yield from table(run_rows(report.runs))
-    groups = grouped(report.findings)
+    groups = by_cause(report.findings)
     for group in groups[:_MOST_FINDINGS]:
         yield ""
         yield from finding_lines(group, report)
@@ -44,14 +45,14 @@ def report_lines(report: Report) -> Iterator[str]:
 def gate_lines(report: Report) -> Iterator[str]:
     yield style(printable(title(report)), bold=True)
     yield from table(entry_rows(report.entries))
-    for group in grouped(report.findings):
+    for group in by_cause(report.findings):
         yield ""
         yield from finding_lines(group, report)
     yield from closing_lines(report)
 
 
 def closing_lines(report: Report) -> Iterator[str]:
-    limits = [*unchecked(report), *(f"It assumes {each}." for each in report.assumes)] if not report.findings else []
+    limits = limits_of(report)
     if report.doubts or report.remarks or limits:
         yield ""
     yield from note_lines(report.remarks)
@@ -60,6 +61,10 @@ def closing_lines(report: Report) -> Iterator[str]:
     yield ""
     word = style(verdict_word(report).upper(), fg=_COLOURS[report.verdict], bold=True)
     yield f"{word}  {printable(conclusion(report))}"
+
+
+def limits_of(report: Report) -> list[str]:
+    return [*unchecked(report), *(f"It assumes {each}." for each in report.assumes)] if not report.findings else []
 
 
 def unchecked(report: Report) -> Iterator[str]:
@@ -80,30 +85,27 @@ def note_lines(notes: Iterable[str], label: str = "note") -> Iterator[str]:
 
 def finding_lines(group: Sequence[Finding], report: Report) -> Iterator[str]:
     finding = group[0]
-    yield f"{style('FAIL', fg='red', bold=True)}  {printable(heading(group, report))}"
+    yield f"{style('FAIL', fg='red', bold=True)}  {printable(heading(group))}"
+    starts = table([(node.name, node.op, "|") for node in finding.guilty])
+    for start, node in zip(starts, finding.guilty):
+        yield from paragraph(node.attributes, start[:-1], " " * min(len(start) - 1, 40)) or [start[:-1].rstrip()]
     yield from table(finding.table, _MOST_ROWS)
-    yield from paragraph(finding.message)
-    if finding.printed:
-        yield from ["  It printed:", *(f"    | {printable(line.expandtabs())}" for line in finding.printed)]
-    if finding.saved:
-        yield f"  Tensors: {printable(finding.saved)}"
+    for label, text in facts(group, report):
+        yield from paragraph(text, _labelled(label), _labelled(""))
+    for number, line in enumerate(finding.printed):
+        yield f"{_labelled('' if number else 'output')}| {printable(line.expandtabs())}"
     if finding.command:
-        yield f"  Repeat: {printable(finding.command)}"
+        yield _labelled("repeat") + printable(finding.command)
+
+
+def _labelled(label: str) -> str:
+    return f"  {label:8}"
 
 
 def title(report: Report) -> str:
     builds = (", " if report.entries else " → ").join(dict.fromkeys(build.version for build in report.builds))
     parts = [report.model, report.backend and f"backend {report.backend}", BuildRecord("both", builds, "").name]
     return " · ".join(filter(None, parts)) or "partcheck"
-
-
-def heading(group: Sequence[Finding], report: Report) -> str:
-    routes = [route for route in dict.fromkeys(finding.route for finding in group) if route]
-    where = f"route{'s' * (len(routes) > 1)} {', '.join(routes)}" if routes else ""
-    first = group[0]
-    build = next((each.name for each in report.builds if each.side in (first.side, "both")), "")
-    build += " (the reference)" * (first.side == "reference")
-    return " · ".join(filter(None, [first.kind, where, first.stage, first.entry or build]))
 
 
 def conclusion(report: Report) -> str:
@@ -115,7 +117,7 @@ def conclusion(report: Report) -> str:
     if report.expect_fail and report.verdict in ("different", "equivalent"):
         return "That is what --expect-fail asks for." if report.findings else "But --expect-fail asks for a difference."
     if report.verdict == "different":
-        return f"{counted(len(grouped(report.findings)), 'fault')}."
+        return f"{counted(len(by_cause(report.findings)), 'fault')}."
     if report.verdict != "equivalent":
         return report.error or "No fault was found, but the check is incomplete. Each doubt says why."
     checked = [run for run in report.runs if run.outcome == "equivalent"]
@@ -137,10 +139,8 @@ def run_rows(runs: Iterable[Run]) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = [("route", "op list", "regions", "nodes", "checked", "coverage", "result")]
     for run in runs:
         coverage = "" if run.coverage is None else f"{run.coverage:.0%}"
-        rows.append(
-            (run.route, run.label or "-", run.regions, run.nodes_taken, _checked(run), coverage, result_of(run))
-        )
-    return rows
+        rows.append((run.route, run.label, run.regions, run.nodes_taken, _checked(run), coverage, result_of(run)))
+    return list(zip(*(column for column in zip(*rows) if any(cell != "" for cell in column[1:]))))
 
 
 def result_of(run: Run) -> str:
@@ -152,7 +152,7 @@ def _checked(run: Run) -> str:
     if not run.scenarios:
         return "names and shapes only"
     exact = "" if run.outcome in ("different", "inconclusive") else ", identical"
-    closeness = f", error ≤ {run.largest_error:.1e}" if run.largest_error else exact
+    closeness = f", largest error {run.largest_error:.2g}".replace("inf", "infinite") if run.largest_error else exact
     compared = counted(run.tensors_compared, "tensor") + closeness if run.tensors_compared else "no values compared"
     extras = [_SCENARIO_WORDS.get(name, name) for name in run.scenarios if name not in ("data", "revival")]
     compared += f"; {run.precision.db} dB" if run.precision and run.precision.db is not None else ""

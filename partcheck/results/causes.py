@@ -126,6 +126,16 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     return list(groups.values())
 
 
+def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Groups them by occurrence, and joins the occurrences of one defect in nodes of the same operators."""
+    groups: dict[Hashable, list[Finding]] = {}
+    for first, *others in grouped(findings):
+        ops = tuple(node.op for node in first.guilty)
+        key = (first.entry, first.side, defect(first), first.scenario, ops) if ops else occurrence(first)
+        groups.setdefault(key, []).extend([first, *others])
+    return list(groups.values())
+
+
 def distinct(findings: Iterable[Finding]) -> list[Finding]:
     return [group[0] for group in grouped(findings)]
 

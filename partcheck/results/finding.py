@@ -9,6 +9,13 @@ import msgspec
 Kind = Literal["interface", "structure", "shape", "dtype", "values", "range", "gradients", "error", "crash", "hang"]
 
 
+class GuiltyNode(msgspec.Struct, frozen=True):
+    name: str
+    op: str
+    #: Those that it states, and then those that it omits, with their defaults.
+    attributes: str
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     kind: Kind
     route: str = ""
@@ -46,6 +53,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     files: tuple[tuple[str, str], ...] = ()
     #: The pass of ONNX Runtime that the fault comes from, if one is known.
     optimisation: str = ""
+    #: `nodes` in full, if they are few.
+    guilty: tuple[GuiltyNode, ...] = ()
+    #: The part of the message that tells of the worst element.
+    worst: str = ""
+    #: If it is a known defect of the runtime: what that is, and the way round it.
+    known: str = ""
 
     def but(self, **changes: Any) -> Finding:
         return msgspec.structs.replace(self, **changes)

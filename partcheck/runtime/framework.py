@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 
 from partcheck.ir.graph import Graph
+from partcheck.ir.schema import Schema
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.runtime import Runtime
 
@@ -22,6 +24,10 @@ class Framework(ABC):
     @property
     def name(self) -> str:
         return self.record().name
+
+    def schemas(self, ops: Collection[str]) -> dict[str, Schema]:
+        """Returns what the build declares of these operators, as far as it knows them."""
+        return {}
 
     def fingerprint(self, graph: Graph | None = None) -> str | None:
         """Returns what changes whenever this build could give other results for the graph. None if nobody can tell."""

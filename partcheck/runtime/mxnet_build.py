@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from importlib import resources
 
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.ir.graph import Graph
+from partcheck.ir.schema import Schema
 from partcheck.protocol.facts import Build
-from partcheck.protocol.jobs import REGROUPING, Survey
+from partcheck.protocol.jobs import REGROUPING, ReadSchemas, Survey
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import Runtime
@@ -69,6 +70,13 @@ class MXNetBuild(Framework):
                 f"It offers: {listing(offered) or 'none'}."
             )
         return asked or tuple(offered)
+
+    def schemas(self, ops: Collection[str]) -> dict[str, Schema]:
+        known = tuple(sorted(set(ops) & set(self.build.ops.values())))
+        read = self.session.shared(
+            (Schema, self, known), lambda: known and self.runtime.attempt(ReadSchemas(list(known))).value
+        )
+        return {schema.op: schema for schema in read or ()}
 
     def can_reshape(self, route: str) -> bool:
         """2.0's executors cannot, and it alone can partition without offering `bind`."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cached_property
 
 from partcheck.errors import PartcheckError, listing
+from partcheck.ir.schema import Schema
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER, OnnxRuntime, SurveyOnnxRuntime
+from partcheck.protocol.provider_jobs import ReadOnnxSchemas
 from partcheck.results.report import BuildRecord
 from partcheck.runtime.framework import Framework
 from partcheck.runtime.runtime import Runtime
@@ -32,6 +35,12 @@ class OnnxFramework(Framework):
             f"--provider {self._asked}: this ONNX Runtime has only {listing(self.build.providers)}. "
             "Install a build that has it, such as onnxruntime-gpu, here or for --candidate-python."
         )
+
+    def schemas(self, ops: Collection[str]) -> dict[str, Schema]:
+        every = (
+            self.session.shared((Schema, self), lambda: self.runtime.attempt(ReadOnnxSchemas()).value) if ops else ()
+        )
+        return {schema.op: schema for schema in every or ()}
 
     def record(self, side: str = "candidate") -> BuildRecord:
         return BuildRecord(side, f"ONNX Runtime {self.build.version}", f"{self.build.library} {self.provider}")

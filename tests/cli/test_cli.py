@@ -21,7 +21,7 @@ def test_the_example_fails_on_1_4_1_and_the_printed_command_repeats_it(cli):
     assert done.returncode == 1
     assert "which belongs to" in done.stdout and "DFS order" in done.stdout
     assert "legacy_json_util" not in done.stdout + done.stderr
-    command = next(line for line in done.stdout.splitlines() if "Repeat:" in line)
+    command = next(line for line in done.stdout.splitlines() if line.startswith("  repeat"))
     assert cli(*shlex.split(command)[2:]).returncode == 1
 
 

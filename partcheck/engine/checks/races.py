@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from partcheck.diagnostics import values
 from partcheck.engine.checks.base import Check, after_sound_values
 from partcheck.engine.correspondence import Relation
@@ -14,6 +16,10 @@ from partcheck.engine.side import Side
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
 from partcheck.numerics.edge_values import USUAL
+from partcheck.numerics.judge import judge
+from partcheck.numerics.judgement import Status
+from partcheck.numerics.noise import Noise
+from partcheck.numerics.precision import SMALL_ERROR
 from partcheck.protocol.facts import Comparison, Observed, Seen
 from partcheck.results import causes
 from partcheck.results.finding import Finding
@@ -42,7 +48,8 @@ class Races(Check):
             reference, correspondence, made = trial.reference, trial.correspondence, trial.scope.repeat
             is_exposed = trial.candidate.is_bit_exact and len(correspondence.taken) < reference.operator_count
             sharing = [other for other in trials if other.correspondence.outline == correspondence.outline]
-            if is_exposed and trial is sharing[0] and (result := _often_and_small(trial)).findings:
+            is_hunted = is_exposed and (trial.scope.has_own_ops or trial.scope.effort == "thorough")
+            if is_hunted and trial is sharing[0] and (result := _often_and_small(trial)).findings:
                 return result
             worth = _WORTH_IF_EXPOSED if is_exposed else _WORTH
             runs = range(affordable(trial.scope.effort, reference.model.cost, 1, _MOST_RUNS, worth))
@@ -133,7 +140,7 @@ class FreeRuns:
             )
         for run, judged, free in zip(scenario.passes, self._trial.judged[scenario.name], outcome.value or ()):
             if [seen.digest for seen in free.outputs] != [seen.digest for seen in judged.outputs]:
-                comparisons = self._compare(run, free, judged)
+                comparisons = self._beyond_doubt(run, free, judged) or self._compare(run, free, judged)
                 found = values.check_untapped(graph, comparisons, candidate.may_race)
                 result.findings += [finding.but(stage=run.label) for finding in found]
                 result.doubts += values.doubts(graph, comparisons)
@@ -141,6 +148,27 @@ class FreeRuns:
             if result.findings:
                 break
         return result
+
+    def _beyond_doubt(self, run: ForwardRun, free: Observed, judged: Observed) -> list[Comparison]:
+        """Spares a large model its nudged reruns: kernels that always give the same bits must do so here too."""
+        reference, scenario = self._reference, replace(self._scenario, passes=[run, run])
+        if not (self._trial.candidate.is_bit_exact and reference.model.is_large):
+            return []
+        key = "plain outputs", self._scenario.name, run.label
+        plain = reference.once(
+            key, lambda: reference.side.plain().run(scenario, reference.feeds.new_path(), False).value
+        )
+        digests = [[seen.digest for seen in each.outputs] for each in (judged, *(plain or ()))]
+        if not plain or any(each != digests[0] for each in digests):
+            return []
+        exact = Noise()
+        exact.is_exact = True
+        judgements = (
+            judge(ours.load(), theirs.load(), reference.tolerance, exact)
+            for ours, theirs in zip(free.output_blobs, plain[0].output_blobs)
+        )
+        found = (Comparison(head, n, each) for n, (head, each) in enumerate(zip(reference.graph.heads, judgements)))
+        return [each for each in found if each.judgement.status is Status.WRONG and each.judgement.error > SMALL_ERROR]
 
     def _compare(self, run: ForwardRun, free: Observed, judged: Observed) -> list[Comparison]:
         if judged.output_blobs:

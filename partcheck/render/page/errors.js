@@ -9,7 +9,8 @@ const RESULTS = {
 // As in a fault's message: two digits.
 function figure(value) {
   if (value === null) return "∞";
-  return value && (value < 1e-4 || value >= 100) ? value.toExponential(1).replace(".0e", "e") : String(Number(value.toPrecision(2)));
+  const scientific = value.toExponential(1).replace(".0e", "e").replace(/e(.)(\d)$/, (_, sign, digit) => `e${sign}0${digit}`);
+  return value && (value < 1e-4 || value >= 100) ? scientific : String(Number(value.toPrecision(2)));
 }
 
 function describeError({ name, label, status, error, budget }) {

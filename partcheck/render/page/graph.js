@@ -2,7 +2,7 @@
 
 // No reds: red is for faults.
 const HUES = [212, 158, 268, 44, 188, 96, 238];
-const OVERSCAN = 600, SMALLEST_LEGIBLE = 0.65, SMALLEST_LABELLED = 0.2, SHORTEST_DRAG = 4;
+const OVERSCAN = 600, SMALLEST_LEGIBLE = 0.65, SMALLEST_LABELLED = 0.2, SHORTEST_DRAG = 4, NEAR = 12;
 
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
@@ -35,12 +35,26 @@ function scrollByDragging(viewport, canvas) {
 }
 
 class GraphView {
-  constructor({ nodes, heads }, { onNode, onFault }) {
-    Object.assign(this, { nodes, heads: new Set(heads), onNode, onFault, scale: 1 });
+  constructor({ nodes, heads }, { onNode, onFault, onRegion, onNothing }) {
+    Object.assign(this, { nodes, heads: new Set(heads), onNode, onFault, onRegion, onNothing, scale: 1 });
     this.viewport = byId("viewport");
     this.canvas = byId("graph");
     this.viewport.onscroll = () => this.follow();
     scrollByDragging(this.viewport, this.canvas);
+    this.canvas.onclick = (event) => this.clickBeside(event);
+    const onWheel = (event) => event.ctrlKey && (event.preventDefault(), this.zoom(event.deltaY < 0 ? 1.25 : 0.8));
+    this.viewport.addEventListener("wheel", onWheel, { passive: false });
+  }
+
+  // The overview has no element for each box, so a click there goes to a fault nearby.
+  clickBeside(event) {
+    if (event.target.closest(".node, .region")) return;
+    const { left, top } = this.canvas.getBoundingClientRect();
+    const point = { x: (event.clientX - left) / this.scale, y: (event.clientY - top) / this.scale };
+    const fault = nearest(this.scene.boxes.filter((box) => this.marks.has(box.item)), point);
+    const isHit = this.scale < SMALLEST_LABELLED && fault && distance(fault, point) * this.scale < NEAR;
+    if (isHit) this.onFault(this.marks.get(fault.item));
+    else this.onNothing();
   }
 
   // `faults` pairs each fault's number with its nodes.
@@ -55,6 +69,8 @@ class GraphView {
         if (!this.marks.has(item)) this.marks.set(item, number);
       }
     }
+    const { height } = arrange(partition, new Set(Object.keys(partition.regions).map(Number)));
+    this.viewport.parentNode.style.setProperty("--needed", `${height + MARGIN}px`);
     this.update();
     this.centre(this.scene.boxes.find((box) => this.marks.has(box.item)) ?? this.scene.boxes[0]);
   }
@@ -67,19 +83,19 @@ class GraphView {
     return this.owners.has(place) || this.outer.has(place);
   }
 
-  highlight(places, scroll = true) {
+  highlight(places, scroll = true, smallest = SMALLEST_LEGIBLE) {
     this.found = new Set(places);
     for (const place of places) if (this.owners.has(place)) this.opened.add(this.owners.get(place));
     this.update();
     const boxes = this.scene.boxes.filter((box) => this.found.has(box.item)).sort((a, b) => a.y - b.y);
     if (!scroll || !boxes.length) return;
     if (boxes[0].inner) boxes[0] = { ...boxes[0], width: BOX.width, height: BOX.height };
-    // As many as fit, from the top one on, zooming out only while names can still be read.
+    // As many as fit, from the top one on, zooming out no further than `smallest`.
     let span = boxes[0];
     for (const box of boxes) {
       const x = Math.min(span.x, box.x), width = Math.max(span.x + span.width, box.x + box.width) - x;
       const height = box.y + box.height - span.y;
-      if (this.fitting({ width, height }) >= SMALLEST_LEGIBLE) span = { x, y: span.y, width, height };
+      if (this.fitting({ width, height }) >= smallest) span = { x, y: span.y, width, height };
     }
     this.scale = Math.min(Math.max(this.scale, 1), this.fitting(span));
     this.update();
@@ -113,11 +129,14 @@ class GraphView {
   }
 
   zoom(factor) {
-    const view = this.view(0);
+    const view = this.view(0), { width, height } = this.scene;
+    // The middle of what is shown may be empty, and zooming in on that would end on a blank canvas.
+    const middle = { x: view.x + Math.min(view.width, width) / 2, y: view.y + Math.min(view.height, height) / 2 };
+    const anchor = nearest(this.scene.boxes.filter((box) => !box.inner), middle);
     const smallest = Math.min(SMALLEST_LABELLED, this.fitting(this.scene));
     this.scale = Math.min(1.6, Math.max(smallest, this.scale * factor));
     this.update();
-    this.centre(this.selected() ?? view);
+    this.centre(this.selected() ?? anchor);
   }
 
   fit() {
@@ -184,7 +203,7 @@ class GraphView {
       {
         class: classes.filter(Boolean).join(" "),
         transform: `translate(${x} ${y})`,
-        onclick: () => (region ? this.toggle(item) : this.onNode(item)),
+        onclick: () => (region ? (this.toggle(item), this.onRegion(item)) : this.onNode(item)),
       },
       svg("title", {}, name),
       svg("rect", { width, height, rx: node && !node.op ? height / 2 : 6 }),
@@ -198,6 +217,14 @@ class GraphView {
     }
     return group;
   }
+}
+
+function distance({ x, y, width, height }, point) {
+  return Math.hypot(Math.max(x - point.x, point.x - x - width, 0), Math.max(y - point.y, point.y - y - height, 0));
+}
+
+function nearest(boxes, point) {
+  return boxes.reduce((best, box) => (best && distance(best, point) <= distance(box, point) ? best : box), null);
 }
 
 function overlaps(a, b) {

@@ -3,13 +3,17 @@
 const drawing = JSON.parse(byId("drawing").textContent);
 const { nodes, faults } = drawing;
 const MOST_LINKS = 40;
-const graph = new GraphView(drawing, { onNode: (place) => pickNode(place, false), onFault: pickFault });
+const graph = new GraphView(drawing, { onNode: (place) => pickNode(place, false), onFault: pickFault, onRegion: describeRegion, onNothing: deselect });
 const readers = nodes.map(() => []);
 nodes.forEach((node, place) => new Set(node.inputs).forEach((source) => readers[source].push(place)));
 let currentRun, lastFound;
 
-const goToGraph = () => byId("graph-section").scrollIntoView({ block: "nearest" });
 const faultsHere = () => [...faults.entries()].filter(([, fault]) => fault.runs.includes(currentRun));
+
+function goToGraph() {
+  byId("graph-section").scrollIntoView({ block: "nearest" });
+  byId("viewport").focus({ preventScroll: true });
+}
 
 function showRun(number) {
   currentRun = number;
@@ -25,13 +29,22 @@ function showRun(number) {
   byId("cautions").replaceChildren(...run.cautions.map((text) => html("p", { class: "caution" }, text)));
   drawPlots();
   listLargest(run.errors, pickError);
-  const hint = "Coloured boxes are regions: click one to see its nodes, and a node for its details. Drag to move. Weights are hidden unless a fault names them.";
+  showHint();
+}
+
+function deselect() {
+  graph.highlight([], false);
+  showHint();
+}
+
+function showHint() {
+  const hint = "Coloured boxes are regions: click one to see its nodes, and a node for its details. Drag to move, and use Ctrl and the wheel to zoom. Weights are hidden unless a fault names them.";
   showDetail(null, html("p", { class: "hint" }, hint));
 }
 
 function drawPlots() {
   drawPlot(drawing.runs[currentRun].errors, drawing.depth, pickError);
-  drawPrecision(drawing.runs[currentRun].layers, drawing.depth, pickError);
+  drawPrecision(drawing.runs[currentRun].layers, drawing.depth, pickError, new Set(faultsHere().flatMap(([, fault]) => fault.nodes)));
 }
 
 function showDetail(faultNumber, ...parts) {
@@ -41,7 +54,8 @@ function showDetail(faultNumber, ...parts) {
 
 function links(places) {
   const link = (place) => html("button", { class: "link", onclick: () => pickNode(place, true) }, nodes[place].name);
-  const more = places.length > MOST_LINKS ? [`and ${places.length - MOST_LINKS} more`] : [];
+  const rest = places.slice(MOST_LINKS), open = (event) => event.target.replaceWith(...rest.map(link));
+  const more = rest.length ? [html("button", { class: "link", onclick: open }, `and ${rest.length} more`)] : [];
   return [...places.slice(0, MOST_LINKS).map(link), ...more];
 }
 
@@ -56,7 +70,7 @@ function faultDetail(number) {
 function pickFault(number) {
   const fault = faults[number];
   if (!fault.runs.includes(currentRun)) showRun(fault.runs[0]);
-  graph.highlight(fault.nodes);
+  graph.highlight(fault.nodes, true, 0);
   const heading = fault.nodes.length ? html("h3", {}, "Nodes") : html("p", { class: "hint" }, "This fault names no node.");
   showDetail(number, ...faultDetail(number), heading, ...links(fault.nodes));
 }
@@ -83,9 +97,13 @@ function pickNode(place, scroll) {
 }
 
 function pickRegion(item) {
+  graph.highlight([item]);
+  describeRegion(item);
+}
+
+function describeRegion(item) {
   const region = graph.partition.regions[item];
   const members = region.cells.map(([member]) => member).filter((member) => member >= 0);
-  graph.highlight([item]);
   showDetail(null, html("h3", {}, region.name), html("p", { class: "hint" }, "A region, with these nodes:"), ...links(members));
 }
 
@@ -121,6 +139,7 @@ if (byId("run")) byId("run").onchange = (event) => showRun(event.target.selected
 byId("find").onkeydown = (event) => {
   if (event.key === "Enter" && event.target.value.trim()) findNext(event.target.value.trim());
 };
+byId("viewport").onkeydown = (event) => event.key === "Escape" && deselect();
 byId("open-all").onclick = () => graph.openAll(true);
 byId("close-all").onclick = () => graph.openAll(false);
 byId("fit").onclick = () => graph.fit();

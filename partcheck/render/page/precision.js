@@ -8,7 +8,9 @@ function describeLayer({ name, own, total }) {
   return `${name}: ${inDecibels(own)} on the same inputs, ${inDecibels(total)} against the float model`;
 }
 
-function drawPrecision(layers, deepest, onPick) {
+// `blamed` has the nodes of the faults.
+function drawPrecision(layers, deepest, onPick, blamed) {
+  const isWrong = (each) => each.nodes.some((place) => blamed.has(place));
   const section = byId("precision"), reading = byId("layer-reading");
   section.hidden = !layers.length;
   if (!layers.length) return;
@@ -27,6 +29,7 @@ function drawPrecision(layers, deepest, onPick) {
   parts.push(
     marks("gap", layers, (each) => `M${x(each)} ${y(each.own)}V${y(each.total)}`),
     marks("marks alone", layers, (each) => `M${x(each)} ${y(each.own)}h0`),
+    marks("marks wrong", layers.filter(isWrong), (each) => `M${x(each)} ${y(each.own)}h0`),
     marks("marks total", layers, (each) => `M${x(each)} ${y(each.total)}h0`),
   );
   const costliest = layers.filter((each) => each.own !== null).sort((a, b) => a.own - b.own).slice(0, MOST_LAYERS);
@@ -36,7 +39,8 @@ function drawPrecision(layers, deepest, onPick) {
 
   const row = (each) => {
     const cells = [html("button", { class: "link", onclick: () => onPick(each) }, each.name), inDecibels(each.own), inDecibels(each.total)];
-    return cardRow(section, {}, cells);
+    if (isWrong(each)) cells[1] += ", a wrong kernel";
+    return cardRow(section, isWrong(each) ? { class: "wrong" } : {}, cells);
   };
   section.querySelector("tbody").replaceChildren(...costliest.map(row));
 }

@@ -52,10 +52,17 @@ def registry() -> dict[str, Schema]:
             continue
         if dtypes_of(each, 0) and "Sequence" not in each.name and "Optional" not in each.name:
             attributes = (
-                Attribute(name, _KINDS.get(kinds[name], "text"), "", words(each.name, name)) for name in kinds
+                Attribute(name, _KINDS.get(kinds[name], "text"), _default(each, name), words(each.name, name))
+                for name in kinds
             )
             schemas[op] = Schema(op, tuple(port.name for port in each.inputs), tuple(attributes))
     return schemas
+
+
+def _default(schema: Any, name: str) -> str:
+    default = schema.attributes[name].default_value
+    value = helper.get_attribute_value(default) if default.name else ""
+    return value.decode() if isinstance(value, bytes) else f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def words(op: str, attribute: str) -> tuple[str, ...]:

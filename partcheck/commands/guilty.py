@@ -1,0 +1,32 @@
+"""Adds to a finding the operator and attributes of each guilty node, and what is known of the defect."""
+
+from __future__ import annotations
+
+from partcheck.engine.reference import Reference
+from partcheck.generation.attributes import LEFT_ALONE
+from partcheck.ir.graph import Node
+from partcheck.ir.schema import Schema
+from partcheck.protocol.jobs import REGROUPING
+from partcheck.releases.defects import known_defect
+from partcheck.results.finding import Finding, GuiltyNode
+
+# More nodes than this are a stretch of the graph, and no diagnosis.
+_MOST_NODES = 12
+
+
+def described(finding: Finding, reference: Reference, backend: str | None, version: str) -> Finding:
+    nodes = [reference.graph.nodes[place] for place in finding.places if len(finding.places) <= _MOST_NODES]
+    schemas = reference.model.framework.schemas({node.op for node in nodes if not node.is_variable})
+    guilty = (GuiltyNode(n.name, n.op, _attributes(n, schemas.get(n.op))) for n in nodes if not n.is_variable)
+    return finding.but(guilty=tuple(guilty), known=known_defect(finding, backend, version, backend in REGROUPING))
+
+
+def _attributes(node: Node, schema: Schema | None) -> str:
+    """An omitted attribute is shown with its default, since a backend may assume another."""
+    stated = {key: text for key, text in node.op_attrs.items() if not LEFT_ALONE.fullmatch(key)}
+    defaults = schema.spelled_out({}) if schema else {}
+    omitted = [
+        f"{key} ({text})" for key, text in defaults.items() if key not in stated and not LEFT_ALONE.fullmatch(key)
+    ]
+    parts = ", ".join(f"{key}={text}" for key, text in stated.items()), omitted and f"omitted: {', '.join(omitted)}"
+    return "; ".join(str(part) for part in parts if part)

@@ -1,0 +1,24 @@
+"""The defects of MXNet's own partitioner that a user is likely to meet, each with the way round it."""
+
+from __future__ import annotations
+
+from partcheck.results import causes
+from partcheck.results.finding import Finding
+
+_LISTED = "See docs/mxnet-faults.md."
+
+
+def known_defect(finding: Finding, backend: str | None, version: str, is_regrouping: bool) -> str:
+    """Returns what is known of a finding, if the released builds of this version show the same."""
+    is_confused = finding.cause in (causes.INPUT_ORDER, causes.wrong_input("shape"), causes.wrong_input("dtype"))
+    if version.startswith(("1.4.", "1.5.")) and is_confused and finding.route.startswith("bind"):
+        return (
+            "MXNet 1.4 and 1.5 hand out a partitioned graph's arrays by position. That is no fault of the model or "
+            f"of the op list, and 1.6.0 mends it. {_LISTED}"
+        )
+    if version.startswith("1.9.") and is_regrouping and causes.is_race(finding):
+        return (
+            f"MXNet 1.9 races where the regions of {backend} meet the nodes around them. That is a known defect, and "
+            f"no fault of yours. An op list with all of the model's operators avoids it. {_LISTED}"
+        )
+    return ""
