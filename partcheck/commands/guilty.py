@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from partcheck.engine.reference import Reference
 from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.ir.graph import Node
@@ -12,6 +14,8 @@ from partcheck.results.finding import Finding, GuiltyNode
 
 # More nodes than this are a stretch of the graph, and no diagnosis.
 _MOST_NODES = 12
+# MXNet spells 0.9 as 0.899999976.
+_LONG_FLOAT = re.compile(r"\d+\.\d{6,}(e[-+]\d+)?")
 
 
 def described(finding: Finding, reference: Reference, backend: str | None, version: str) -> Finding:
@@ -24,7 +28,8 @@ def described(finding: Finding, reference: Reference, backend: str | None, versi
 def _attributes(node: Node, schema: Schema | None) -> str:
     """An omitted attribute is shown with its default, since a backend may assume another."""
     stated = {key: text for key, text in node.op_attrs.items() if not LEFT_ALONE.fullmatch(key)}
-    defaults = schema.spelled_out({}) if schema else {}
+    spelled = schema.spelled_out({}) if schema else {}
+    defaults = {key: _LONG_FLOAT.sub(lambda found: f"{float(found[0]):g}", text) for key, text in spelled.items()}
     omitted = [
         f"{key} ({text})" for key, text in defaults.items() if key not in stated and not LEFT_ALONE.fullmatch(key)
     ]

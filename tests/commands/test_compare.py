@@ -17,7 +17,7 @@ from partcheck.ir.blob import digest
 from partcheck.ir.builder import Builder
 from partcheck.models.zoo import open_model
 from partcheck.options import Options
-from partcheck.render.terminal import heading
+from partcheck.render.diagnostic import facts
 
 OLD = {"reference_mxnet": "1.0.0", "shape": nets.PICTURE}
 STORED = nets.ROOT / "tests" / "stored"
@@ -93,7 +93,7 @@ def test_a_fault_that_both_sides_share_does_not_stand_in_for_the_gradients(contr
 def test_a_reference_that_departs_from_its_graph_is_named_and_no_row_passes(contrast, save):
     report = contrast(save(nets.convnet(axis=2)), candidate_mxnet="1.5.1", shape=nets.PICTURE)
     assert [run.outcome for run in report.runs] == ["different"]
-    assert heading(report.findings, report).endswith("MXNet 1.9.1 (the reference)")
+    assert dict(facts(report.findings, report))["seen"].endswith("MXNet 1.9.1 (the reference)")
 
 
 def test_a_row_shows_the_error_against_saved_outputs(contrast, save, tmp_path):

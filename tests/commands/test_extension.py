@@ -174,3 +174,18 @@ def test_a_mistyped_backend_is_offered_the_name_in_the_library(cli, library):
     done = cli("verify", MODEL, "--library", library, "--backend", "toyy")
     assert done.returncode == 2
     assert "has no backend 'toyy'. Did you mean toy?" in done.stderr
+
+
+def test_a_guilty_node_is_shown_with_what_it_omits(check):
+    b = Builder()
+    x = b.op("Convolution", "conv", b.data("data", (2, 4, 4, 4)), b.var("w"), kernel=(1, 1), num_filter=4, no_bias=True)
+    graph = b.graph(b.op("BatchNorm", "norm", x, *map(b.var, ("gamma", "beta", "mean", "var")), axis=2))
+    guilty = {node.name: node for node in check(graph, "MKLDNN", route="bind", edges=False).findings[0].guilty}
+    assert guilty["norm"].attributes.startswith("axis=2; omitted: eps (0.001)")
+
+
+def test_an_op_list_is_said_to_be_ignored(toy, cli, library):
+    assert any("ignores an op list" in remark for remark in toy(ops="relu").remarks)
+    assert not any("ignores" in remark for remark in toy().remarks)
+    done = cli("sweep", MODEL, "--backend", "toy", "--library", library)
+    assert done.returncode == 2 and "nothing to vary" in done.stderr

@@ -63,6 +63,7 @@ def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_t
     assert fewer.exit_code == 0
     assert ["fewer nodes" in remark or "fixed since" in remark for remark in fewer.remarks].count(True) == 2
     strictly = gate(strict=True)
+    assert "It no longer takes " in strictly.findings[0].message
     assert (strictly.exit_code, [found.cause for found in strictly.findings]) == (1, [FEWER_NODES, KNOWN_FAULT_GONE])
 
 

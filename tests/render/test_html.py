@@ -101,7 +101,7 @@ def test_a_hostile_name_shows_as_text(visit):
     page = visit(faulty_chain([HOSTILE]))
     page.click("[data-fault='0']")
     expect(page.locator(".found text").first).to_have_text(HOSTILE)
-    expect(page.locator("article .message")).to_have_text(HOSTILE)
+    expect(page.locator("article .message dd >> nth=0")).to_have_text(HOSTILE)
     expect(page.locator("b")).to_have_count(0)
 
 

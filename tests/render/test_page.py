@@ -17,6 +17,7 @@ from partcheck.results.detail import ReportDetail, RunDetail, attach
 from partcheck.results.detections import read_detections
 from partcheck.results.finding import Finding
 from partcheck.results.report import Cause, DataRecord, Entry, Gone, Report, Run, Search
+from partcheck.results.verdict import Obligation
 
 NET = convnet()
 PLACE = {node.name: place for place, node in enumerate(NET.nodes)}
@@ -140,7 +141,7 @@ def test_the_largest_errors_are_listed_and_lead_to_their_nodes(visit):
     assert [row[:2] for row in rows(page, "#largest")] == [
         ["two_relu", "0.5"],
         ["two_relu", "0.25"],
-        ["scores", "2e-7"],
+        ["scores", "2e-07"],
     ]
     page.click("#largest >> text=scores")
     expect(page.locator(".found title")).to_have_text("scores")
@@ -181,7 +182,7 @@ def test_labels_on_a_phone_keep_their_size_and_do_not_overlap(visit):
     page = visit(drawn(graph=graph, picture=picture, detections=read_detections(crowd, crowd, picture)))
     page.set_viewport_size(PHONE)
     page.reload()
-    for selector in ("#plot text", ".box text:visible"):
+    for selector in ("#plot text", ".label:visible"):
         labels = rectangles(page, selector)
         assert len(labels) > 8 and min(each["height"] for each in labels) > 10
         assert not any(overlap(*pair) for pair in combinations(labels, 2))
@@ -271,3 +272,58 @@ def test_after_back_the_box_and_the_page_show_the_same_run(visit):
     page.go_back()
     expect(page.locator("#run option:checked")).to_contain_text("symbol")
     expect(page.locator(".runs .current")).to_contain_text("symbol")
+
+
+def test_fit_and_then_zoom_ends_on_nodes(visit):
+    page = visit(long_chain(300))
+    page.click("#fit")
+    for _ in range(16):
+        page.click("#zoom-in")
+    frame = page.locator("#viewport").bounding_box()
+    tops = [node.bounding_box()["y"] for node in page.locator("#graph .node").all()]
+    assert any(frame["y"] < top < frame["y"] + frame["height"] for top in tops)
+
+
+def test_a_fault_in_the_overview_can_be_clicked(visit):
+    page = visit(drawn(fault(places=(150,)), graph=chain(*(f"node{n}" for n in range(300)))))
+    page.click("#fit")
+    page.locator("#graph .outlines.blamed").click(force=True)
+    expect(page.locator("#detail")).to_contain_text("It is wrong.")
+
+
+def test_show_in_graph_shows_every_node_of_a_fault(visit):
+    page = visit(drawn(fault(places=(5, 10, 15, 20, 25)), graph=chain(*(f"node{n}" for n in range(60)))))
+    page.click("[data-fault]")
+    expect(page.locator("#viewport")).to_be_focused()
+    expect(page.locator("#graph .found")).to_have_count(5)
+    for node in page.locator("#graph .found").all():
+        expect(node).to_be_in_viewport()
+    page.keyboard.press("Escape")
+    expect(page.locator("#graph .found")).to_have_count(0)
+
+
+def test_control_and_the_wheel_zoom(visit):
+    page = visit(long_chain())
+    before = float(page.locator("#graph").get_attribute("height"))
+    page.locator("#viewport").hover()
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, 100)
+    expect(page.locator("#graph")).to_have_attribute("height", f"{before * 0.8}".removesuffix(".0"))
+
+
+def test_a_click_on_a_region_lists_its_nodes_and_a_long_list_opens(visit):
+    page = visit(drawn(fault(places=tuple(range(5, 55))), graph=chain(*(f"node{n}" for n in range(60)))))
+    page.locator("#viewport").evaluate("viewport => viewport.scrollTo(0, 0)")
+    page.locator("#graph .region").click()
+    expect(page.locator("#detail h3")).to_have_text("fused_0")
+    page.click("#fault-list button")
+    page.get_by_role("button", name="and 10 more").click()
+    expect(page.locator("#detail")).to_contain_text("node53")
+
+
+def test_the_ledger_says_what_was_left_out(visit):
+    report = wrong_twice()
+    report.checks = [Obligation(check="reshape", outcome="skipped", option="--scenario reshape", required=False)]
+    page = visit(report)
+    page.click("#ledger summary")
+    expect(page.locator("#ledger")).to_contain_text("--scenario reshape")

@@ -27,6 +27,12 @@ def one(op, shape=(4, 4, 4), dtype="float32", **attrs):
     return b.graph(b.op(op, "guilty", b.op("negative", "before", b.data("data", shape, dtype)), **attrs))
 
 
+def test_the_operators_that_are_named_are_generated(session, tmp_path):
+    options = SearchOptions(graphs=8, backend="MKLDNN", route=("bind",), ops=("Deconvolution",), edges=False)
+    rows = {row.op: row for row in fuzz(session, tmp_path / "out", options).search.covered.conformance}
+    assert rows["Deconvolution"].declined >= 3 and not rows["Deconvolution"].right
+
+
 @pytest.fixture
 def fuzzed(session, tmp_path, monkeypatch):
     """A campaign on these very graphs."""

@@ -71,7 +71,8 @@ def _by_fusions(graph: Graph, names: Mapping[Tensor, str], before: Proto, after:
 
     def root(place: int) -> int:
         while groups[place] != place:
-            place = groups[place] = groups[groups[place]]
+            groups[place] = groups[groups[place]]
+            place = groups[place]
         return place
 
     for place in groups:
