@@ -140,6 +140,7 @@ KERNELS = {
 MKLDNN = {
     "batch-norm-axis": Case(lambda: norm(conv(x((2, 4, 4, 4))), axis=2, fix_gamma=False), fused),
     "inner-output": Case(lambda: group(relu(inner := conv(x(PICTURE))), inner), fused),
+    "dropped-relu": Case(lambda: relu(inner := conv(x(PICTURE))) + inner, fused),
     "two-readers": Case(lambda: sym.abs(inner := dense(x(ROWS))) * relu(inner), fused),
     "stale-weights": Case(
         lambda: conv(x(PICTURE)), second_pass("MKLDNN", "conv_weight"), reference=second_pass("NONE", "conv_weight")
@@ -160,6 +161,11 @@ DEFAULT = {
     "dedup-namesakes": Case(
         lambda: sym.sin(same := x(), name="twin") - sym.cos(same, name="twin"),
         regrouped("elemwise_sub", dedup_subgraph=True),
+    ),
+    "control-flow": Case(
+        lambda: sym.contrib.cond(sym.sum(x()) > 0, lambda: sym.sin(y()), lambda: sym.cos(x(name="z"))),
+        regrouped("_cond"),
+        "InferShape failed",
     ),
     "reloaded-region": Case(lambda: sym.sin(x()), regrouped("sin", reload=True), "type_ != nullptr"),
     "sort-gradient": Case(lambda: sym.sort(x()), regrouped("sort"), "Invalid Parameter format"),

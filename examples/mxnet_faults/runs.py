@@ -19,7 +19,7 @@ DATA = ("x", "y", "z")
 
 def values(symbol: Symbol, seed: int = 0) -> dict[str, Any]:
     """For each input. One with the attribute `__values__` has those."""
-    shapes, _, aux_shapes = symbol.infer_shape()
+    shapes, _, aux_shapes = symbol.infer_shape_partial()
     dtypes, _, aux_dtypes = symbol.infer_type(**{name: _dtype(symbol, name) for name in _data(symbol)})
     names, arrays = symbol.list_arguments() + symbol.list_auxiliary_states(), {}
     for name, shape, dtype in zip(names, shapes + aux_shapes, dtypes + aux_dtypes):

@@ -64,7 +64,9 @@ def compare(reference: str, candidate: str | None, **arguments: Any) -> None:
 
 @click.command(cls=NotingCommand)
 @click.argument("model")
-@click.option("-o", "--output", metavar="FILE", required=True, type=click.Path(path_type=Path))
+@click.option(
+    "-o", "--output", metavar="FILE", required=True, type=click.Path(path_type=Path), help="The file to write."
+)
 @flags.group(flags.backend, flags.op_list, flags.data, flags.build)
 def record(model: str, output: Path, **arguments: Any) -> None:
     """Saves inputs and results, to compare against when the old build is gone."""
@@ -104,7 +106,9 @@ def migrate(model: str, output: str, **arguments: Any) -> None:
 
 @click.command(cls=NotingCommand)
 @click.argument("model")
-@click.option("-o", "--output", metavar="F.onnx", required=True, type=click.Path(path_type=Path))
+@click.option(
+    "-o", "--output", metavar="F.onnx", required=True, type=click.Path(path_type=Path), help="The file to write."
+)
 @click.option("--keep", is_flag=True, help="Write the file even if it is not verified.")
 @flags.group(
     flags.free,

@@ -12,7 +12,9 @@ from partcheck.cli.repeats import NotingCommand
 from partcheck.cli.running import Command
 from partcheck.formats.onnx_file import is_onnx
 
-_folder = click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path))
+_folder = click.option(
+    "-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path), help="The folder to write into."
+)
 _checks = flags.group(flags.backend, flags.op_list, flags.scope, flags.tolerance, flags.build, flags.reports)
 
 

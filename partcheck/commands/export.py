@@ -50,7 +50,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
     report.command = options.command("export", name, output=str(output)) + " --keep" * keep
     report.findings = [finding.but(command=report.command) for finding in report.findings]
     report.remarks += _cures(reference.graph, checked.cured)
-    report.remarks += [f"The {name} stays fixed, because of {fixer}." for name, fixer in fixers.items()]
+    report.remarks += [f"The axis {name!r} stays fixed, because of {fixer}." for name, fixer in fixers.items()]
     report.remarks += [] if options.fixed_shape or options.free else fixed_by_the_model(feeds)
     if checked.path and (keep or report.verdict == "equivalent"):
         with files.replacing(output) as draft:

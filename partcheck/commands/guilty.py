@@ -22,7 +22,9 @@ def described(finding: Finding, reference: Reference, backend: str | None, versi
     nodes = [reference.graph.nodes[place] for place in finding.places if len(finding.places) <= _MOST_NODES]
     schemas = reference.model.framework.schemas({node.op for node in nodes if not node.is_variable})
     guilty = (GuiltyNode(n.name, n.op, _attributes(n, schemas.get(n.op))) for n in nodes if not n.is_variable)
-    return finding.but(guilty=tuple(guilty), known=known_defect(finding, backend, version, backend in REGROUPING))
+    return finding.but(
+        guilty=tuple(guilty), known=known_defect(finding, reference.graph, backend, version, backend in REGROUPING)
+    )
 
 
 def _attributes(node: Node, schema: Schema | None) -> str:

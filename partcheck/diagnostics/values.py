@@ -37,7 +37,8 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
     for culprit, group in groups.items():
         worst = max(group, key=lambda comparison: (comparison.judgement.error, comparison.output is not None))
         places = tuple(sorted({place for comparison in group for place in comparison.nodes}))
-        blame = _blame(graph.names(places), culprit)
+        outside = [place for place in places if isinstance(culprit, Region) and place not in culprit.nodes]
+        blame = _blame(graph.names(place for place in places if place not in outside), culprit, graph.names(outside))
         yield Finding(
             kind="values",
             names=_output_names(graph, group),
@@ -51,11 +52,12 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
         )
 
 
-def _blame(nodes: Sequence[str], culprit: Region | int) -> str:
+def _blame(nodes: Sequence[str], culprit: Region | int, outside: Sequence[str] = ()) -> str:
     where = listing(nodes, _MOST_NAMED)
     if isinstance(culprit, Region):
         size = counted(len(culprit.nodes), "node")
         where = f"{where} in region {culprit.name}" if len(nodes) <= _MOST_NAMED else f"region {culprit.name} ({size})"
+    where += f", or in {listing(outside, _MOST_NAMED)} beside it" * bool(outside)
     return f" The fault lies in {where}: the reference was given the same inputs there." if nodes else ""
 
 

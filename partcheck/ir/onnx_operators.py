@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Collection
 
-from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.ir.blob import Shape
+from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 
 #: Attributes of a node: its own message, and the names of its outputs in the file. And a data input's declared axes.
 PROTO, OUTPUTS, AXES = "__proto__", "__outputs__", "__axes__"
+#: Marks control flow with a sampler in a body.
+DRAWS = "__draws__"
 #: Marks a variable that the file holds the values of.
 CONSTANT = "__init__"
 
@@ -75,7 +78,7 @@ def dependence(graph: Graph, data: Collection[str]) -> tuple[set[int], set[int]]
         sources = {source.node for source in node.inputs}
         if sources & by_shape or any(source.node in by_value for source in shaping_inputs(node)):
             by_shape.add(place)
-        if place in by_shape or node.op in SAMPLERS or (sources & by_value and node.op not in SHAPE_READERS):
+        if place in by_shape or is_sampler(node) or (sources & by_value and node.op not in SHAPE_READERS):
             by_value.add(place)
     return by_value, by_shape
 
@@ -88,3 +91,16 @@ def structural(graph: Graph, data: Collection[str]) -> set[int]:
         if place in found:
             found |= {source.node for source in graph.nodes[place].inputs} - by_value
     return found
+
+
+def is_sampler(node: Node) -> bool:
+    return node.op in SAMPLERS or DRAWS in node.attrs
+
+
+def overhangs(node: Node, shape: Shape) -> bool:
+    """Says whether its window is larger than its padded input. The CPU provider allows that, and others need not."""
+    window, pads = (attribute_numbers(node.attrs.get(key, "")) for key in ("kernel_shape", "pads"))
+    is_padded_to_fit = node.attrs.get("auto_pad", "").startswith("SAME")
+    return not is_padded_to_fit and any(
+        length > side + sum(pads[axis :: len(window)]) for axis, (length, side) in enumerate(zip(window, shape[2:]))
+    )

@@ -99,7 +99,7 @@ def is_random(node: Node, training: bool) -> bool:
 def is_sampler(node: Node) -> bool:
     """Its randomness, unlike dropout's, cannot be turned off."""
     return (
-        node.op in onnx.SAMPLERS
+        onnx.is_sampler(node)
         or bool(_SAMPLER.fullmatch(node.op))
         or any(is_sampler(n) for body in node.subgraphs for n in body.nodes)
     )

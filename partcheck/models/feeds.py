@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import weakref
 from collections import defaultdict
@@ -13,6 +14,7 @@ import numpy as np
 
 from partcheck.ir import operators
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile
+from partcheck.ir.onnx_operators import AXES
 from partcheck.ir.roles import Kind
 from partcheck.models.pictures import read_picture
 from partcheck.models.prepared import PreparedModel
@@ -101,7 +103,10 @@ class Feeds:
     def data_records(self) -> list[DataRecord]:
         model, signature = self.model, self.model.signature
         declared = {node.name for _, node in model.graph.variables() if "__shape__" in node.attrs}
-        given = (*model.inputs.shapes, *(declared - signature.given_shapes.keys()))
+        fixed = {
+            node.name for _, node in model.graph.variables() if re.fullmatch(r"\[[\d, ]*]", node.attrs.get(AXES, ""))
+        }
+        given = (*model.inputs.shapes, *fixed, *(declared - signature.given_shapes.keys()))
         sources = {**dict.fromkeys(given, "given"), **dict.fromkeys(model.given_data, "recorded"), **model.inputs.files}
         sources |= dict.fromkeys(self.zeros, "zeros")
         return [DataRecord(name, *signature.inputs[name], sources.get(name, "worked out")) for name in model.data]

@@ -72,7 +72,7 @@ def draw_data(spec: Spec, random: Any) -> Array:
         values = random.integers(0, 2 if spec.dtype == "bool" else 100, shape)
     else:
         values = _picture(shape, random) if len(shape) == 4 else _normal(random, shape, 0, 1)
-    return np.ascontiguousarray(values, spec.dtype)
+    return np.asarray(values, spec.dtype, order="C")
 
 
 def vary_data(given: Array, random: Any) -> Array:
@@ -89,7 +89,7 @@ def extended(given: Array, shape: tuple[int, ...], random: Any) -> Array:
     for axis, length in enumerate(shape):
         while given.shape[axis] < length:
             given = np.concatenate([given, vary_data(given, random)], axis)
-    return np.ascontiguousarray(given[tuple(map(slice, shape))])
+    return np.asarray(given[tuple(map(slice, shape))], order="C")
 
 
 def is_channels_last(shape: tuple[int, ...]) -> bool:

@@ -212,7 +212,8 @@ class _Trial:
 
 
 def _suspect_channels(gap: Gap, precision: Precision) -> Array:
-    return gap.differences > np.maximum(precision.channel * gap.scales, precision.tiny)
+    # A kernel may flush subnormal weights to zero, which shows in products far above the least normal number.
+    return gap.differences > np.maximum(precision.channel * gap.scales, max(precision.tiny, 1e-30))
 
 
 def _norm(distances: Array) -> float:

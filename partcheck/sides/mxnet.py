@@ -21,6 +21,7 @@ from partcheck.errors import PartcheckError, listing
 from partcheck.formats.checkpoint import Model
 from partcheck.ir import surgery
 from partcheck.ir.blob import Shape
+from partcheck.ir.graph import attribute_numbers
 from partcheck.models import dimensions
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -37,6 +38,7 @@ from partcheck.runtime.process import Outcome
 _NAIVE_ENGINE = {"MXNET_ENGINE_TYPE": "NaiveEngine"}
 # Route gluon-static hides most inner tensors, so that judging it takes reruns of the whole model.
 _DEARNESS_OF_HIDDEN_TENSORS = 4
+_LONGEST = 1024
 _MOST_AIMED = 8
 
 
@@ -145,6 +147,21 @@ class MXNetSide(Side):
         versions = mxnet_of(model).build.version, self.framework.build.version
         for latent in islice(latent_changes(model.graph, model.signature.tensors, *versions), _MOST_AIMED):
             yield from dimensions.giving_side(reference.feeds, model.graph.nodes[latent.place].inputs[0], latent.side)
+        if self.correspondence.has_own_graph:
+            yield from self._past_new_limits(reference)
+
+    def _past_new_limits(self, reference: Reference) -> Iterator[dict[str, Shape]]:
+        """A slice that only one model has may end beyond the data's present length, and cut longer data short."""
+        ours, theirs = (
+            {end for node in graph.nodes for end in attribute_numbers(node.attrs.get("end", "")) if end <= _LONGEST}
+            for graph in (reference.graph, self.model.graph)
+        )
+        shapes = dimensions.data_shapes(reference.feeds)
+        for end in sorted(ours ^ theirs)[:_MOST_AIMED]:
+            for each in reference.once("dimensions", lambda: dimensions.dimensions(reference.feeds)):
+                if each.length <= end:
+                    longer = each.length + each.step * ((end - each.length) // each.step + 1)
+                    yield dimensions.resized(shapes, {each: longer})
 
     def plain(self) -> Side:
         return MXNetSide(self.feeds, Setup("bind-arrays"), "without the backend", self.correspondence, self.weights)

@@ -121,3 +121,14 @@ def test_a_known_change_is_sought_at_the_size_that_shows_it(contrast, save):
     report = contrast(model, reference_mxnet="1.3.1", backend="NONE")
     assert "(1, 3, 13, 13)" in report.findings[0].message
     assert contrast(model, reference_mxnet="1.3.1", backend="NONE", fixed_shape=True).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("end", "verdict"), [(64, "different"), (None, "equivalent")])
+def test_a_slice_that_cuts_only_longer_data_short_is_found(contrast, save, end, verdict):
+    def total(is_sliced):
+        b = Builder()
+        x = b.var("data")
+        x = b.op("slice_axis", "cut", x, axis=1, begin=0, end=str(end)) if is_sliced else x
+        return save(b.graph(b.op("sum", "total", x, axis=1)))
+
+    assert contrast(total(False), total(True), shape={"data": (2, 8)}).verdict == verdict

@@ -38,5 +38,6 @@ def test_a_sound_graph_shows_nothing():
 
 
 def test_the_page_counts_its_own_rows():
-    counts = [len(MARKS), *(sum(word in marks for marks in MARKS.values()) for word in ("silent", "new"))]
+    counted = [marks for marks in MARKS.values() if "uncounted" not in marks]
+    counts = [len(counted), *(sum(word in marks for marks in counted) for word in ("silent", "new"))]
     assert [int(count) for count in re.findall(r"(\d+) (?:defects of|are \*\*)", PAGE)] == counts

@@ -100,7 +100,7 @@ def test_an_axis_that_the_model_fixes_cannot_be_asked_for(exported, save):
 
 def test_a_node_whose_translation_holds_a_length_fixes_that_axis(exported, save, tmp_path):
     model = save(convolved(("topk", {"k": 0, "axis": 3, "ret_typ": "value"})))
-    assert "The width stays fixed, because of node topk." in exported(model).remarks
+    assert "The axis 'width' stays fixed, because of node topk." in exported(model).remarks
     assert declared(tmp_path / "model.onnx") == {"data": ["batch", 3, "height", 12]}
     assert exported(model, free="data=3").verdict == "inconclusive"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from nets import ROOT
 from onnx import numpy_helper
 from onnx_nets import NORM, NORM_NODES, REVERSED_NORM, TOY
 
@@ -117,3 +118,12 @@ def test_a_gate_keeps_a_known_fault(cli, written, tmp_path):
 @pytest.mark.mxnet
 def test_python_callers_get_the_same(written):
     assert partcheck.verify(Path(written(REVERSED_NORM)), backend="CPU").findings[0].nodes == NORM_NODES
+
+
+@pytest.mark.mxnet
+def test_each_listed_defect_of_the_cpu_shows_in_a_plain_script():
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples" / "provider_faults.py", "CPU"], capture_output=True, text=True
+    )
+    listed = (ROOT / "docs" / "provider-faults.md").read_text()
+    assert done.returncode == 0 and all(f"`{line.split()[1]}`" in listed for line in done.stdout.splitlines())

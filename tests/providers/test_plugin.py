@@ -57,3 +57,17 @@ def test_fuzz_aims_at_what_is_named(cli, plugin, bug, status):
     rows = {row["op"]: row for row in json.loads(done.stdout)["search"]["covered"]["conformance"]}
     assert (done.returncode, bool(rows["onnx::Sub"]["wrong"])) == (status, bool(status))
     assert rows["onnx::Relu"]["right"]
+
+
+def test_a_scalar_input_stays_a_scalar(toy):
+    graph = "(float[4] x, float s) => (float[4] y, float q) { y = Relu(x)  q = Relu(s) }"
+    assert toy(graph=graph).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("bug", "verdict"), [("none", "equivalent"), ("by-position", "different")])
+def test_a_branch_that_the_data_never_takes_is_tried(toy, bug, verdict):
+    graph = """(float[2,4] z, float[2,4] a) => (float[2,4] y) <float k = {-1e9}> {
+        s = ReduceMax<keepdims=0>(z)  c = Greater(s, k)  t = Tanh(a)
+        y = If(c) <then_branch = u () => (float[2,4] o) { o = Add(z, t) },
+            else_branch = v () => (float[2,4] p) { p = Sub(z, t) }> }"""
+    assert toy(bug, graph).verdict == verdict

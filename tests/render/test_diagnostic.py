@@ -1,5 +1,11 @@
 """A finding as the terminal shows it."""
 
+import re
+
+import pytest
+from nets import convnet
+
+from partcheck.ir.builder import Builder
 from partcheck.releases.defects import known_defect
 from partcheck.render.terminal import report_lines
 from partcheck.results import causes
@@ -44,6 +50,21 @@ def test_one_cause_at_several_places_is_one_entry():
 
 def test_a_race_is_known_only_where_mxnet_is_known_to_race():
     race = wrong("a").but(cause=causes.RACE)
-    assert "known defect" in known_defect(race, "default", "1.9.1", is_regrouping=True)
-    assert not known_defect(race, "mine", "1.9.1", is_regrouping=False)
-    assert not known_defect(wrong("a"), "default", "1.9.1", is_regrouping=True)
+    assert "known defect" in known_defect(race, convnet(), "default", "1.9.1", is_regrouping=True)
+    assert not known_defect(race, convnet(), "mine", "1.9.1", is_regrouping=False)
+    assert not known_defect(wrong("a"), convnet(), "default", "1.9.1", is_regrouping=True)
+
+
+@pytest.mark.parametrize("defect", ["axis", "dropped"])
+def test_the_way_round_a_known_defect_works(check, defect):
+    b = Builder()
+    conv = b.op(
+        "Convolution", "conv", b.data("data", (2, 4, 4, 4)), b.var("w"), kernel=(1, 1), num_filter=4, no_bias=True
+    )
+    if defect == "axis":
+        last = b.op("BatchNorm", "norm", conv, *map(b.var, ("gamma", "beta", "mean", "var")), axis=2)
+    else:
+        last = b.op("elemwise_add", "sum", b.op("Activation", "relu", conv, act_type="relu"), conv)
+    (finding,) = check(b.graph(last), "MKLDNN", route="bind", edges=False).findings
+    (switch,) = re.findall(r"MXNET_\w+=1", finding.known)
+    assert check(b.graph(last), "MKLDNN", route="bind", edges=False, env=switch).verdict == "equivalent"

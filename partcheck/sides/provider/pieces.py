@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from partcheck.engine.probes.cutting import Probe, pieces
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import ForwardRun
@@ -18,7 +20,7 @@ from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.facts import Observed
 
-_LARGEST_PROBE = 1 << 19
+_LARGEST_PROBE, _MOST_TRIPS = 1 << 19, 1000
 
 
 class Cutter:
@@ -103,4 +105,23 @@ def probes(trial: Trial) -> dict[Hashable, Probe]:
         if cut := cutter.cut(instances[0], held, f"_{number}"):
             weights = {name: values[source] for name, source in cut[1].items() if source in held}
             found[outline] = Probe(instances, cut[0], {}, weights, is_rigid=True)
+    for place in sorted(trial.correspondence.taken):
+        node, free = graph.nodes[place], {s for s in graph.nodes[place].inputs if s in specs and is_free(s)}
+        if free and node.op in onnx_operators.CONTROL_FLOW and not onnx_operators.is_sampler(node):
+            found |= _of_control_flow(cutter, place, set(node.inputs) - free, f"_{len(found)}")
+    return found
+
+
+def _of_control_flow(cutter: Cutter, place: int, held: Collection[Tensor], suffix: str) -> dict[Hashable, Probe]:
+    """An If is tried on each branch. A Loop is tried only if it is sure to end soon, whatever its data."""
+    node, values, found = cutter.graph.nodes[place], cutter.values(held), dict[Hashable, Probe]()
+    first = values[node.inputs[0]].load() if node.inputs[0] in held else None
+    if node.op == "onnx::Loop" and (first is None or node.attrs.get("omits", "")[:2] == "[0" or first > _MOST_TRIPS):
+        return {}
+    for branch in (True, False) if node.op == "onnx::If" else (None,):
+        forced = {} if branch is None else {node.inputs[0]: Blob.of(np.full_like(first, branch))}
+        # An If with a constant condition would be inlined before the provider saw it.
+        if cut := cutter.cut([place], set(held) - forced.keys(), f"{suffix}_{branch}"):
+            weights = {name: forced.get(source, values[source]) for name, source in cut[1].items() if source in held}
+            found[place, branch] = Probe([(place,)], cut[0], {}, weights, is_rigid=True)
     return found

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from partcheck.ir.blob import DTYPES, Blob, Spec, TensorFile
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
-from partcheck.ir.onnx_operators import AXES, CONSTANT, OUTPUTS, PROTO
+from partcheck.ir.onnx_operators import AXES, CONSTANT, DRAWS, OUTPUTS, PROTO, SAMPLERS
 from partcheck.protocol.provider_jobs import ImportOnnx, Source
 from partcheck.worker import progress
 from partcheck.worker.onnx_protos import Proto
@@ -78,6 +78,8 @@ def _node(proto: Proto, model: Proto, tensors: Mapping[str, Tensor]) -> Node:
     node.name = node.doc_string = ""
     attrs = {attribute.name: _text(attribute) for attribute in node.attribute}
     attrs |= {PROTO: base64.b64encode(alone.SerializeToString()).decode(), OUTPUTS: json.dumps(outputs)}
+    if any(f"onnx::{inner.op_type}" in SAMPLERS for inner in inner_nodes(proto)):
+        attrs[DRAWS] = ""
     if "" in proto.input[:-1]:
         attrs["omits"] = str([slot for slot, name in enumerate(proto.input) if not name])
     op = f"{proto.domain if proto.domain not in ('', 'ai.onnx') else 'onnx'}::{proto.op_type}"
@@ -86,6 +88,11 @@ def _node(proto: Proto, model: Proto, tensors: Mapping[str, Tensor]) -> Node:
 
 def _bodies(node: Proto) -> Iterator[Proto]:
     return (body for attribute in node.attribute for body in (attribute.g, *attribute.graphs) if body.output)
+
+
+def inner_nodes(node: Proto) -> Iterator[Proto]:
+    for inner in (inner for body in _bodies(node) for inner in body.node):
+        yield from (inner, *inner_nodes(inner))
 
 
 def _captured(node: Proto) -> Iterator[str]:
@@ -173,7 +180,8 @@ def loaded(source: Source) -> tuple[Proto, dict[Tensor, str]]:
         (node, [names[each] for each in node.inputs], [names[Tensor(place, n)] for n in range(len(output_names(node)))])
         for place, node in graph.operators()
     ]
-    data = [port(name, source.target.signature.inputs[name]) for name in source.target.data]
+    fed = [node.name for _, node in graph.variables() if CONSTANT not in node.attrs]
+    data = [port(name, source.target.signature.inputs[name]) for name in dict.fromkeys([*source.target.data, *fed])]
     model = model_of(wired, data, list(dict.fromkeys(names[head] for head in graph.heads)))
     model.graph.initializer.extend(numpy_helper.from_array(blob.load(), name) for name, blob in source.weights.items())
     return model, names

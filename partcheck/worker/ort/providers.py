@@ -15,7 +15,7 @@ import onnxruntime
 
 from partcheck.ir.blob import TensorFile, digest
 from partcheck.ir.graph import Graph, Tensor
-from partcheck.ir.onnx_operators import QUANTISE, SAMPLERS
+from partcheck.ir.onnx_operators import QUANTISE, is_sampler
 from partcheck.ir.partition import Partition, Region
 from partcheck.protocol.facts import Observed, Seen
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER
@@ -43,6 +43,8 @@ def assign(job: Assign) -> Assignment:
     places = {name: tensor.node for tensor, name in names.items()}
     for node in model.graph.node:  # An assignment knows nodes only by their names.
         node.name = f"partcheck node {places[node.output[0]]}" if node.output[0] in places else ""
+        for number, inner in enumerate(graphs.inner_nodes(node)):  # Control flow is taken if any of its nodes is.
+            inner.name = f"{node.name} body {number}"
     options = session_options()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = open_session(as_source(model, job.scratch), job.provider, options)
@@ -86,7 +88,8 @@ def _by_regions(graph: Graph, provider: str, assigned: Iterable[Any]) -> Assignm
     owners: dict[int, int | None] = {}
     for number, subgraph in enumerate(assigned):
         for found in (_NUMBERED.search(node.name) for node in subgraph.get_nodes()):
-            owners.update({int(found[1]): number if subgraph.ep_name == provider else None} if found else {})
+            if found and owners.get(int(found[1])) is None:
+                owners[int(found[1])] = number if subgraph.ep_name == provider else None
     # A node that the first passes fused away goes with a neighbour, and has no tensor of its own to read.
     readers, named = graph.readers(), set(owners)
     for place, node in graph.operators():
@@ -116,7 +119,7 @@ def _partition(graph: Graph, owners: Mapping[int, int], op: str) -> Partition:
 def run(job: RunSession) -> list[Observed]:
     graph, spool, passes = job.source.target.graph, TensorFile(job.spool), []
     # A replay carries on from the candidate's own draws.
-    draws = {Tensor(place) for place, node in graph.operators() if node.op in SAMPLERS}
+    draws = {Tensor(place) for place, node in graph.operators() if is_sampler(node)}
     sessions: dict[int, tuple[Any, dict[Tensor, str]]] = {}
     for number, step in enumerate(job.steps):
         if step.executor not in sessions:

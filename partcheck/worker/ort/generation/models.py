@@ -45,7 +45,7 @@ def _near_miss(random: Random, pattern: Draft) -> Drawn:
         draft = pattern.copy()
         with suppress(IndexError):
             change = random.choice(near_misses.CHANGES)(random, draft)
-            if draft.results() and draft.model() != pattern.model():
+            if _is_finite(draft) and draft.model() != pattern.model():
                 return Drawn(_case(draft), change, _case(pattern))
     return Drawn(_case(pattern))
 
@@ -54,10 +54,12 @@ def _grown(random: Random, taste: GeneratorWeights) -> Drawn:
     draft, missed, last = Draft(random.choice(OPSETS)), list[str](), ""
     ops = [op for op in sorted(registry()) if onnx.defs.has(op.removeprefix("onnx::"), draft.opset)]
     wanted = random.choice([1, 1, 2, 3])
-    while len(draft.nodes) < wanted and len(missed) < _MOST_MISSES:
+    while len(draft.nodes) < wanted and len(missed) < _MOST_MISSES and (not draft.nodes or _is_finite(draft)):
         op = taste.choose(random, last, {op: len(registry()[op].attributes) for op in ops})
         results = draft.results() if draft.nodes else None
-        proposals = (_with_node(random, draft, op, results and Spec.of(results[0])) for _ in range(_MOST_TRIES))
+        proposals = (
+            _with_node(random, draft, op, Spec.of(results[0]) if results else None) for _ in range(_MOST_TRIES)
+        )
         if grown := next((each for each in proposals if not _is_known(each, taste) and each.results()), None):
             draft, last = grown, op
         elif not draft.nodes:
@@ -67,9 +69,15 @@ def _grown(random: Random, taste: GeneratorWeights) -> Drawn:
     return Drawn(_case(draft) if draft.nodes else None, missed=tuple(missed))
 
 
-def _with_node(random: Random, draft: Draft, op: str, last: Spec | list[object] | None) -> Draft:
+def _is_finite(draft: Draft) -> bool:
+    """The standard seldom says what an operator makes of NaN, so none is fed any."""
+    results = draft.results()
+    return results is not None and all(np.isfinite(each).all() for each in results)
+
+
+def _with_node(random: Random, draft: Draft, op: str, last: Spec | None) -> Draft:
     draft, schema = draft.copy(), onnx.defs.get_schema(op.removeprefix("onnx::"), draft.opset)
-    first = last if isinstance(last, Spec) else first_input(random, schema)
+    first = last or first_input(random, schema)
     if not draft.nodes:
         draft.data["x"], draft.outputs = values(random, *first), ["x"]
     proposer, inputs = Proposer(random, schema, first), draft.outputs[:1]

@@ -112,6 +112,8 @@ class Proposer:
         share = self._random.uniform(0.2, 0.7)
         wanted = [name for name, each in self._schema.attributes.items() if each.required or self._chance(share)]
         self._attrs = {name: value for name in wanted if (value := self.attribute(name)) is not None}
+        if 1 in self._attrs.get("strides", [1]):  # The standard allows it only below the stride.
+            self._attrs.pop("output_padding", None)
         return self._attrs
 
     def attribute(self, name: str) -> Any:
@@ -119,7 +121,11 @@ class Proposer:
         if kind == "STRING":
             return pick(words(self._schema.name, name) or [None])
         if kind == "FLOAT":
-            return pick([1e-5, 1e-3, 0.1] if "eps" in name else [0.0, 0.2, 0.5, 1.0, 1.5, 2.0, 3.0, -0.5, -1.0])
+            return pick(
+                [1e-5, 1e-3, 0.1]
+                if "eps" in name or name == "clip"
+                else [0.0, 0.2, 0.5, 1.0, 1.5, 2.0, 3.0, -0.5, -1.0]
+            )
         if kind == "INT":
             if _CODE.fullmatch(name):
                 return code_of(pick(list(_DTYPES))) if name == "to" else None

@@ -1,0 +1,80 @@
+"""Replays the defects that docs/provider-faults.md lists, with onnx, onnxruntime and numpy alone.
+
+python examples/provider_faults.py CPU|OpenVINO
+
+Each case runs with default options, and on the CPU with optimisations off. Exits 0 if every case shows its defect.
+"""
+
+import os
+import sys
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+_NORM = "(float[4,4,4] x) => (y) <float two = {2}, float eps = {1e-5}, float[4] g = {1,2,3,4}, float[4] b = {0,1,0,1}>"
+_SCALED = "p = Pow(d, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) n = Div(d, s) t = Mul(n, g)"
+LAYER_NORM = _NORM + "{ m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) " + _SCALED + " y = Add(t, b) }"
+RMS_NORM = _NORM + "{ d = Neg(x) " + _SCALED + " y = Neg(t) }"
+_ROWS = "(float[4,4,4] x) => (y) <float two = {2}, float eps = {1e-5}, int64[1] last = {-1}>"
+
+CASES = {
+    "CPU": {
+        "layer-norm-order": LAYER_NORM.replace("Sub(x, m)", "Sub(m, x)"),
+        "layer-norm-exponent": LAYER_NORM.replace("two = {2}", "two = {4}"),
+        "layer-norm-keepdims": LAYER_NORM.replace("[-1]>(x)", "[-1], keepdims=0>(x)"),
+        "rms-norm-keepdims": RMS_NORM.replace("[-1]>", "[-1], keepdims=0>"),
+        "skip-norm-axis": """(float[2,3,4] x, float[2,3,4] z) => (y) <float[4] g = {1,2,3,4}, float[4] b = {0,1,0,1}>
+            { s = Add(x, z) y = LayerNormalization<axis=1>(s, g, b) }""",
+        "transposed-vector": "(float[2,3] x, float[2] v) => (y) { t = Transpose<perm=[1,0]>(x) y = MatMul(t, v) }",
+        "integer-reciprocal": "(int32[32] x, int32[32] z) => (y) <int32 one = {1}> { d = Div(one, x) y = Mul(d, z) }",
+    },
+    "OpenVINO": {
+        "l2-norm-keepdims": _ROWS
+        + "{ p = Pow(x, two) v = ReduceSum<keepdims=0>(p, last) e = Add(v, eps) s = Sqrt(e) y = Div(x, s) }",
+        "softmax-keepdims": _ROWS + "{ e = Exp(x) s = ReduceSum<keepdims=0>(e, last) y = Div(e, s) }",
+        "swish-rank": "(float[5,8] x) => (y) <float[1,1,1] k = {1.7}> { m = Mul(x, k) s = Sigmoid(m) y = Mul(x, s) }",
+        "integer-product": "(int64[8,2] x, int64[2,8] z) => (y) <int64 k = {4}> { p = MatMul(x, z) y = Div(p, k) }",
+        "left-shift": '(uint8[32] x) => (y) <uint8[1] by = {7}> { y = BitShift<direction="LEFT">(x, by) }',
+        "l1-axes": "(float[2,4,2] x) => (y) { y = ReduceL1<axes=[1]>(x) }",
+        "integer-dot": "(uint8[4] x) => (y) <uint8[4] w = {1,2,3,4}> { y = MatMulInteger(x, w) }",
+        "dequantised-scalar": "(int32 x) => (y) <float[1] scale = {0.5}> { y = DequantizeLinear(x, scale) }",
+        "normal-draws": """(float[100,1000] x) => (y) <float quartile = {0.6745}> { t = Transpose(x)
+            r = RandomNormalLike(t) a = Greater(r, quartile) c = Cast<to=1>(a) y = ReduceMean(c) }""",
+    },
+}
+
+
+def outputs(text: str, provider: str, is_optimised: bool) -> Any:
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> case {text}')
+    options, random, feeds = onnxruntime.SessionOptions(), np.random.default_rng(0), {}
+    options.log_severity_level = 4
+    if not is_optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for each in model.graph.input:
+        kind = each.type.tensor_type
+        dtype, shape = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), [d.dim_value for d in kind.shape.dim]
+        feeds[each.name] = np.asarray(
+            random.normal(size=shape) if dtype.kind == "f" else random.integers(1, 9, shape), dtype
+        )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, [f"{provider}ExecutionProvider"])
+    assert session.get_providers()[0].startswith(provider), f"This build has no {provider}."
+    return session.run(None, feeds)[0]
+
+
+def symptom(text: str, provider: str) -> str:
+    got, expected = outputs(text, provider, is_optimised=True), outputs(text, "CPU", is_optimised=False)
+    if got.shape != expected.shape:
+        return f"shape {got.shape}, and not {expected.shape}"
+    error = np.abs(got.astype(float) - expected).max() / np.abs(expected).max()
+    return f"off by {error:.0%} of the largest value" if error > 0.03 else ""
+
+
+if __name__ == "__main__":
+    seen = {name: symptom(text, sys.argv[1]) for name, text in CASES[sys.argv[1]].items()}
+    print(*(f"{'shows ' if told else 'MISSES'}  {name:22}  {told}" for name, told in seen.items()), sep="\n")
+    sys.exit(not all(seen.values()))
