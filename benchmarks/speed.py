@@ -1,6 +1,6 @@
 """Runs partcheck beside the plain script, in turn, and prints its time and memory as shares of the script's.
 
-python benchmarks/speed.py [--ops-file FILE] [--only verify,memory,pictures,sweep,start,scale] [--repeats N]
+python benchmarks/speed.py [--ops-file FILE] [--only verify,memory,pictures,sweep,start,scale,onnx] [--repeats N]
 
 Without a file, the op list is all of a graph's ops, on which MXNet does not race.
 """
@@ -16,6 +16,8 @@ from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
+import onnx
+import onnx.parser
 from footprint import Footprint, measure
 from PIL import Image
 from rnn_graphs import long_chain
@@ -101,12 +103,26 @@ class Bench:
             time, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
             print(f"20,000 nodes against 2,000, as {label}: time {time:.1f}, memory {memory:.1f} (exit {large.status})")
 
+    def onnx(self) -> None:
+        def run(count: int) -> Footprint:
+            step = "p{0} = MatMul(t{0}, w) a{0} = Add(p{0}, b) s{0} = Sin(a{0}) t{1} = Add(s{0}, t0) "
+            steps = "".join(step.format(number, number + 1) for number in range(count))
+            head = '<ir_version: 8, opset_import: ["" : 17]> g (float[4,2] t0)'
+            constants = "<float[2,2] w = {0.5,-0.4,0.3,0.6}, float[2] b = {0.1,-0.2}>"
+            model = onnx.parser.parse_model(f"{head} => (float[4,2] t{count}) {constants} {{ {steps} }}")
+            onnx.save(model, path := self._folder / "chain.onnx")
+            return self._cold(["verify", str(path), "--backend", "CPU"], True)
+
+        small, large = run(250), run(2500)
+        time, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
+        print(f"10,000 ONNX nodes against 1,000: time {time:.1f}, memory {memory:.1f} (exit {large.status})")
+
     def _verify(self, model: str, backend: str) -> None:
         command = self._command(model, backend)
         rows: dict[str, list[float]] = {}
         for _ in range(self._repeats):
             script = self._script(model, backend, "check")
-            runs = {"empty cache": self._cold(command)}
+            runs = {"quick": self._cold([*command, "--effort", "quick"]), "empty cache": self._cold(command)}
             if backend == "default":
                 runs["warm cache"] = self._run([*PARTCHECK, *command])
             runs["floor"] = self._script(model, backend, "floor")
@@ -171,7 +187,7 @@ def _save_with_weights(symbol: Path, prefix: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ops-file", type=Path)
-    parser.add_argument("--only", default="verify,memory,pictures,sweep,start,scale")
+    parser.add_argument("--only", default="verify,memory,pictures,sweep,start,scale,onnx")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the rows of verify and sweep"

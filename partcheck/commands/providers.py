@@ -86,6 +86,8 @@ def _opened(session: Session, options: Options) -> tuple[OnnxFramework, Runtime,
         framework.provider = name
         return framework, runtime, Provider(name, {}, modules)
     if plugins and set(known) <= set(framework.build.providers):
+        if asked == "openvino" and not (has_own or options.onnxruntime or options.python):
+            return _opened(session, options.but(onnxruntime="onnxruntime-openvino"))
         raise PartcheckError(
             f"{listing(Path(plugin).name for plugin in plugins)} was loaded, and offers no device on this machine. "
             + (_ONLY_INTEL if asked == "openvino" else "Run it where its hardware is.")
