@@ -32,8 +32,9 @@ from partcheck.sides.provider.side import ROUTE, ProviderSide
 _PLUGINS = {"openvino": "onnxruntime-ep-openvino"}
 _ONLY_INTEL = (
     "OpenVINO's plugin takes only Intel's processors. Its built-in provider takes others too: "
-    "add --onnxruntime onnxruntime-openvino, and no --with."
+    "add --onnxruntime onnxruntime-openvino==1.24.1, and no --with."
 )
+_BUILT_IN_OPENVINO = "onnxruntime-openvino==1.24.1"
 NO_OP_LIST = "ONNX Runtime has no op list: a provider chooses its own nodes."
 _MXNETS_OWN = (
     "route",
@@ -87,7 +88,7 @@ def _opened(session: Session, options: Options) -> tuple[OnnxFramework, Runtime,
         return framework, runtime, Provider(name, {}, modules)
     if plugins and set(known) <= set(framework.build.providers):
         if asked == "openvino" and not (has_own or options.onnxruntime or options.python):
-            return _opened(session, options.but(onnxruntime="onnxruntime-openvino"))
+            return _opened(session, options.but(onnxruntime=_BUILT_IN_OPENVINO))
         raise PartcheckError(
             f"{listing(Path(plugin).name for plugin in plugins)} was loaded, and offers no device on this machine. "
             + (_ONLY_INTEL if asked == "openvino" else "Run it where its hardware is.")
