@@ -39,7 +39,7 @@ backend = group(
         "How to apply the backend: bind, bind-arrays, symbol, optimize_for, gluon or gluon-static.",
     ),
     repeatable("--library", "F.so", "An extension library to load."),
-    repeatable("--backend-option", "K=V", "An option for the backend, on the routes that call optimize_for."),
+    repeatable("--backend-option", "K=V", "An option for an extension backend, or for a provider."),
     repeatable("--then", "NAME", "A further backend or graph pass, applied to the result. Repeatable, in order."),
     repeatable(
         "--quantize", "K=V", "How a …_QUANTIZE backend quantises, in MXNet's words.  [default: calib_mode=naive]"
