@@ -71,7 +71,9 @@ PRECISIONS = {
 MASK = 5e3
 #: A sum of n terms, added one by one, errs by about this many nudges for each √n.
 LONG_SUM = 1 / 32
-#: The same in float16, where a backend may keep the sum itself that short.
+#: If its terms are nearly equal, each addition rounds the same way, and it errs by up to this many for each term.
+LEVEL_SUM = 1 / 200
+#: The same as LONG_SUM in float16, where a backend may keep the sum itself that short.
 SHORT_SUM = 1 / 12
 #: A tensor that is stored in bfloat16 is perturbed this much harder, or rounding would undo the nudge.
 STORED_BFLOAT16 = 2

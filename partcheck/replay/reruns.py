@@ -16,7 +16,15 @@ from partcheck.ir.blob import Array
 from partcheck.ir.graph import Tensor
 from partcheck.numerics import rounding
 from partcheck.numerics.gap import as_float, distance, measure_gap
-from partcheck.numerics.precision import DECLARED_SHARE, LONG_SUM, SHORT_SUM, SQUASHING, STORED_BFLOAT16, Tolerance
+from partcheck.numerics.precision import (
+    DECLARED_SHARE,
+    LEVEL_SUM,
+    LONG_SUM,
+    SHORT_SUM,
+    SQUASHING,
+    STORED_BFLOAT16,
+    Tolerance,
+)
 from partcheck.replay.interpreter import Compute, Fetch, Interpreter, Value
 
 Values = Dict[Tensor, Array]
@@ -161,7 +169,10 @@ class Reruns:
         if not inputs or (node.op in operators.LINEAR and is_bfloat16):  # Those sum in float32.
             return 1
         terms = operators.terms_summed(node, inputs[0].size, inputs[:2][-1].size, output.size)
-        return float(max(1, (SHORT_SUM if precision == "float16" else LONG_SUM) * terms**0.5))
+        gain = float(max(1, (SHORT_SUM if precision == "float16" else LONG_SUM) * terms**0.5))
+        if LEVEL_SUM * terms > gain and not operators.is_layer(node) and _is_level(self._interpreter.peek(inputs[0])):
+            return LEVEL_SUM * terms
+        return gain
 
     def _counting(self) -> set[int]:
         """The nodes whose whole numbers may end up as indices, or be tested for equality."""
@@ -193,3 +204,8 @@ class Reruns:
                 draft.write_bytes(pickle.dumps(make(), pickle.HIGHEST_PROTOCOL))
         result: Result = pickle.loads(path.read_bytes())
         return result
+
+
+def _is_level(terms: Array) -> bool:
+    """Says whether they are all within about 1% of one value."""
+    return bool(terms.dtype == "float32" and 100 * terms.std() < abs(terms.mean()))

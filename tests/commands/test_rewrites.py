@@ -132,3 +132,14 @@ def test_a_slice_that_cuts_only_longer_data_short_is_found(contrast, save, end, 
         return save(b.graph(b.op("sum", "total", x, axis=1)))
 
     assert contrast(total(False), total(True), shape={"data": (2, 8)}).verdict == verdict
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.001, "different")])
+def test_a_long_sum_of_nearly_equal_terms_may_round_one_way(contrast, save, gain, verdict):
+    def average(op, gain, **attrs):
+        b = Builder()
+        x = b.op(op, "average", b.data("data", (1, 2, 256, 256)), **attrs)
+        return save(b.graph(b.op("_mul_scalar", "scaled", x, scalar=gain)))
+
+    pooled = average("Pooling", gain, global_pool=True, kernel=(1, 1), pool_type="avg")
+    assert contrast(average("mean", 1, axis=(2, 3), keepdims=True), pooled).verdict == verdict
