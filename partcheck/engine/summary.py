@@ -60,7 +60,7 @@ def _taken_for_granted(ledger: Ledger) -> list[str]:
     )
     assumed = {
         f"that each index in {listing(indices, 3)} lies within its table": bool(indices),
-        "that an executor keeps the weights of its first pass, as MXNet's own backends do": has_kernels
+        "that an executor keeps the weights of its first pass, as built-in backends do": has_kernels
         and not (scope.frozen_weights or NEW_WEIGHTS in scope.checks),
     }
     return [] if scope.static else [text for text, holds in assumed.items() if holds]

@@ -149,7 +149,13 @@ class PreparedModel:
     def with_shapes(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> BindSpec | None:
         """The same graph with the first of these data shapes that it takes."""
         signature = self._resizing(weights, attempts).value if attempts else None
-        return replace(self.target, signature=signature) if signature else None
+        # BatchNorm's inference overrules the shapes of the weights that it is given.
+        if not signature or any(signature.inputs[name] != self.signature.inputs[name] for name in self._fixed(weights)):
+            return None
+        return replace(self.target, signature=signature)
+
+    def _fixed(self, weights: Mapping[str, Blob]) -> list[str]:
+        return [name for name in weights if name in self.signature.inputs and name not in self.data]
 
     def refusing_node(self, weights: Mapping[str, Blob], shapes: dict[str, Shape]) -> str:
         """Names the node at which inference refuses these data shapes, if it says."""

@@ -72,8 +72,13 @@ class _Case:
         unsteady = noise.unsteady(precision.plain)
         if unsteady.all():
             return Judgement(Status.UNSTABLE, gap.error)
+
+        def steady(array: Array) -> Array:
+            """Unwritten memory must not set the scale, or pass for noise."""
+            return np.where(view(unsteady), np.zeros((), array.dtype), array) if unsteady.any() else array
+
         if unsteady.any():
-            candidate = np.where(view(unsteady), reference, candidate)
+            candidate, reference = steady(candidate), steady(reference)
             gap = measure_gap(candidate, reference)
             first = self._at_first_sight(candidate, reference, gap)
         if self._stated or first.status is Status.ROUNDING:
@@ -81,7 +86,7 @@ class _Case:
 
         def rerun(size: float, seed: int) -> Array:
             sample = noise.perturbed(size, seed)
-            return reference if sample is None or sample.shape != self._reference.shape else view(sample)
+            return reference if sample is None or sample.shape != self._reference.shape else steady(view(sample))
 
         return rounding.judge_by_noise(candidate, reference, gap, precision, rerun, noise)
 

@@ -28,7 +28,9 @@ def known_defect(finding: Finding, graph: Graph, backend: str | None, version: s
 
 def _of_a_fused_convolution(finding: Finding, graph: Graph) -> str:
     readers = graph.readers()
-    for node in (graph.nodes[place] for place in finding.places):
+    # A node that was dropped is not among the blamed, and its convolution is.
+    near = {*finding.places, *(reader for place in finding.places for reader, _ in readers[place])}
+    for node in (graph.nodes[place] for place in sorted(near)):
         source = node.inputs[0].node if node.inputs else None
         if source is None or graph.nodes[source].op != "Convolution":
             continue

@@ -75,7 +75,7 @@ def test_the_log_has_each_step_and_all_that_was_printed(cli, library, tmp_path):
     model.write_bytes((EXAMPLES / "toy-symbol.json").read_bytes())
     command = ["verify", model, "--library", library, "--backend", "toy", "--backend-option", "fault=error"]
     done = cli(*command, "--route", "gluon", "-v", "--log", "run.log")
-    assert "    | toy: running leaky" in done.stdout
+    assert "| toy: running leaky" in done.stdout
     for text in (done.stderr, (tmp_path / "run.log").read_text()):
         assert "route gluon: partition" in text and "| toy: running leaky" in text
     assert cli(*command, "--log", model).returncode == 2

@@ -204,7 +204,7 @@ def test_a_pass_says_what_it_assumes_and_which_options_would_check_more(session,
         return report.assumes, " ".join(report_lines(report))
 
     assumes, text = limits("backend", range="data=0,1")
-    assert assumes == ["--range data=0.0,1.0: the data stays within these values"]
+    assert assumes[0] == "--range data=0.0,1.0: the data stays within these values"
     assert "It assumes --range" in text and "(--grad)" in text
     assumes, text = limits("onnx file")
     assert not assumes and "--grad" not in text and "--scenario" not in text

@@ -37,6 +37,6 @@ def test_only_the_same_failure_is_excused(failure, control, findings, doubts):
 
 def test_a_model_that_fails_alike_on_both_sides_is_an_error_and_no_fault(contrast, save):
     b = Builder()
-    model = save(b.graph(b.op("FullyConnected", "dense", b.data("data", (2, 4), "float16"), num_hidden=3)))
+    model = save(b.graph(b.op("FullyConnected", "dense", b.data("data", (2, 4), "int32"), num_hidden=3)))
     with pytest.raises(PartcheckError, match="even unpartitioned"):
         contrast(model, model)

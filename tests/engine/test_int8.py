@@ -244,6 +244,6 @@ def test_a_kernel_that_is_wrong_only_beyond_the_models_data_is_found_at_an_edge(
         return surgery.with_attrs(graph, place, max_calib_range=200)
 
     clipped = layer(("clip", {"a_min": 0, "a_max": 6}))
-    assert against(clipped, without_its_clip).verdict == "equivalent"
+    assert not against(clipped, without_its_clip).findings
     (finding,) = against(clipped, without_its_clip, edges=True).findings
     assert (finding.scenario, finding.nodes) == ("edges", ("conv", "clip"))

@@ -41,7 +41,8 @@ def test_a_difference_that_is_made_up_for_before_the_step_is_none(contrast, save
         there = b.op("_plus_scalar", "there", scores(b), scalar=shift)
         return b.op("argmax", "label", b.op("_minus_scalar", "back", there, scalar=shift), axis=1)
 
-    assert contrast(*pair(save, make, 1, 2)).verdict == "equivalent"
+    report = contrast(*pair(save, make, 1, 2))
+    assert not report.findings and "too few to show it right" in report.doubts[0]
 
 
 def beside_a_live_output(b, threshold, factor=1):

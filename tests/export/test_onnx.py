@@ -172,7 +172,7 @@ def test_what_cannot_apply_is_refused(contrast, sound, options, words):
 
 
 def test_an_onnx_file_is_no_reference(contrast, sound):
-    with pytest.raises(PartcheckError, match="only ever the candidate"):
+    with pytest.raises(PartcheckError, match="An ONNX file is the candidate"):
         contrast(*sound[::-1])
 
 
@@ -201,10 +201,12 @@ def test_ties_may_be_ranked_otherwise_but_other_values_may_not(contrast, exporte
 
 def test_all_operators_without_a_converter_are_listed_at_once(exported, save, tmp_path):
     b = Builder()
-    report = exported(save(b.graph(b.op("cbrt", "root", b.op("erf", "error", b.data("data", (2, 3)))))), keep=True)
+    report = exported(
+        save(b.graph(b.op("gammaln", "root", b.op("erfinv", "error", b.data("data", (2, 3)))))), keep=True
+    )
     assert (faults(report), report.findings[0].table[1:]) == (
         [("error", "error", "root")],
-        (("cbrt", "root"), ("erf", "error")),
+        (("erfinv", "error"), ("gammaln", "root")),
     )
     assert not (tmp_path / "model.onnx").exists()
 

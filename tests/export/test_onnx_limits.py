@@ -85,11 +85,11 @@ def test_a_batch_axis_is_free_only_if_it_was_tried(exported, save, monkeypatch):
     assert (report.verdict, "fixed shapes" in report.remarks[-1]) == ("equivalent", True)
 
 
-def test_a_batch_that_tensors_follow_unevenly_stays_fixed(exported, save):
+def test_a_batch_that_tensors_follow_unevenly_is_free(exported, save):
     b = Builder()
     rows = b.op("slice", "rows", b.data("data", (1, 6)), begin=(None,), end=(None,), step=(2,))
     report = exported(save(b.graph(b.op("Reshape", "y", rows, shape=(-2, 1)))))
-    assert (report.verdict, "fixed shapes" in report.remarks[-1]) == ("equivalent", True)
+    assert (report.verdict, "(batch, length)" in report.remarks[-1]) == ("equivalent", True)
 
 
 def test_data_that_is_baked_in_is_not_taken_for_a_weight(contrast, save, written):

@@ -83,7 +83,7 @@ def test_a_fault_on_the_last_file_names_it(contrast, save, folder):
 )
 def test_a_fault_on_another_shape(contrast, save, folder, wrong):
     path = folder(SMALL, LARGE, SMALL)
-    (finding,) = contrast(save(net()), save(wrong), input={"data": path}).findings
+    (finding,) = contrast(save(net()), save(wrong), input={"data": path}, edges=False).findings
     assert finding.files == (("data", f"{path}/01.npy"),)
 
 

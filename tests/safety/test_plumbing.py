@@ -110,7 +110,7 @@ def test_cuda_is_asked_for_full_float32(cli, exported, tmp_path):
     (tmp_path / "gpu" / "sitecustomize.py").write_text(
         "import onnxruntime\n"
         "onnxruntime.get_available_providers = lambda: ['CUDAExecutionProvider']\n"
-        "def refuse(*_, providers): raise RuntimeError(providers)\n"
+        "def refuse(*_, providers, **__): raise RuntimeError(providers)\n"
         "onnxruntime.InferenceSession = refuse\n"
     )
     done = cli("compare", "dense", exported, "--provider", "CUDA", "--candidate-env", f"PYTHONPATH={tmp_path}/gpu")

@@ -31,6 +31,8 @@ class Edges(Check):
             return STOPPED
         if trial.correspondence.relation is Relation.KERNELS and not trial.scope.has_edge_values:
             return Skip("a quantised model is made for its own data", "--edges")
+        if reason := trial.candidate.refusal(self.name):
+            return Skip(reason)
         return trial.skip_of(VALUES)
 
     def discharge(self, trial: Trial) -> Result:

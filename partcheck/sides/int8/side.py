@@ -13,7 +13,7 @@ from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.reference import Reference
 from partcheck.engine.result import Result
 from partcheck.engine.saving import Evidence
-from partcheck.engine.scenarios import GRADIENTS, NEW_WEIGHTS, SECOND_EXECUTOR, ForwardRun, Scenario
+from partcheck.engine.scenarios import EDGES, GRADIENTS, NEW_WEIGHTS, SECOND_EXECUTOR, ForwardRun, Scenario
 from partcheck.engine.scope import Scope
 from partcheck.engine.side import Expected, Side
 from partcheck.engine.trial import Trial
@@ -83,6 +83,8 @@ class QuantisedSide(MXNetSide):
     def refusal(self, check: str) -> str | None:
         if check in (GRADIENTS, "train", NEW_WEIGHTS, SECOND_EXECUTOR):
             return "a quantised model is made for inference with its own weights"
+        if check == EDGES and self.correspondence.outputs_decide:
+            return "a stated tolerance cannot hold for values that calibration clips"
         return super().refusal(check)
 
 
