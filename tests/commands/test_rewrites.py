@@ -138,7 +138,7 @@ def test_a_slice_that_cuts_only_longer_data_short_is_found(contrast, save, end, 
 def test_a_long_sum_of_nearly_equal_terms_may_round_one_way(contrast, save, gain, verdict):
     def average(op, gain, **attrs):
         b = Builder()
-        x = b.op(op, "average", b.data("data", (1, 2, 256, 256)), **attrs)
+        x = b.op(op, "average", b.op("relu", "positive", b.data("data", (1, 2, 256, 256))), **attrs)
         return save(b.graph(b.op("_mul_scalar", "scaled", x, scalar=gain)))
 
     pooled = average("Pooling", gain, global_pool=True, kernel=(1, 1), pool_type="avg")
