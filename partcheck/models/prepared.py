@@ -96,8 +96,11 @@ class PreparedModel:
 
     @cached_property
     def cost(self) -> int:
+        return self.cost_at(self.signature)
+
+    def cost_at(self, signature: Signature) -> int:
         """Estimates one pass, in multiplications. Unlike a time, that is the same on every machine."""
-        specs, cost = self.signature.tensors, 0
+        specs, cost = signature.tensors, 0
         for place, node in self.graph.operators():
             if (output := specs.get(Tensor(place))) and all(source in specs for source in node.inputs):
                 inputs = [specs[source] for source in node.inputs]

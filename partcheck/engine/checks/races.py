@@ -65,8 +65,8 @@ def _often_and_small(trial: Trial) -> Result:
     """Runs many passes on one executor, on small pictures. Short kernels overlap far more often than long ones do."""
     feeds, model = trial.reference.feeds, trial.reference.model
     target = model.target if trial.scope.fixed_shape else model.reduced(feeds.weights) or model.target
-    cost = model.cost + _COST_OF_A_NODE * trial.reference.operator_count
-    if target is model.target and not affordable(trial.scope.effort, _PAIRS * cost, 0, 1):
+    cost = model.cost_at(target.signature) + _COST_OF_A_NODE * trial.reference.operator_count
+    if not affordable(trial.scope.effort, _PAIRS * cost, 0, 1):
         return Result()
     drawn = (edge_pass(feeds, USUAL, number, target) for number in range(2))
     pair = [ForwardRun(f"short pass {n}", target, run.step._replace(is_edge=False)) for n, run in enumerate(drawn, 1)]
