@@ -14,10 +14,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from json_lines import read_lines
 from kernels import judging, labelling, tally
 from kernels.building import Builder, digest
 from kernels.mutations import SOURCE
-from kernels.records import Case, read_lines
+from kernels.records import Case
 
 
 def parser() -> argparse.ArgumentParser:

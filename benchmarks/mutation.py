@@ -14,8 +14,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from json_lines import read_lines
 from mutants import judging, labelling, tally
-from mutants.folder import Case, Folder, Group, Result, read_lines
+from mutants.folder import Case, Folder, Group, Result
 from mutants.subjects import SUBJECTS, Subject
 
 GROUPS: dict[Group, tuple[int, str]] = {

@@ -11,8 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from json_lines import append_line, read_lines
+
 from kernels.models import SUBJECTS, Subject
-from kernels.records import Case, Verdict, append_line, read_lines
+from kernels.records import Case, Verdict
 
 #: The fast exp is good to 6e-5, and a softmax divides one by a sum of others.
 ACCURACY = ("Activation:act_type:sigmoid=1e-4", "Activation:act_type:tanh=1e-4", "softmax=2e-4")

@@ -3,11 +3,13 @@
 import time
 from pathlib import Path
 
+from json_lines import append_line, read_lines
+
 from kernels.building import Builder, digest
 from kernels.models import SUBJECTS
 from kernels.mutations import MUTATED, Mutant, mutants
 from kernels.oracle import Oracle, import_mxnet
-from kernels.records import LABELS, Case, append_line, read_lines
+from kernels.records import LABELS, Case
 
 
 def label_one(mutant: Mutant, builder: Builder, oracle: Oracle, seen: set[str]) -> Case:

@@ -1,9 +1,8 @@
 """The files of a run: models, labelled cases and verdicts. Lines are appended as they are known, so a run resumes."""
 
-import contextlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -12,7 +11,6 @@ from partcheck.formats.checkpoint import Model, checkpoint_paths, load_model
 Kind = Literal["mutant", "rewrite", "fusion"]
 #: Mutants that differ are "missed" or "caught" by `allclose`. The other groups are correct runs.
 Group = Literal["missed", "caught", "equal", "rewrite", "fusion"]
-Line = TypeVar("Line")
 
 
 class Case(msgspec.Struct, frozen=True):
@@ -72,16 +70,3 @@ class Folder:
         """A variant has a params file only if it changes a weight."""
         symbol, params = checkpoint_paths(self.prefix(model, name))
         return load_model(str(symbol), params if params.exists() else checkpoint_paths(self.prefix(model))[1])
-
-
-def read_lines(path: Path, kind: type[Line]) -> list[Line]:
-    lines = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with contextlib.suppress(msgspec.DecodeError):  # An interrupted run may have cut it short.
-            lines.append(msgspec.json.decode(line, type=kind))
-    return lines
-
-
-def append_line(path: Path, line: Case | Result) -> None:
-    with path.open("ab") as file:
-        file.write(b"\n" + msgspec.json.encode(line))

@@ -4,7 +4,9 @@ import time
 from pathlib import Path
 from random import Random
 
-from mutants.folder import Case, Folder, Result, append_line
+from json_lines import append_line
+
+from mutants.folder import Case, Folder, Result
 from mutants.subjects import SUBJECTS
 from partcheck.commands.compare import compare
 from partcheck.commands.verify import verify

@@ -9,9 +9,10 @@ from math import ceil
 from random import Random
 
 import numpy as np
+from json_lines import append_line, read_lines
 
 from mutants.editing import Original, Variant
-from mutants.folder import Case, Folder, Group, Kind, append_line, read_lines
+from mutants.folder import Case, Folder, Group, Kind
 from mutants.mutations import mutate
 from mutants.networks import SPREADS, Draw
 from mutants.rewrites import rewrite

@@ -42,7 +42,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
     _require_plain_operators(model)
     feeds = Feeds(PreparedModel(framework, model, options.on_first_sample().inputs, remember=True))
     reference = reference_for(feeds, options)
-    checked, free, fixers = _with_free_axes(exporter, reference, scope, free_axes(feeds, options))
+    checked, free, fixers = _with_free_axes(exporter, reference, scope, free_axes(reference, options))
     if options.free and fixers:
         doubt = "What --free asks for cannot be had. See the notes."
         checked.checked.ledger.enter(EDGES, Result(doubts=[doubt]))
@@ -51,7 +51,7 @@ def export(session: Session, name: str, output: Path, keep: bool, options: Optio
     report.findings = [finding.but(command=report.command) for finding in report.findings]
     report.remarks += _cures(reference.graph, checked.cured)
     report.remarks += [f"The axis {name!r} stays fixed, because of {fixer}." for name, fixer in fixers.items()]
-    report.remarks += [] if options.fixed_shape or options.free else fixed_by_the_model(feeds)
+    report.remarks += [] if options.fixed_shape or options.free else fixed_by_the_model(reference)
     if checked.path and (keep or report.verdict == "equivalent"):
         with files.replacing(output) as draft:
             shutil.copyfile(checked.path, draft)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from partcheck.engine.effort import Effort, affordable
+from partcheck.engine.reference import Reference
 from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.ir.blob import Blob, Shape
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import Role
-from partcheck.models.dimensions import Dimension, data_shapes, dimensions, resized
+from partcheck.models.dimensions import Dimension, data_shapes, resized
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.draws import is_channels_last
 from partcheck.options import Options
@@ -56,8 +57,9 @@ class FreeAxes:
         return [{name: each.shapes[place] for name, place in places.items()} for each in chosen]
 
 
-def free_axes(feeds: Feeds, options: Options) -> FreeAxes:
-    found = [] if options.fixed_shape else _chosen(feeds, dimensions(feeds), options.free)
+def free_axes(reference: Reference, options: Options) -> FreeAxes:
+    feeds = reference.feeds
+    found = [] if options.fixed_shape else _chosen(feeds, reference.dimensions, options.free)
     alone = {each: [{each: length} for length in _lengths(each)] for each in found}
     shapes = {
         each: list(filter(None, (_inferred(feeds, change) for change in changes))) for each, changes in alone.items()
@@ -71,9 +73,10 @@ def free_axes(feeds: Feeds, options: Options) -> FreeAxes:
     )
 
 
-def fixed_by_the_model(feeds: Feeds) -> list[str]:
+def fixed_by_the_model(reference: Reference) -> list[str]:
     """Returns a remark on the axes that the model takes at one length only, with the node that refuses others."""
-    shapes, free = data_shapes(feeds), {axis for each in dimensions(feeds) for axis in each.axes}
+    feeds = reference.feeds
+    shapes, free = data_shapes(feeds), {axis for each in reference.dimensions for axis in each.axes}
     told = []
     for name, shape in shapes.items():
         for axis, length in enumerate(shape) if feeds.model.uses[name].role.is_main_data else ():

@@ -30,11 +30,11 @@ from partcheck.sides.provider.side import ROUTE, ProviderSide
 
 #: The packages of the plugins that `--backend` alone installs.
 _PLUGINS = {"openvino": "onnxruntime-ep-openvino"}
+_BUILT_IN_OPENVINO = "onnxruntime-openvino==1.24.1"
 _ONLY_INTEL = (
     "OpenVINO's plugin takes only Intel's processors. Its built-in provider takes others too: "
-    "add --onnxruntime onnxruntime-openvino==1.24.1, and no --with."
+    f"add --onnxruntime {_BUILT_IN_OPENVINO}, and no --with."
 )
-_BUILT_IN_OPENVINO = "onnxruntime-openvino==1.24.1"
 NO_OP_LIST = "ONNX Runtime has no op list: a provider chooses its own nodes."
 _MXNETS_OWN = (
     "route",

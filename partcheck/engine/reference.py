@@ -18,6 +18,7 @@ from partcheck.ir.blob import Blob, digest
 from partcheck.ir.graph import Tensor
 from partcheck.ir.operators import read_tensors
 from partcheck.models.cache import Trace
+from partcheck.models.dimensions import Dimension, dimensions
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.edge_values import kinds_for
 from partcheck.numerics.judgement import AGREED, Judgement, Status
@@ -74,9 +75,18 @@ class Reference:
     def scenario(self, name: str) -> Scenario | None:
         return self.once(name, lambda: make_scenario(self.feeds, name))
 
+    @property
+    def dimensions(self) -> list[Dimension]:
+        """The data's axes that the model takes at other lengths. Finding them takes many runs of inference."""
+        return self.once("dimensions", lambda: dimensions(self.feeds))
+
     def remember(self, scenario: Scenario) -> None:
         """Keeps passes that a check has made up, so that its findings can be traced to them."""
         self._made[scenario.name] = scenario
+
+    def passes_behind(self, finding: Finding) -> list[ForwardRun]:
+        """Returns the passes of a finding's scenario, or the default ones if it has none."""
+        return (self.passes_of(finding) or self.default_scenario).passes
 
     def passes_of(self, finding: Finding) -> Scenario | None:
         """Returns the passes of a finding's scenario. A static fault has none, and those of an edge are gone."""

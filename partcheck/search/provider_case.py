@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,16 +107,15 @@ def cut_out(whole: Checked, finding: Finding, options: Options) -> Shown | None:
     return None
 
 
-def _smaller_first(trial: Trial, finding: Finding) -> list[Feeds | None]:
+def _smaller_first(trial: Trial, finding: Finding) -> Iterator[Feeds | None]:
     reference = trial.reference
     if finding.scenario == EDGES and (example := trial.result.counterexamples.get(finding.places)):
         piece = Model(reference.model.source.label, example.graph, example.weights)
-        return [Feeds(PreparedModel(reference.model.framework, piece, Inputs(), example.data))]
-    cutter = Cutter(
-        reference, failing_pass(finding, (reference.passes_of(finding) or reference.default_scenario).passes)
-    )
+        yield Feeds(PreparedModel(reference.model.framework, piece, Inputs(), example.data))
+        return
+    cutter = Cutter(reference, failing_pass(finding, reference.passes_behind(finding)))
     every = [place for place, _ in reference.graph.operators()]
-    return [cutter.feeds(places) for places in (finding.places, every) if places]
+    yield from (cutter.feeds(places) for places in (finding.places, every) if places)
 
 
 def written(shown: Shown, options: Options) -> Path:
@@ -130,7 +130,7 @@ def written(shown: Shown, options: Options) -> Path:
 
 def _passes(reference: Reference, finding: Finding) -> tuple[list[str], dict[str, Array]]:
     """Returns what the names of each pass's arrays start with, and the arrays. The first has the inputs' own names."""
-    passes, heads = (reference.passes_of(finding) or reference.default_scenario).passes, reference.graph.heads
+    passes, heads = reference.passes_behind(finding), reference.graph.heads
     passes = passes[: passes.index(failing_pass(finding, passes)) + 1]
     prefixes, arrays = [f"{number}:" * bool(number) for number in range(len(passes))], dict[str, Array]()
     for prefix, run in zip(prefixes, passes):

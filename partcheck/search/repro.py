@@ -57,7 +57,7 @@ def _is_comparison(finding: Finding, options: Options) -> bool:
 def _write_plain(folder: Path, checked: Checked, finding: Finding, options: Options) -> None:
     """For a candidate that is no backend: one pass, whose outputs show the fault."""
     reference, trial = checked.reference, next(iter(checked.trials), None)
-    each = failing_pass(finding, (reference.passes_of(finding) or reference.default_scenario).passes)
+    each = failing_pass(finding, reference.passes_behind(finding))
     arrays, heads = {name: each.step.feeds[name].load() for name in each.target.data}, reference.graph.heads
     if isinstance(options, CompareOptions) and finding.route != ROUTE:
         expected = reference.values_of(each, Observed(), heads)

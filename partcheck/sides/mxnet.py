@@ -158,7 +158,7 @@ class MXNetSide(Side):
         )
         shapes = dimensions.data_shapes(reference.feeds)
         for end in sorted(ours ^ theirs)[:_MOST_AIMED]:
-            for each in reference.once("dimensions", lambda: dimensions.dimensions(reference.feeds)):
+            for each in reference.dimensions:
                 if each.length <= end:
                     longer = each.length + each.step * ((end - each.length) // each.step + 1)
                     yield dimensions.resized(shapes, {each: longer})

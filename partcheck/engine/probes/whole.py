@@ -86,7 +86,7 @@ class _WholeRuns:
             feeds, declared or self._candidate.suspect_sizes(self._reference)
         )
         if declared is None and runs_whole(trial):
-            free = self._reference.once("dimensions", lambda: dimensions.dimensions(feeds))
+            free = self._reference.dimensions
             count = affordable(trial.scope.effort, feeds.model.cost, _FEWEST_SIZES, _MOST_SIZES)
             targets = chain(targets, islice(dimensions.other_sizes(feeds, free), count))
         elif not trial.scope.proves_sizes and not runs_whole(trial):
