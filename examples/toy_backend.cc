@@ -32,7 +32,7 @@ using Names = std::vector<std::string>;
 
 const Names kOps = {"FullyConnected", "Activation", "LeakyReLU", "elemwise_add", "elemwise_sub", "elemwise_mul"};
 const Names kFaults = {"none", "by-position", "stale", "stale-weights", "attribute", "overwrite", "half", "segfault",
-                       "hang", "error", "greedy", "shared-weights", "rough", "fused-cap", "block",
+                       "hang", "error", "greedy", "shared-weights", "rough", "fused-cap", "block", "sampled-weights",
                        // Faults of a kernel that show only at an edge of value or of size.
                        "overflow", "capped", "flush", "zero", "tail", "first-row"};
 
@@ -122,7 +122,7 @@ class Region : public CustomStatefulOp {
         }
         values_[node] = compute(*node);
         if (fault_ == "overwrite") storeInPlace(*node, bound);
-      } else if (!isCached(node)) {
+      } else if (!isCached(node, bound.at(node))) {
         MXTensor& input = *bound.at(node);
         values_[node] = {input.shape, {input.data<float>(), input.data<float>() + input.size()}};
         if (fault_ == "shared-weights" && isWeight(node)) {
@@ -162,8 +162,12 @@ class Region : public CustomStatefulOp {
     return use.node->op == "FullyConnected" && use.entry > 0;
   }
 
-  bool isCached(const Node* variable) const {
-    return values_.count(variable) && (fault_ == "stale" || (fault_ == "stale-weights" && isWeight(variable)));
+  bool isCached(const Node* variable, MXTensor* input) const {
+    if (!values_.count(variable)) return false;
+    if (fault_ == "stale") return true;
+    if (!isWeight(variable)) return false;
+    const bool starts_alike = values_.at(variable).values[0] == input->data<float>()[0];
+    return fault_ == "stale-weights" || (fault_ == "sampled-weights" && starts_alike);
   }
 
   Array compute(const Node& node) const {

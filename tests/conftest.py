@@ -5,6 +5,7 @@ import sys
 
 import hypothesis
 import pytest
+from toy import compile_toy
 
 from partcheck.commands.compare import compare
 from partcheck.commands.verify import verify
@@ -39,6 +40,12 @@ def only_marked_tests_start_mxnet(request, monkeypatch):
 def session():
     with Session() as shared:
         yield shared
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """The example backend, compiled."""
+    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ _FIRST = (
     Size(1, 16, 65, 17, 2),
 )
 LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32, 33, 64, 65, 129)
-_MOST_DRAWN = 20_000
+_MOST_DRAWN, _BLOCK = 20_000, 4
 
 
 def drawn(seed: int) -> Iterator[Size]:
@@ -58,6 +58,13 @@ def drawn(seed: int) -> Iterator[Size]:
         size = Size(*random.choices(LENGTHS, k=len(Size._fields)))
         if size.batch * max(size.channels, size.filters) * size.height * size.width <= _MOST_DRAWN:
             yield size
+
+
+def every_remainder(graph: Graph) -> list[Size]:
+    """Returns small sizes at which a strided window ends in each way that it can in a block of results."""
+    stride = max((n for node in graph.nodes for n in attribute_numbers(node.attrs.get("stride", ""))), default=1)
+    sides = range(_BLOCK * stride, 2 * _BLOCK * stride) if 1 < stride <= _BLOCK else range(0)
+    return [Size(1, 2, height, width, 2) for height, width in zip(reversed(sides), sides)]
 
 
 def variants(graph: Graph, size: Size = ODD, shortens: bool = True) -> Iterator[Graph]:

@@ -11,7 +11,7 @@ from partcheck.ir.blob import Array, Spec
 from partcheck.ir.graph import Node
 from partcheck.ir.roles import Role
 
-_PICTURE_BLOCKS = (1, 4, 16, 64)
+_PICTURE_BLOCKS = (4, 16, 64)
 _ANCHOR_STRIDE = 16
 # The mean and deviation of the roles that are drawn from a fixed normal distribution.
 _NORMAL = {Role.BIAS: (0, 0.1), Role.BETA: (0.5, 0.3), Role.MEAN: (0, 0.1), Role.TABLE: (0, 1)}
@@ -52,6 +52,14 @@ def redraw_weight(role: Role, old: Array, random: Any) -> Array:
         return random.permutation(old.reshape(-1)).reshape(old.shape)
     shift = _normal(random, old.shape, 0, 0.1) if role in (Role.BIAS, Role.BETA) else 0
     return (old * (0.5 + random.random(old.shape, "float32")) + shift).astype(old.dtype)
+
+
+def with_new_element(old: Array, share: float) -> Array:
+    """Returns a weight with one element made clearly larger: the one that lies this share of the way through it."""
+    new = old.copy()
+    if old.dtype.kind == "f" and old.size:
+        new.flat[round(share * (old.size - 1))] += np.abs(old).max()
+    return new
 
 
 def like_trained(role: Role, values: Array, random: Any) -> Array:
@@ -106,14 +114,13 @@ def _normal(random: Any, shape: tuple[int, ...], mean: float, deviation: float) 
 def _picture(shape: tuple[int, ...], random: Any) -> Array:
     """Noise at several scales. White noise averages out in deep layers, which then see the same every time."""
     *leading, height, width = shape
-    blocks = [block for block in _PICTURE_BLOCKS if block == 1 or 2 * block < min(height, width)]
-    layers = (
-        _normal(random, (*leading, -(-height // block), -(-width // block)), 0, len(blocks) ** -0.5)
-        .repeat(block, -2)
-        .repeat(block, -1)[..., :height, :width]
-        for block in blocks
-    )
-    return sum(layers)
+    blocks = [block for block in _PICTURE_BLOCKS if 2 * block < min(height, width)]
+    deviation = (1 + len(blocks)) ** -0.5
+    picture = _normal(random, shape, 0, deviation)
+    for block in blocks:
+        coarse = _normal(random, (*leading, -(-height // block), -(-width // block)), 0, deviation)
+        picture += coarse.repeat(block, -1).repeat(block, -2)[..., :height, :width]
+    return picture
 
 
 def _grid(shape: tuple[int, ...], random: Any) -> Array:

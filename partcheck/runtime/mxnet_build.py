@@ -33,7 +33,7 @@ class MXNetBuild(Framework):
                 f"--device gpu: MXNet {build.version} sees no GPU here. It needs a GPU, its driver and a CUDA build, "
                 "such as --mxnet mxnet-cu112==1.9.1."
             )
-        self.runtime.has_own_ops = bool(build.extension_ops)
+        self.runtime.library_ops = build.extension_ops
         return build
 
     def fingerprint(self, graph: Graph | None = None) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -53,8 +53,8 @@ class Runtime:
                 raise PartcheckError(f"{library}: not a shared library. Give the .so file that g++ wrote.")
         self.session, self.spec, self.device, self.timeout = session, spec, device, timeout
         self.libraries = tuple(str(library.resolve()) for library in libraries)
-        #: Whether a library adds or replaces operators. Until the build has been surveyed, it may.
-        self.has_own_ops = True
+        #: The operators that the libraries add or replace. None until the build has been surveyed.
+        self.library_ops: Collection[str] | None = None
         self._supervisor = session.supervisor(spec)
         # Left to itself MXNet takes half the logical cores.
         threads = environment(spec).get("OMP_NUM_THREADS") or str(max(1, usable_cores() // 2))
@@ -82,8 +82,7 @@ class Runtime:
                 self.session.tell(f"{activity}: {stage}")
 
         spawn = self.device != "cpu" or (job.computes and not self._forks_faithfully and self.spec.worker == "mx")
-        # A user's code may keep state. A library's runs only as a backend, or as an operator of its own.
-        if series is None and job.series and not (self.imports or (self.libraries and self.has_own_ops)):
+        if series is None and job.series and not self._runs_users_code(job):
             series = job.series, self.device
         usual = patience or (_PASS_LIMIT_S if job.computes else _STATIC_LIMIT_S)
         limit = usual if isinstance(job, RunScript) else self.timeout or usual  # A script times its own runs.
@@ -102,6 +101,13 @@ class Runtime:
                 f"It must import under {self._supervisor.python}."
             )
         return outcome
+
+    def _runs_users_code(self, job: Job[Result]) -> bool:
+        """Says whether a job with no backend may run code of the user's, which may keep state."""
+        if self.imports or not self.libraries:
+            return bool(self.imports)
+        graph = getattr(getattr(job, "target", job), "graph", None)
+        return self.library_ops is None or bool(self.library_ops and (not graph or graph.uses(self.library_ops)))
 
     def _is_greedy(self, job: Job[Result]) -> bool:
         """A backend that has corrupted a size asks for absurd amounts. If the model does, so will the control."""

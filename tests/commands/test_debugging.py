@@ -2,15 +2,10 @@
 
 import numpy as np
 import pytest
-from toy import EXAMPLES, compile_toy
+from toy import EXAMPLES
 
 from partcheck.ir.builder import Builder
 from partcheck.models import prepared
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 def deep(guilty=30):

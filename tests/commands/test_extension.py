@@ -13,11 +13,6 @@ ROUTES = ["optimize_for", "gluon", "gluon-static"]
 MODEL = EXAMPLES / "toy-symbol.json"
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
-
-
 @pytest.fixture
 def toy(check, library):
     """Takes one route unless told otherwise, which halves the time."""

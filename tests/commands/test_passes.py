@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-from toy import compile_toy
 
 from partcheck.errors import PartcheckError
 from partcheck.gate.run import run_gate
@@ -14,11 +13,6 @@ from partcheck.search.reduce import reduce
 
 ROUTES = ["optimize_for", "gluon", "gluon-static"]
 WRONG = {"pass_fault": "True"}
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 def net():

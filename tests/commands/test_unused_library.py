@@ -1,8 +1,7 @@
 import subprocess
 
 import nets
-import pytest
-from toy import compile_toy, mxnet_folder, toy_net
+from toy import mxnet_folder, toy_net
 
 from partcheck.gate.run import run_gate
 from partcheck.options import SearchOptions
@@ -28,11 +27,6 @@ REGISTER_OP(own_copy).setParseAttrs(arity).setInferType(same<int>)
     .setInferShape(same<std::vector<unsigned>>).setForward(copy, "cpu");
 MXReturnValue initialize(int) { return MX_SUCCESS; }
 """
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 def test_no_command_passes_with_a_library_that_it_never_used(session, check, contrast, save, library, tmp_path):

@@ -3,15 +3,10 @@
 import re
 
 import pytest
-from toy import compile_toy
 
 from partcheck.ir import sizes
 from partcheck.ir.builder import Builder
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
+from partcheck.ir.graph import attribute_numbers
 
 
 @pytest.fixture
@@ -70,6 +65,22 @@ def test_frozen_weights_excuse_a_cache_that_belongs_to_one_executor(toy):
     assert "--frozen-weights" in toy("stale-weights").findings[0].message
     assert toy("stale-weights", frozen_weights=True).verdict == "equivalent"
     assert {finding.scenario for finding in toy("shared-weights", frozen_weights=True).findings} == {"second-executor"}
+
+
+def test_a_cache_that_compares_only_part_of_a_weight_is_found(toy):
+    (finding,) = toy("sampled-weights").findings
+    assert "changed only in the last element" in finding.message and "dense0" in finding.nodes
+
+
+@pytest.mark.parametrize(("stride", "remainders"), [((1, 1), 0), ((1, 2), 8), ((3, 3), 12)])
+def test_a_strided_window_is_tried_with_every_remainder_of_a_block(stride, remainders):
+    b = Builder()
+    graph = b.graph(b.op("Pooling", "pool", b.data("data", (1, 4, 16, 16)), kernel=(3, 3), stride=stride))
+    shapes = [
+        attribute_numbers(next(sizes.variants(graph, size)).nodes[0].attrs["__shape__"])
+        for size in sizes.every_remainder(graph)
+    ]
+    assert [len({shape[axis] % (4 * max(stride)) for shape in shapes}) for axis in (2, 3)] == [remainders] * 2
 
 
 def test_short_floats_pass_in_a_large_region_once_declared(toy):

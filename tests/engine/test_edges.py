@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toy import compile_toy
 
 from partcheck.commands.setups import open_framework
 from partcheck.formats.symbol_file import read_symbol
@@ -19,11 +18,6 @@ from partcheck.numerics import edge_values
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.protocol.jobs import Choose
 from partcheck.search.reduce import reduce
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 def bounded():

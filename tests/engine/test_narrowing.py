@@ -3,7 +3,6 @@
 import nets
 import numpy as np
 import pytest
-from toy import compile_toy
 
 from partcheck.commands.verify import verify
 from partcheck.errors import PartcheckError
@@ -11,11 +10,6 @@ from partcheck.gate.baseline import KnownFault
 from partcheck.ir.builder import Builder
 from partcheck.options import Options
 from partcheck.results.finding import Finding
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 @pytest.mark.parametrize("guilty", [0, 39])

@@ -9,7 +9,7 @@ import msgspec
 import nets
 import numpy as np
 import pytest
-from toy import compile_toy, toy_net
+from toy import toy_net
 
 from partcheck.commands.setups import open_framework
 from partcheck.ir.blob import Blob
@@ -52,11 +52,6 @@ def written(session, tmp_path):
         return Written(findings, str(folder / "repro.py"))
 
     return written
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return compile_toy(tmp_path_factory.mktemp("toy"))
 
 
 @pytest.fixture

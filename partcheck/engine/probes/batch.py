@@ -91,6 +91,7 @@ def _passes(
         and (like or any(example.is_first for example in examples))
     ):
         passes += scenarios.with_new_weights(feeds, passes[0], scenarios.EACH_ROLE)
+        passes += scenarios.with_one_new_element(feeds, passes[-1])
     failed = trial.results.get(SECOND_EXECUTOR)
     return passes if failed and failed.findings else passes + scenarios.with_trained_weights(feeds, passes[0])
 

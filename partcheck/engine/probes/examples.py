@@ -65,6 +65,8 @@ class Examples:
             # A chain gets fewer sizes than its operators do, and one that nobody would fuse gets the first alone.
             if number < (1 if probe.is_unlikely else max(_FEWEST_SIZES, rounds // min(3, probe.length)))
         ]
+        if len(drawn) > _FEWEST_SIZES:
+            wanted += [(p, size) for p in free if p.length == 1 for size in sizes.every_remainder(p.graph)]
         cheap = [] if self._is_regrouped else [probe for probe in likely if sizes.elements(probe.graph) <= _CHEAP]
         return given + self.at([*wanted, *((probe, None) for probe in cheap)])
 
