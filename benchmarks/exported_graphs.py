@@ -100,7 +100,7 @@ class Benchmark:
         self.ops = ops or sorted(op for op in known if not op.startswith("_np"))
         self._schemas = self._framework.runtime.require(ReadSchemas(self.ops), "No registry", "")
         self._plain = multiprocessing.get_context("forkserver")
-        self._plain.set_forkserver_preload(["mxnet", "onnxruntime"])
+        self._plain.set_forkserver_preload(["mxnet", "onnxruntime", "partcheck.commands.export"])
 
     def try_graph(self, number: int) -> Tried:
         random, prefix = Random(f"{self._seed} {number}"), str(self._folder / f"graph{number}")

@@ -68,7 +68,7 @@ def text_cnn() -> Built:
     return Built(traced(block, "words"), {"shape": {"words": (9, 2)}}, "--length batch=7 length=29 --whole words=99")
 
 
-def forecaster(estimator: Any) -> Built:
+def forecaster(estimator: Any, plain: str = "") -> Built:
     """Traces the prediction network on a batch from the estimator's own transformation."""
     from gluonts.dataset.common import ListDataset
     from gluonts.dataset.loader import InferenceDataLoader
@@ -85,16 +85,15 @@ def forecaster(estimator: Any) -> Built:
     block(*arrays.values())
     symbol = traced(block, *arrays)
     data = {name: array.asnumpy() for name, array in arrays.items() if name in symbol.list_inputs()}
-    whole = " ".join(f"{name}=1" for name in data if "observed" in name or "_cat" in name)
-    return Built(symbol, {"input": data}, f"--length batch=7 --whole {whole}")
+    whole = " ".join(f"{name}=1" for name in data if "observed" in name or "_cat" in name or "is_pad" in name)
+    return Built(symbol, {"input": data}, f"--length batch=7 {plain} --whole {whole}")
 
 
 def deepar() -> Built:
     from gluonts.mx import DeepAREstimator
 
-    return forecaster(
-        DeepAREstimator("D", 2, context_length=4, num_cells=8, lags_seq=[1, 2, 7], num_parallel_samples=50)
-    )
+    estimator = DeepAREstimator("D", 2, context_length=4, num_cells=8, lags_seq=[1, 2, 7], num_parallel_samples=50)
+    return forecaster(estimator, "length=11 length2=11 length3=2 length4=11 --draws 2000")
 
 
 def tft() -> Built:
@@ -106,7 +105,7 @@ def tft() -> Built:
 def mq_cnn() -> Built:
     from gluonts.mx import MQCNNEstimator
 
-    return forecaster(MQCNNEstimator("D", 3, context_length=12, channels_seq=[6, 6, 6], decoder_mlp_dim_seq=[8]))
+    return forecaster(MQCNNEstimator("D", 3, context_length=12, channels_seq=[6, 6, 6], decoder_mlp_dim_seq=[8]), "length=29")
 
 
 def vision(name: str, side: int, **options: Any) -> Callable[[], Built]:

@@ -6,6 +6,7 @@ python examples/plain_onnx.py PREFIX FILE.onnx [--length NAME=N ...]
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
@@ -37,12 +38,18 @@ def strangers(got: list[Array], expected: list[Array]) -> float:
     return float(np.max(shares))
 
 
+def typical(run: Callable[[], list[Array]], draws: int) -> list[Array]:
+    """Returns the median of each output over this many runs."""
+    return [np.median(each, axis=0) for each in zip(*(run() for _ in range(draws)))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("prefix")
     parser.add_argument("file")
     parser.add_argument("--length", nargs="+", default=[], metavar="NAME=N", help="for the free axes")
     parser.add_argument("--whole", nargs="+", default=[], metavar="INPUT=N", help="it holds whole numbers up to N")
+    parser.add_argument("--draws", type=int, default=1, metavar="N", help="for a random model: compares medians")
     arguments = parser.parse_args()
     session, random = onnxruntime.InferenceSession(arguments.file), np.random.RandomState(2026)
     lengths, whole = (dict(pair.split("=") for pair in pairs) for pairs in (arguments.length, arguments.whole))
@@ -54,8 +61,9 @@ def main() -> None:
         data[port.name] = values.astype(port.type[7:-1].replace("float", "float32"))
     symbol, weights, states = mx.model.load_checkpoint(arguments.prefix, 0)
     arrays = {**weights, **{name: mx.nd.array(array, dtype=array.dtype) for name, array in data.items()}}
-    expected = [output.asnumpy() for output in symbol.bind(mx.cpu(), arrays, aux_states=states).forward()]
-    got = session.run(None, data)
+    executor = symbol.bind(mx.cpu(), arrays, aux_states=states)
+    expected = typical(lambda: [output.asnumpy() for output in executor.forward()], arguments.draws)
+    got = typical(lambda: session.run(None, data), arguments.draws)
     if [each.shape for each in got] != [each.shape for each in expected]:
         sys.exit("the shapes differ")
     worst = max(map(error, got, expected))

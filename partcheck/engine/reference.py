@@ -50,8 +50,8 @@ class Reference:
         self.digests = {label: dict(pairs) for label, pairs in trace.digests.items()}
         self._sketches: dict[str, dict[Tensor, bytes]] = {}
         self._liveness, self._has_news = trace.liveness, False
-        # What only zeros reach cannot be asked to change, unless there is nothing else: then all is dead.
-        self._varied = set(model.data) - set(feeds.zeros) or set(model.data)
+        # What only constant data reaches cannot be asked to change, unless there is nothing else: then all is dead.
+        self._varied = feeds.varied or set(model.data)
         self._implied = implied_liveness(self.graph, model.signature.tensors, self._varied)
         self.operator_count = len(list(self.graph.operators()))
         self._tensor_count = len(read_tensors(self.graph)) - len(model.uses)

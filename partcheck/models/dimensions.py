@@ -53,7 +53,7 @@ def dimensions(feeds: Feeds) -> list[Dimension]:
 
 
 def _first_free(feeds: Feeds, shapes: Mapping[str, Shape], length: int, axes: Sequence[Axis]) -> Dimension | None:
-    tried = [Dimension(group, length, step) for group in islice(_groups(axes, length), _MOST_GROUPS) for step in _STEPS]
+    tried = [Dimension(group, length, step) for group in _groups(axes, length) for step in _STEPS]
     tried = [each for each in tried if length > 1 or each.step == 1]
     attempts = [resized(shapes, {each: length + each.step}) for each in tried]
     if not (target := feeds.model.with_shapes(feeds.weights, attempts)):
@@ -61,10 +61,15 @@ def _first_free(feeds: Feeds, shapes: Mapping[str, Shape], length: int, axes: Se
     return tried[attempts.index({name: target.signature.inputs[name].shape for name in shapes})]
 
 
-def _groups(axes: Sequence[Axis], length: int) -> Iterator[tuple[Axis, ...]]:
-    """Yields the fewest axes first. For a length of 1 it is the most, one of each input, as a batch would be."""
-    for count in range(1, len(axes) + 1) if length > 1 else range(len({name for name, _ in axes}), 0, -1):
-        yield from (group for group in combinations(axes, count) if length > 1 or len(dict(group)) == count)
+def _groups(axes: Sequence[Axis], length: int) -> list[tuple[Axis, ...]]:
+    """Returns groups of few axes, and then of many, at most one of each input, as a batch would be.
+
+    An axis of length 1 can often grow alone by being broadcast, so there only the second kind counts.
+    """
+    few = (group for count in range(1, len(axes) + 1) for group in combinations(axes, count))
+    counts = range(len(dict(axes)), 0, -1)
+    many = (group for count in counts for group in combinations(axes, count) if len(dict(group)) == count)
+    return list(dict.fromkeys([*islice(few, _MOST_GROUPS * (length > 1)), *islice(many, _MOST_GROUPS)]))
 
 
 def other_sizes(feeds: Feeds, free: Sequence[Dimension]) -> Iterator[BindSpec]:

@@ -67,6 +67,17 @@ class Feeds:
         """The data that holds zeros in every pass."""
         return [name for name in self.model.data if name in self._zeroed and name not in self.model.given_data]
 
+    @property
+    def varied(self) -> set[str]:
+        """The data that can differ from pass to pass."""
+        model = self.model
+        return {
+            name
+            for name in set(model.data) - set(self.zeros)
+            for content in [model.uses[name].content]
+            if not (content and contents.Site(model.graph, model.signature.tensors, content, 1).has_one_value)
+        }
+
     def on_files(self, files: Mapping[str, str], given: Mapping[str, Blob] | None = None) -> Feeds:
         """The same weights with other data, which is valid while the feeds that made those weights live."""
         return Feeds(self.model.on_files(files, given or {}, self.weights), self._zeroed)

@@ -41,6 +41,11 @@ class Site:
         """`number` counts the passes."""
         return np.array(self._values(spec.shape, random, number), order="C").astype(spec.dtype).reshape(spec.shape)
 
+    @property
+    def has_one_value(self) -> bool:
+        """Whether nothing else is valid, as for an index into a table of one row."""
+        return self._content.kind is Kind.INDEX and self._node.op != "one_hot" and self._choices() == 1
+
     def _values(self, shape: Shape, random: Any, number: int) -> Array:
         kind = self._content.kind
         if 0 in shape:

@@ -26,6 +26,7 @@ _SPARE_ELEMENTS = 4
 _MOST_ELEMENTS = 1 << 18
 # Correlations that differ by less are not worth the draws that would confirm it.
 _LEAST_LIKENESS = 0.3
+_CLEAR_OF_ROUNDING = 30
 _STATISTICS = (
     "below the lower quartile",
     "below the median",
@@ -68,10 +69,11 @@ def judge_by_distribution(
     axes = [axis for axis, length in enumerate(shape) if length > 1 and np.prod(shape) == candidate.size]
     # The first draws are in the mean and the deviation that noise is measured by, so fresh ones set the scale.
     fresh = [draw() for _ in range(_DRAWS if axes else 0)]
+    mean, deviation = np.mean(draws, axis=0), np.std(draws, axis=0)
+    # Where an element is hardly random, rounding would pass for noise that its neighbours share.
+    deviation = np.where(deviation > _CLEAR_OF_ROUNDING * plain * np.abs(mean), deviation, np.inf)
     for axis in axes:
-        likeness = partial(
-            _likeness, mean=np.mean(draws, axis=0), deviation=np.std(draws, axis=0), shape=shape, axis=axis
-        )
+        likeness = partial(_likeness, mean=mean, deviation=deviation, shape=shape, axis=axis)
         usual = list(map(likeness, fresh))
         middle = float(np.mean(usual))
         far = abs(likeness(candidate) - middle)

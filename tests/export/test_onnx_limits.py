@@ -161,3 +161,34 @@ def test_a_norm_of_one_value_may_round_as_its_terms_do(contrast, save, written, 
     graph = b.graph(b.op("InstanceNorm", "y", b.data("a", shape), b.var("g"), b.var("b"), eps=1e-5))
     file = written([node("InstanceNormalization", "a g b", "y", epsilon=eps)], [port("a", shape)], **weights)
     assert bool(contrast(save(graph, **weights), file, edges=False).findings) == is_wrong
+
+
+def wrote(report):
+    return next(remark for remark in report.remarks if remark.startswith("Wrote"))
+
+
+def test_a_batch_that_many_inputs_share_is_free(exported, save):
+    b = Builder()
+    inputs = [b.data(f"in{number}", (2, 3)) for number in range(8)]
+    joined = b.op("Concat", "joined", *inputs, num_args=len(inputs), dim=1)
+    assert (
+        wrote(exported(save(b.graph(b.op("FullyConnected", "dense", joined, num_hidden=4))))).count("(batch, 3)") == 8
+    )
+
+
+def test_a_condition_grows_with_what_it_selects_from(exported, save):
+    b = Builder()
+    chosen = b.op("where", "chosen", b.data("mask", (2, 3)), (x := b.data("data", (2, 3))), b.op("sin", "wave", x))
+    told = wrote(exported(save(b.graph(b.op("elemwise_add", "sum", chosen, x)))))
+    assert "mask as (batch, length)" in told and "data as (batch, length)" in told
+
+
+def test_a_table_of_one_row_is_not_asked_to_follow_the_data(exported, save):
+    def model(rows, scale):
+        b = Builder()
+        row = b.op("Embedding", "row", b.data("kind", (2,)), b.var("table"), input_dim=rows, output_dim=3)
+        row = b.op("sin", "wave", b.op("_mul_scalar", "scaled", row, scalar=scale))
+        return save(b.graph(b.op("elemwise_add", "sum", b.data("data", (2, 3)), row)))
+
+    assert exported(model(1, 1)).verdict == "equivalent"
+    assert exported(model(5, 0)).verdict == "inconclusive"

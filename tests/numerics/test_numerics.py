@@ -166,3 +166,13 @@ def test_large_whole_numbers_are_not_rounded_to_floats():
     large = np.array([2**60, -(2**63)])
     assert judge_tensor(large + 1, large, Tolerance(), Noise()).status is Status.WRONG
     assert judge_tensor(large.copy(), large, Tolerance(), Noise()).status is Status.ROUNDING
+
+
+@pytest.mark.parametrize(("deviation", "status"), [(1e-7, Status.RANDOM), (0.1, Status.WRONG)])
+def test_neighbours_share_noise_only_if_it_is_more_than_rounding(deviation, status):
+    random, shape = np.random.default_rng(0), (64, 8)
+
+    def draw(rows=64):
+        return np.broadcast_to(1 + deviation * random.standard_normal((rows, 8)), shape).reshape(-1)
+
+    assert judge_by_distribution(draw(rows=1), draw, None, 1e-5, shape).status is status

@@ -8,9 +8,9 @@ from typing import Any, Mapping, Sequence
 import mxnet as mx
 
 from partcheck.errors import listing
-from partcheck.ir import operators
+from partcheck.ir import misfits, operators
 from partcheck.ir.blob import Spec, dtype_name
-from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.graph import Graph, Node
 from partcheck.protocol.facts import Loaded, Signature, Specs
 from partcheck.protocol.jobs import Infer, Load
 from partcheck.worker import progress
@@ -66,9 +66,9 @@ def _first_accepted(internals: Symbol, job: Infer) -> dict[str, tuple[int, ...]]
             problems.append(error)
             continue
         unknown = [name for name, shape in shapes.items() if not _is_known(shape)]
-        spoilt = _spoilt_reshape(job.graph, internals, tensor_shapes) if job.is_resizing else ""
-        if spoilt:
-            problems.append(ValueError(f"Error in operator {spoilt}: it changes the number of elements"))
+        misfit = _misfit(job.graph, internals, tensor_shapes) if job.is_resizing else None
+        if misfit:
+            problems.append(ValueError(f"Error in operator {misfit.name}: the shapes of its tensors do not fit"))
         elif unknown:
             problems.append(ValueError(f"the shape of {listing(unknown)} cannot be inferred"))
         elif all(map(_is_known, tensor_shapes)):
@@ -82,15 +82,11 @@ def _first_accepted(internals: Symbol, job: Infer) -> dict[str, tuple[int, ...]]
     raise problems[0]
 
 
-def _spoilt_reshape(graph: Graph, internals: Symbol, shapes: list[tuple[int, ...]]) -> str:
-    """Names a Reshape whose target does not fit its input, which inference lets through."""
-    if not graph.uses(["Reshape"]):
-        return ""
-    sizes = {t: Spec(shape, "").size for t, shape in zip(compat.visible_tensors(internals), shapes) if _is_known(shape)}
-    pairs = (
-        (node, sizes.get(node.inputs[0]), sizes.get(Tensor(p))) for p, node in graph.operators() if node.op == "Reshape"
-    )
-    return next((node.name for node, before, after in pairs if before and after and before != after), "")
+def _misfit(graph: Graph, internals: Symbol, shapes: list[tuple[int, ...]]) -> Node | None:
+    if not graph.uses(misfits.FITS):
+        return None
+    known = {tensor: shape for tensor, shape in zip(compat.visible_tensors(internals), shapes) if _is_known(shape)}
+    return misfits.first_misfit(graph, known)
 
 
 def _first_to_raise(internals: Symbol, job: Infer) -> str:
