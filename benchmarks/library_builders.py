@@ -105,7 +105,9 @@ def tft() -> Built:
 def mq_cnn() -> Built:
     from gluonts.mx import MQCNNEstimator
 
-    return forecaster(MQCNNEstimator("D", 3, context_length=12, channels_seq=[6, 6, 6], decoder_mlp_dim_seq=[8]), "length=29")
+    return forecaster(
+        MQCNNEstimator("D", 3, context_length=12, channels_seq=[6, 6, 6], decoder_mlp_dim_seq=[8]), "length=29"
+    )
 
 
 def vision(name: str, side: int, **options: Any) -> Callable[[], Built]:

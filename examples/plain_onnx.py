@@ -62,14 +62,17 @@ def main() -> None:
     symbol, weights, states = mx.model.load_checkpoint(arguments.prefix, 0)
     arrays = {**weights, **{name: mx.nd.array(array, dtype=array.dtype) for name, array in data.items()}}
     executor = symbol.bind(mx.cpu(), arrays, aux_states=states)
-    expected = typical(lambda: [output.asnumpy() for output in executor.forward()], arguments.draws)
+    expected, again = (
+        typical(lambda: [output.asnumpy() for output in executor.forward()], arguments.draws) for _ in range(2)
+    )
     got = typical(lambda: session.run(None, data), arguments.draws)
     if [each.shape for each in got] != [each.shape for each in expected]:
         sys.exit("the shapes differ")
-    worst = max(map(error, got, expected))
-    if worst <= LIMIT or len(got) < 3:
-        print(f"error {worst:.0e}")
-        sys.exit(int(not worst <= LIMIT))
+    worst, scatter = (max(map(error, each, expected)) for each in (got, again))
+    limit = max(LIMIT, 2 * scatter)
+    if worst <= limit or len(got) < 3:
+        print(f"error {worst:.0e}" + f", and MXNet differs from itself by {scatter:.0e}" * bool(scatter))
+        sys.exit(int(not worst <= limit))
     share = strangers(got, expected)
     print(f"rows reordered, {share:.1%} unmatched")
     sys.exit(int(not share <= MOST_STRANGERS))

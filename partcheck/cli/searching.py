@@ -65,14 +65,16 @@ def sweep(models: tuple[str, ...], **arguments: Any) -> None:
 
 
 @click.command(cls=NotingCommand)
+@click.argument("models", metavar="[MODEL...]", nargs=-1)
 @click.option("--graphs", type=int, metavar="N", help="How many graphs to generate.  [default: 200]")
 @flags.group(_folder, flags.time, flags.jobs, flags.scheduler, _checks, flags.onnx, flags.builds_by_side)
 @flags.onnxruntime
-def fuzz(output: Path, **arguments: Any) -> None:
+def fuzz(models: tuple[str, ...], output: Path, **arguments: Any) -> None:
     """Which generated graphs break this backend, quantiser, exporter or build?
 
     Writes one reduced case into DIR for each distinct fault. An interrupted run resumes when it is run again.
     --ops says which operators to aim at. With --backend CPU or a provider, the graphs are ONNX models.
+    With a MODEL, half of the graphs are parts of it with one thing changed.
     """
     command = Command(arguments)
     with command.session(single_threaded=True) as session:
@@ -80,7 +82,7 @@ def fuzz(output: Path, **arguments: Any) -> None:
         from partcheck.render.search import search_lines
         from partcheck.search.fuzz import fuzz
 
-        report = fuzz(session, output, parse_options(SearchOptions, arguments))
+        report = fuzz(session, output, parse_options(SearchOptions, arguments), models)
     command.finish(report, search_lines(report))
 
 

@@ -7,12 +7,13 @@ from random import Random
 from typing import Callable, Mapping, NamedTuple, Optional, Sequence
 
 from partcheck.generation.attributes import Proposer
-from partcheck.generation.taste import GeneratorWeights
+from partcheck.generation.taste import PROPOSALS, GeneratorWeights
 from partcheck.ir import roles
 from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.schema import Schema
+from partcheck.ir.sizes import WIDTHS
 
 
 class Inferred(NamedTuple):
@@ -29,13 +30,22 @@ _MOST_ELEMENTS, _MOST_TRIES, _MOST_MISSES = 20_000, 40, 6
 
 
 def grow(
-    random: Random, taste: GeneratorWeights, schemas: Mapping[str, Schema], infer: Infer
+    random: Random, taste: GeneratorWeights, schemas: Mapping[str, Schema], infer: Infer, pattern: Sequence[Node] = ()
 ) -> tuple[Graph | None, list[str]]:
-    """The graph, and the operators for which no valid node was found."""
+    """Returns a graph, and the operators for which no valid node was found.
+
+    With a `pattern`, it is that chain of nodes on a new input, with one attribute of one of them drawn anew.
+    """
     grower = _Grower(random, taste, infer)
     missed: list[str] = []
-    wanted, ops = random.choice([1, 2, 2, 3, 3, 4, 5]), {op: len(schemas[op].attributes) for op in sorted(schemas)}
-    while grower.size < wanted and len(missed) < _MOST_MISSES:
+    changed = random.randrange(len(pattern)) if pattern else None
+    for place, node in enumerate(pattern):
+        if not any(grower.follow(schemas[node.op], node, place == changed) for _ in range(_MOST_TRIES)):
+            break
+    # An aimed graph starts with what is known to be taken, so only its further nodes try something new.
+    wanted = random.choice([1, 2, 2, 3, 3, 4, 5]) + taste.is_aimed
+    ops = {op: len(schemas[op].attributes) for op in sorted(schemas)}
+    while grower.size < (1 if pattern else wanted) and len(missed) < _MOST_MISSES:
         op = taste.choose(random, grower.last_op, ops)
         if not any(grower.add(schemas[op], is_late=attempt > _MOST_TRIES // 3) for attempt in range(_MOST_TRIES)):
             missed.append(op)
@@ -52,20 +62,50 @@ class _Grower:
         self.size, self.last_op = 0, ""
 
     def add(self, schema: Schema, is_late: bool) -> bool:
-        """`is_late` gives up on joining the graph, in favour of a new input that may fit better."""
-        source = None if is_late or roles.needs_own_input(schema.op, 0) else self._earlier()
-        first = self._open[source] if source else Spec(self._new_shape(), self._dtype)
+        """`is_late` gives up on joining the graph and on new pairs of traits, in favour of anything that is valid."""
+        is_apart = is_late or roles.needs_own_input(schema.op, 0) or (self._taste.is_aimed and self._chance(0.3))
+        source = None if is_apart else self._earlier()
+        first, is_bold = self._spec_of(source), not is_late and (self.size or not self._taste.is_aimed)
+        proposals = [self._proposed(schema, first) for _ in range(PROPOSALS if is_bold else 1)]
+        return self._try(schema, self._taste.newest_first(proposals, lambda node: node, first)[0], source, first)
+
+    def follow(self, schema: Schema, like: Node, changes: bool) -> bool:
+        """Adds a small form of a model's node after the last one. If it `changes`, one attribute is drawn anew."""
+        source = next(reversed(list(self._open)), None)
+        first = self._spec_of(source)
+        node, attrs = self._proposed(schema, first), like.op_attrs
+        renewed = {each.name for each in schema.attributes if each.name in WIDTHS}
+        if changes and schema.attributes:
+            renewed.add(self._random.choice(schema.attributes).name)
+        if int(attrs.get("num_group", 1)) > max(_LENGTHS):  # A depthwise layer stays one.
+            attrs.update(dict.fromkeys(("num_group", "num_filter"), str((*first.shape, 1)[1])))
+            renewed.discard("num_filter")
+        attrs = {key: text for key, text in attrs.items() if key not in renewed}
+        attrs.update({key: text for key, text in node.attrs.items() if key in renewed})
+        return self._try(schema, replace(node, attrs=attrs), source, first)
+
+    def _spec_of(self, source: Tensor | None) -> Spec:
+        return self._open[source] if source else Spec(self._new_shape(), self._dtype)
+
+    def _proposed(self, schema: Schema, first: Spec) -> Node:
         attrs = Proposer(self._random, self._taste, schema, first.shape).attrs()
+        return Node(schema.op, f"{schema.op.strip('_').lower()}{len(self._b.nodes)}", attrs=attrs)
+
+    def _try(self, schema: Schema, node: Node, source: Tensor | None, first: Spec) -> bool:
+        """Adds the node if inference accepts it."""
         given = [first][: len(schema.inputs)]
         if schema.is_variadic:
             given += [self._beside(first) if self._chance(0.2) else first for _ in range(self._random.randint(0, 2))]
-            attrs.update({schema.count_key: str(len(given))} if schema.count_key else {})
-        node = Node(schema.op, f"{schema.op.strip('_').lower()}{len(self._b.nodes)}", attrs=attrs)
-        found = None if self._taste.is_known(node) else self._completed(node, given)
+        if schema.is_variadic and schema.count_key:
+            node = replace(node, attrs={**node.attrs, schema.count_key: str(len(given))})
+        is_wasted = not (self.size or self._taste.may_start(node, first))
+        found = None if is_wasted or self._taste.is_known(node) else self._completed(node, given)
         if found is None:
             return False
         specs, results = found
         inputs = [source if source and not slot else self._operand(schema, slot, s) for slot, s in enumerate(specs)]
+        if specs[1:] == specs[:1] and not roles.needs_own_input(node.op, 1) and self._chance(0.3):
+            inputs.reverse()  # A matcher may look for its producer on one side only.
         place = self._b.add(replace(node, inputs=tuple(inputs))).node
         self._open.update({Tensor(place, output): spec for output, spec in enumerate(results)})
         self.size, self.last_op = self.size + 1, node.op

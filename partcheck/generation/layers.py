@@ -43,11 +43,12 @@ class _Generator:
 
     def graph(self, has_bystander: bool) -> Graph:
         random, last = self._random, self._input(self._random.choice([4, 4, 2]))
-        for _ in range(random.randint(2, 7)):
+        for number in range(random.randint(2, 7)):
             # Going back to an earlier tensor gives it several readers, and a later join then makes a diamond.
             source = last if self._chance(0.65) else random.choice(list(self._ranks))
             before = self._b.nodes[source.node].op
             ops = [op for op in self._moves if self._ranks[source] == 4 or op not in ("Convolution", "Pooling")]
+            ops = ops if number else self._taste.wanted(ops) or ops
             weights = [self._taste.weight(before, op) * (0.3 if op in _UNARY else 1) for op in ops]
             op = random.choices(ops, weights)[0]
             last = self._moves[op](op, source)

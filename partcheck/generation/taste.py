@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import combinations
 from random import Random
-from typing import Iterable, Iterator, Mapping, Tuple
+from typing import Callable, Collection, Iterable, Iterator, Mapping, Tuple, TypeVar
 
-from partcheck.ir.graph import Node
+from partcheck.ir.blob import Spec
+from partcheck.ir.graph import Node, attribute_numbers
 
 #: An operator as ("", op), an attribute's value as (op, "key=value"), or neighbours as (op before, op).
 Feature = Tuple[str, str]
+Proposal = TypeVar("Proposal")
+#: Each node is the newest of this many proposals.
+PROPOSALS = 4
 # How much likelier an operator becomes if the candidate takes it at all, with the one before, and while it is new.
 _TAKEN_BONUS, _PAIR_BONUS, _NEW_BONUS = 4, 12, 6
 _AIM_BONUS = 12
@@ -30,6 +36,8 @@ class GeneratorWeights:
     taken: Counter[Feature] = field(default_factory=Counter)
     #: The operators of the graphs that did not run.
     failed: Counter[str] = field(default_factory=Counter)
+    #: Checksums of the pairs of traits that one node has had.
+    pairs: set[int] = field(default_factory=set)
     #: What each known defect needs of a node.
     known: list[frozenset[str]] = field(default_factory=list)
     #: The operators that the user has named.
@@ -37,17 +45,38 @@ class GeneratorWeights:
     #: The candidate declines most operators, so each graph starts with one that it has taken.
     is_selective: bool = False
 
+    @property
+    def is_aimed(self) -> bool:
+        return self.is_selective or bool(self.aim)
+
     def choose(self, random: Random, before: str, attributes: Mapping[str, int]) -> str:
         """Draws the next node's operator. `attributes` says how many each has."""
-        wanted = [op for op in attributes if op in self.aim]
-        wanted = wanted or [op for op in attributes if self.is_selective and self.taken["", op]]
+        wanted = self.wanted(attributes)
         ops = list(attributes) if not wanted or (before and random.random() < _EXPLORING) else wanted
         return random.choices(ops, [self.worth(before, op, attributes[op]) for op in ops])[0]
+
+    def wanted(self, ops: Collection[str]) -> list[str]:
+        """Returns those of the operators that a graph should start with, if there are any such."""
+        named = [op for op in ops if op in self.aim]
+        return named or [op for op in ops if self.is_selective and self.taken["", op]]
 
     def learn(self, offered: Iterable[Feature], taken: Iterable[Feature], failed: Iterable[str] = ()) -> None:
         self.offered.update(offered)
         self.taken.update(taken)
         self.failed.update(failed)
+
+    def newest_first(
+        self, proposals: Iterable[Proposal], node_of: Callable[[Proposal], Node], first: Spec
+    ) -> list[Proposal]:
+        """Orders proposals for one node by how many pairs of traits they would be the first to try."""
+        return sorted(proposals, key=lambda each: -len(trait_pairs(node_of(each), first) - self.pairs))
+
+    def may_start(self, node: Node, first: Spec) -> bool:
+        """Says whether a graph may start with it. An aimed one needs a node whose every trait is mostly taken."""
+        if not (self.is_aimed and self.taken["", node.op]):
+            return True
+        shares = (self.taken[each] / max(1, self.offered[each]) for each in node_features(node, first))
+        return min(shares, default=1) >= min(0.5, self.taken["", node.op] / self.offered["", node.op])
 
     def weight(self, before: str, op: str) -> float:
         alone, together = (self.taken[pair] / max(1, self.offered[pair]) for pair in (("", op), (before, op)))
@@ -65,11 +94,26 @@ class GeneratorWeights:
         return any(defect <= found for defect in self.known)
 
 
-def attribute_features(node: Node) -> Iterator[Feature]:
-    """Words count one by one, and numbers by their sign."""
-    for key, text in node.op_attrs.items():
-        kind = text if text[:1].isalpha() else "negative" if "-" in text.replace("e-", "") else "number"
-        yield node.op, f"{key}={kind}"
+def node_features(node: Node, first: Spec | None) -> Iterator[Feature]:
+    """Yields the kind of value that each attribute has, and the rank, dtype and size of the first input."""
+    traits = {key: _kind(text) for key, text in node.op_attrs.items()}
+    if first:
+        size = "with a 1" if 1 in first.shape else "square" if len(set(first.shape[-2:])) == 1 else "uneven"
+        traits.update({"its rank": str(len(first.shape)), "its dtype": first.dtype, "its size": size})
+    return ((node.op, f"{key}={kind}") for key, kind in sorted(traits.items()))
+
+
+def trait_pairs(node: Node, first: Spec | None) -> set[int]:
+    return {zlib.crc32(repr(pair).encode()) for pair in combinations(node_features(node, first), 2)}
+
+
+def _kind(text: str) -> str:
+    """Words count one by one, as do 0 and 1. Other numbers count by their sign, and lists by whether they vary."""
+    if text[:1].isalpha() or text in ("0", "1"):
+        return text
+    if "-" in text.replace("e-", ""):
+        return "negative"
+    return "uneven" if "," in text and len(set(attribute_numbers(text))) > 1 else "number"
 
 
 def needs(node: Node) -> frozenset[str]:

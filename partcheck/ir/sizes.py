@@ -15,9 +15,9 @@ from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Role, variable_uses
 
 Resize = Callable[[Shape], Shape]
-_WIDTHS = ("num_filter", "num_hidden", "input_dim", "output_dim")
+WIDTHS = ("num_filter", "num_hidden", "input_dim", "output_dim")
 # Whole-number attributes that say nothing of an input's length. Any other may have to divide one, as `heads` does.
-_NO_DIVISORS = {*_WIDTHS, *"axis dim dim1 dim2 workspace scalar num_args a_min a_max depth scale nsize".split()}
+_NO_DIVISORS = {*WIDTHS, *"axis dim dim1 dim2 workspace scalar num_args a_min a_max depth scale nsize".split()}
 _LONG, _LEAST_SHORTENED, _SMALL_FACTORS = 4096, 100, 16 * 9 * 25 * 7
 MOST_ELEMENTS = 1 << 22
 
@@ -116,7 +116,7 @@ def elements(graph: Graph) -> int:
 
 
 def kind_without_width(node: Node) -> Hashable:
-    sized = (*_WIDTHS, *["num_group"] * _is_depthwise(node))
+    sized = (*WIDTHS, *["num_group"] * _is_depthwise(node))
     return replace(node, attrs={**node.attrs, **dict.fromkeys(sized, "")}).kind
 
 
@@ -163,7 +163,7 @@ def _tied_lengths(graph: Graph, shapes: Iterable[Shape]) -> set[int]:
         for key, text in node.op_attrs.items()
         if text.isdecimal() and int(text) > 1 and key not in _NO_DIVISORS and not operators.checks_its_sizes(node)
     }
-    widths = {int(node.attrs[key]) for node in graph.nodes for key in _WIDTHS if key in node.attrs}
+    widths = {int(node.attrs[key]) for node in graph.nodes for key in WIDTHS if key in node.attrs}
     return {n for n in lengths | widths for divisor in divisors if not n % divisor or n * divisor in lengths}
 
 
@@ -200,7 +200,7 @@ def _resized(graph: Graph, inferred: Collection[str], resize: Resize, size: Size
         elif size:
             # A depthwise layer is as wide as what it reads, so the layers beside it are too.
             width = size.channels if any(map(_is_depthwise, graph.nodes)) else size.filters
-            keys = (*_WIDTHS, *["num_group"] * _is_depthwise(node))
+            keys = (*WIDTHS, *["num_group"] * _is_depthwise(node))
             attrs |= {key: str(_in_whole(unit, width)) for key in keys if key in attrs}
         changed[place] = replace(node, attrs=attrs)
     return surgery.with_nodes(graph, changed)

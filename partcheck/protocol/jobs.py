@@ -9,7 +9,7 @@ from typing import Callable, Dict, Generic, Hashable, List, Mapping, NamedTuple,
 
 from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.blob import Blob
-from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.quantised import Quantisation
 from partcheck.ir.schema import Schema
 from partcheck.numerics.precision import Tolerance
@@ -176,6 +176,8 @@ class Generate(Job[Generated]):
     seed: str
     taste: GeneratorWeights
     schemas: Sequence[Schema]
+    #: A chain of a model's nodes, of which the graph is to be a near miss.
+    pattern: Sequence[Node] = ()
     series = "generation"
 
 

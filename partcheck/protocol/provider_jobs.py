@@ -77,6 +77,15 @@ class GenerateOnnx(Job[Drawn]):
     seed: str
     taste: GeneratorWeights
     share_of_near_misses: float
+    #: A graph of which the model is to be a near miss.
+    pattern: bytes = b""
+
+
+@dataclass(frozen=True)
+class ReadOnnxPatterns(Job[List[bytes]]):
+    """Cuts the distinct small graphs out of a file, with letters for their lengths."""
+
+    path: str
 
 
 @dataclass(frozen=True)

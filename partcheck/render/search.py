@@ -56,7 +56,8 @@ def covered_texts(covered: Covered | None) -> Iterator[str]:
     yield (
         f"The candidate took {counted(len(covered.operators), 'operator')}, "
         f"{counted(covered.attribute_values, 'attribute value')} "
-        f"and {counted(covered.neighbours, 'pair')} of neighbours."
+        f"and {counted(covered.neighbours, 'pair')} of neighbours. "
+        f"It was offered {counted(covered.pairs, 'pair')} of attribute values, ranks, dtypes and sizes."
     )
     gaps = {"It never took": covered.never_taken, "Never run:": covered.never_ran, "Never tried:": covered.never_tried}
     yield from (f"{words} {listing(names)}." for words, names in gaps.items() if names)

@@ -111,6 +111,8 @@ class Covered(msgspec.Struct, kw_only=True):
     never_taken: list[str]
     never_ran: list[str]
     never_tried: list[str]
+    #: How many distinct pairs of one node's traits were tried: its attributes' values, and its rank, dtype and size.
+    pairs: int = 0
     #: For each operator that was taken or aimed at.
     conformance: list[Conformance] = []
 

@@ -38,7 +38,8 @@ _MOST_UNCONFIRMED, _MOST_DOUBTS = 2, 3
 _SURE_OF_AN_OPERATOR = 3
 
 
-def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
+def fuzz(session: Session, folder: Path, options: SearchOptions, models: Sequence[str] = ()) -> Report:
+    """Runs a campaign. Half of its graphs are near misses of what the `models` hold."""
     check = options.of_one_check()
     check = check.but(ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
     if (options.provider or options.opset) and not options.export:
@@ -47,7 +48,12 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
     jobs = provider_fuzz if names_a_provider(check) else fuzz_jobs
     with open_pool(session, Workplace(check), options.scheduler, options.time) as pool:
         ((_, plan),) = pool.run(jobs.plan, [None])
-        journal = Journal(session, ("fuzz", check, plan.fingerprint), pool, options.time)
+        plan.patterns = jobs.patterns_of(session, models, check, plan)
+        if models and not plan.patterns:
+            raise PartcheckError(
+                f"{listing(models)}: no part of it can be generated anew. Give another model, or none."
+            )
+        journal = Journal(session, ("fuzz", check, plan.fingerprint, repr(plan.patterns)), pool, options.time)
         campaign = _Campaign(session, journal, jobs, plan, check, folder)
         total = options.graphs or (10**9 if options.time else _DEFAULT_GRAPHS)
         for start in range(0, total, _ROUND):
@@ -60,7 +66,7 @@ def fuzz(session: Session, folder: Path, options: SearchOptions) -> Report:
         backend=check.backend,
         builds=plan.builds,
         seed=options.seed,
-        command=options.but(scheduler=None).command("fuzz", output=str(folder)),
+        command=options.but(scheduler=None).command("fuzz", *models, output=str(folder)),
         findings=[cause.finding for cause in causes],
         remarks=plan.remarks + journal.finish(),
         search=Search(
@@ -109,6 +115,7 @@ class _Campaign:
             self.outcomes[tried.outcome] += 1
             self._doubts += [tried.doubt] if tried.doubt else []
             self._taste.learn(tried.offered, tried.taken, tried.failed)
+            self._taste.pairs |= tried.pairs
             self._wrong.update(tried.wrong)
             if tried.sample:
                 pending |= {f"{key}, fault {n}": (tried.sample, failing) for n, failing in enumerate(tried.failures)}
@@ -137,7 +144,7 @@ class _Campaign:
     def covered(self) -> Covered:
         offered, taken = self._taste.offered, +self._taste.taken
         operators = {op: count for (before, op), count in sorted(taken.items()) if not before}
-        values = sum("=" in second for _, second in taken)
+        traits = [second for _, second in taken if "=" in second]
         choices = [
             (schema.op, f"{each.name}={choice}")
             for schema in self._plan.schemas
@@ -148,8 +155,9 @@ class _Campaign:
         ]
         return Covered(
             operators=operators,
-            attribute_values=values,
-            neighbours=len(taken) - len(operators) - values,
+            attribute_values=sum(not trait.startswith("its ") for trait in traits),
+            neighbours=len(taken) - len(operators) - len(traits),
+            pairs=len(self._taste.pairs),
             never_taken=sorted(op for op in self._ops.keys() - operators.keys() if offered["", op]),
             never_ran=sorted(op for op in self._ops if not offered["", op]),
             never_tried=[" ".join(choice) for choice in choices if not offered[choice]],

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from partcheck.commands.opening import open_adapted
 from partcheck.commands.setups import backend_setups, ignored_op_list, unused_libraries
 from partcheck.engine.correspondence import Correspondence, Relation
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, listing
+from partcheck.formats.onnx_file import is_onnx
 from partcheck.formats.own_folder import contents_of
 from partcheck.formats.symbol_file import parse_symbol, symbol_json
 from partcheck.generation.layers import layered
-from partcheck.generation.taste import Feature, GeneratorWeights, attribute_features
+from partcheck.generation.patterns import chains, drawn_chain
+from partcheck.generation.taste import Feature, GeneratorWeights, node_features, trait_pairs
 from partcheck.ir import operators, surgery
+from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.schema import Schema
 from partcheck.options import CompareOptions, Options
@@ -32,10 +37,13 @@ from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, candidate_framework, check_case, counterexample_of, exporter_of
+from partcheck.search.oddities import NAMESAKES, oddities
 from partcheck.search.reducer import Reducer
 from partcheck.search.traits import traits
 
 INVALID, REFUSED, UNCHANGED = "did not run unpartitioned", "refused", "unchanged"
+#: Of the graphs, if the user names models.
+SHARE_FROM_MODELS = 0.5
 # Gradients, optimisers, fused and quantised kernels, numpy's forms, and what takes files, pointers or subgraphs.
 _NOT_A_LAYER = re.compile(
     r"(?i:.*(backward|_update|quantize|intgemm|dgl_|_sg_|_cv|Fused|CachedOp).*)|_np.*|Custom|_N.*"
@@ -65,6 +73,8 @@ class Plan(msgspec.Struct):
     aim: tuple[str, ...] = ()
     #: The backend takes few operators.
     is_selective: bool = False
+    #: What the user's models hold, to start near misses from. For MXNet, chains of nodes; for ONNX, graphs.
+    patterns: list[Any] = []
 
 
 class Draw(NamedTuple):
@@ -121,6 +131,7 @@ class Tried(msgspec.Struct):
     doubt: str = ""
     #: The operators of the nodes that were blamed.
     wrong: list[str] = []
+    pairs: set[int] = set()
 
 
 class Reduced(msgspec.Struct):
@@ -155,32 +166,54 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     )
 
 
+def patterns_of(session: Session, names: Sequence[str], options: Options, plan: Plan) -> list[Any]:
+    for name in filter(is_onnx, names):
+        raise PartcheckError(f"{name}: an ONNX model goes with --backend CPU or a provider.")
+    graphs = [open_adapted(session, name, options).graph for name in names]
+    return chains(graphs, {schema.op for schema in plan.schemas})
+
+
 def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     framework, options, random = workplace.framework(session), workplace.local_options(session), Random(draw.seed)
     graph, missed = _generated(framework, draw, random, options)
-    if graph is None:
-        return Tried(INVALID, failed=missed)
-    sample = _sample(graph, draw.plan, options, random)
-    try:
-        checked = check_case(framework, Case(graph, sample.ops), sample.options(options))
-    except PartcheckError as error:
-        session.raise_if_machine(error)
-        named = [node.op for _, node in graph.operators() if f"node {node.name}" in str(error)]
-        return Tried(INVALID, failed=missed + (named or graph.op_types()), problem=str(error))
-    return tried(checked, sample, missed, lambda finding: traits(checked, finding, is_reduced=False))
+    problem = ""
+    while graph:
+        sample = _sample(graph, draw.plan, options, random)
+        try:
+            checked = check_case(framework, Case(graph, sample.ops), sample.options(options))
+            return tried(checked, sample, missed, partial(traits, checked, is_reduced=False))
+        except PartcheckError as error:
+            session.raise_if_machine(error)
+            problem = str(error)
+        named = [place for place, node in graph.operators() if re.search(rf"node {node.name}\b", problem)]
+        missed += [graph.nodes[place].op for place in named] or graph.op_types()
+        graph = _before(graph, named) if named else None
+    return Tried(INVALID, failed=missed, problem=problem)
+
+
+def _before(graph: Graph, broken: Sequence[int]) -> Graph | None:
+    """Returns what is left of a graph without the nodes that MXNet itself cannot run, and those after them."""
+    lost = graph.downstream(broken, lambda node: node.inputs)
+    ends = [*graph.heads, *(source for place in sorted(lost) for source in graph.nodes[place].inputs)]
+    heads = [each for each in dict.fromkeys(ends) if each.node not in lost and not graph.nodes[each.node].is_variable]
+    rest = surgery.with_heads(graph, heads)
+    return rest if rest.input_names() else None
 
 
 def tried(checked: Checked, sample: Sample, missed: list[str], traits_of: Callable[[Finding], frozenset[str]]) -> Tried:
-    report, features = checked.report, list(_features(checked))
+    report, graph, features = checked.report, checked.reference.graph, list(_features(checked))
     offered, taken = [feature for feature, _ in features], [feature for feature, was_taken in features if was_taken]
+    is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not taken
+    if NAMESAKES in oddities(graph) and any(trial.candidate.is_from_a_library for trial in checked.trials):
+        offered = taken = []  # MXNet hands an extension every namesake of a node that it takes.
     if any((finding.kind, finding.stage) == ("error", "export") for finding in report.findings):
         return Tried(REFUSED, offered=offered, failed=missed)  # No wrong file comes of that.
     faults = [finding for finding in report.findings if finding.side == "candidate"]
-    is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not taken
     failures = [Failing(finding, traits_of(finding)) for finding in faults]
     outcome = UNCHANGED if is_unchanged and not report.findings else report.verdict
-    wrong = [checked.reference.graph.nodes[place].op for place in {p for finding in faults for p in finding.places}]
-    return Tried(outcome, sample, failures, offered, taken, missed, doubt=_unexplained(checked), wrong=wrong)
+    wrong = [graph.nodes[place].op for place in {p for finding in faults for p in finding.places}]
+    pairs = {pair for _, node in graph.operators() for pair in trait_pairs(node, _first_input(checked, node))}
+    return Tried(outcome, sample, failures, offered, taken, missed, "", _unexplained(checked), wrong, pairs)
 
 
 def _unexplained(checked: Checked) -> str:
@@ -228,11 +261,15 @@ def _is_layer(op: str) -> bool:
 
 def _generated(framework: MXNetBuild, draw: Draw, random: Random, options: Options) -> Generated:
     """Networks of the usual layers are what partitioners fuse, so a backend gets more of them."""
-    share = 0.3 if draw.taste.aim else 0.6 if draw.plan.routes else 0.1
-    knows_nothing = draw.taste.is_selective and not (draw.taste.aim or +draw.taste.taken)
-    if knows_nothing or random.random() < share:
-        return Generated(layered(random, draw.taste, options.backend in REGROUPING and random.random() < 0.5), [])
-    return framework.runtime.attempt(Generate(draw.seed, draw.taste, draw.plan.schemas)).value or Generated(None, [])
+    taste, patterns = draw.taste, draw.plan.patterns
+    pattern = drawn_chain(random, taste, patterns) if patterns and random.random() < SHARE_FROM_MODELS else ()
+    share = 0.3 if taste.is_aimed else 0.6 if draw.plan.routes else 0.1
+    knows_nothing = taste.is_selective and not (taste.aim or +taste.taken)
+    if not pattern and (knows_nothing or random.random() < share):
+        return Generated(layered(random, taste, options.backend in REGROUPING and random.random() < 0.5), [])
+    return framework.runtime.attempt(Generate(draw.seed, taste, draw.plan.schemas, pattern)).value or Generated(
+        None, []
+    )
 
 
 def _sample(graph: Graph, plan: Plan, options: Options, random: Random) -> Sample:
@@ -258,10 +295,15 @@ def _features(checked: Checked) -> Iterator[tuple[Feature, bool]]:
         place: region for region in (pair.partition.regions if pair.partition else ()) for place in region.nodes
     }
     for place, node in graph.operators():
-        yield from ((each, takes_all or place in taken) for each in (("", node.op), *attribute_features(node)))
+        own = ("", node.op), *node_features(node, _first_input(checked, node))
+        yield from ((each, takes_all or place in taken) for each in own)
         for source in {source.node for source in node.inputs if not graph.nodes[source.node].is_variable}:
             together = place in region_of and region_of[place] is region_of.get(source)
             yield (graph.nodes[source].op, node.op), takes_all or together
+
+
+def _first_input(checked: Checked, node: Node) -> Spec | None:
+    return checked.reference.model.signature.tensors.get(node.inputs[0]) if node.inputs else None
 
 
 def _guilty_alone(checked: Checked, finding: Finding) -> Case | None:

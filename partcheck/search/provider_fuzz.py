@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pathlib import Path
 from random import Random
+from typing import Any
 
 from partcheck.commands.providers import open_provider
 from partcheck.engine.scenarios import EDGES
 from partcheck.errors import PartcheckError, suggest
+from partcheck.formats import files
+from partcheck.formats.onnx_file import is_onnx
 from partcheck.formats.own_folder import contents_of
 from partcheck.generation.taste import needs
 from partcheck.ir.onnx_operators import PROTO
 from partcheck.options import Options
 from partcheck.parallel.workplace import Workplace
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER
-from partcheck.protocol.provider_jobs import Drawn, GenerateOnnx, ReadOnnxSchemas, SimplifyOnnx
+from partcheck.protocol.provider_jobs import Drawn, GenerateOnnx, ReadOnnxPatterns, ReadOnnxSchemas, SimplifyOnnx
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.session import Session
 from partcheck.search import provider_case
 from partcheck.search.case import Checked
-from partcheck.search.fuzz_jobs import INVALID, Draw, Failing, Plan, Reduced, Sample, Tried, tried
+from partcheck.search.fuzz_jobs import INVALID, SHARE_FROM_MODELS, Draw, Failing, Plan, Reduced, Sample, Tried, tried
 from partcheck.search.provider_case import Shown
 
 _SHARE_WITH_EDGES = 0.25
@@ -42,11 +47,23 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     )
 
 
+def patterns_of(session: Session, names: Sequence[str], options: Options, plan: Plan) -> list[Any]:
+    patterns = []
+    for name in names:
+        if not is_onnx(name):
+            raise PartcheckError(f"{name}: a provider runs .onnx files. Write one with partcheck export.")
+        files.first_bytes(Path(name))
+        runtime = open_provider(session, options.but(ops=()))[0].runtime
+        patterns += runtime.require(ReadOnnxPatterns(name), f"{name} cannot be read", "Give a valid ONNX file.")
+    return patterns
+
+
 def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     options, random = workplace.local_options(session).but(ops=()), Random(draw.seed)
     framework, _, provider = open_provider(session, options)
     share = _NEAR_MISSES_ON_CPU if provider.name == CPU_PROVIDER else _NEAR_MISSES
-    drawn = framework.runtime.attempt(GenerateOnnx(draw.seed, draw.taste, share)).value or Drawn(None)
+    pattern = random.choice(draw.plan.patterns) if draw.plan.patterns and random.random() < SHARE_FROM_MODELS else b""
+    drawn = framework.runtime.attempt(GenerateOnnx(draw.seed, draw.taste, share, pattern)).value or Drawn(None)
     if not drawn.case:
         return Tried(INVALID, failed=list(drawn.missed))
     sample = Sample(scenarios=options.scenario or (EDGES,) * (random.random() < _SHARE_WITH_EDGES), onnx=drawn)

@@ -33,7 +33,8 @@ def generate(job: Generate) -> Generated:
     os.environ["DMLC_LOG_STACK_TRACE_DEPTH"] = "0"  # Most proposals are refused, and a backtrace is dear.
     warnings.simplefilter("ignore")
     with contextlib.redirect_stdout(io.StringIO()):
-        return Generated(*grow(Random(job.seed), job.taste, {each.op: each for each in job.schemas}, _infer))
+        known = {each.op: each for each in job.schemas}
+        return Generated(*grow(Random(job.seed), job.taste, known, _infer, job.pattern))
 
 
 def _infer(node: Node, given: Sequence[Spec]) -> Inferred | None:

@@ -9,7 +9,7 @@ from partcheck.protocol import jobs, onnx_jobs, provider_jobs
 from partcheck.protocol.channel import Channel, Request
 from partcheck.worker import progress
 from partcheck.worker.ort import graphs, interpreter, providers, reading, running, sessions
-from partcheck.worker.ort.generation import models
+from partcheck.worker.ort.generation import models, seen_patterns
 from partcheck.worker.scripts import run_script
 
 _HANDLERS: dict[type, Callable[[Any], Any]] = {
@@ -24,6 +24,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     jobs.Replay: interpreter.replay,
     jobs.RunScript: run_script,
     provider_jobs.ReadOnnxSchemas: models.schemas,
+    provider_jobs.ReadOnnxPatterns: seen_patterns.read,
     provider_jobs.GenerateOnnx: models.generate,
     provider_jobs.SimplifyOnnx: models.simplify,
     provider_jobs.ImportOnnx: graphs.imported,

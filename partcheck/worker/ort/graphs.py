@@ -76,7 +76,7 @@ def _node(proto: Proto, model: Proto, tensors: Mapping[str, Tensor]) -> Node:
         dict(zip(read, inputs)),
     )
     node.name = node.doc_string = ""
-    attrs = {attribute.name: _text(attribute) for attribute in node.attribute}
+    attrs = {attribute.name: attribute_text(attribute) for attribute in node.attribute}
     attrs |= {PROTO: base64.b64encode(alone.SerializeToString()).decode(), OUTPUTS: json.dumps(outputs)}
     if any(f"onnx::{inner.op_type}" in SAMPLERS for inner in inner_nodes(proto)):
         attrs[DRAWS] = ""
@@ -114,7 +114,7 @@ def _rewire(node: Proto, inputs: Sequence[str], outputs: Sequence[str], captured
             _rewire(inner, own, list(filter(None, inner.output)), captured)
 
 
-def _text(attribute: Proto) -> str:
+def attribute_text(attribute: Proto) -> str:
     value = helper.get_attribute_value(attribute)
     text = (
         value.decode(errors="replace")

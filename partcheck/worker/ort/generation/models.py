@@ -6,12 +6,13 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 from random import Random
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from partcheck.generation.taste import GeneratorWeights
+from partcheck.generation.taste import PROPOSALS, GeneratorWeights
 from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Node
 from partcheck.ir.schema import Schema
@@ -19,6 +20,7 @@ from partcheck.protocol.provider_jobs import Drawn, GenerateOnnx, OnnxCase, Read
 from partcheck.worker.ort.generation import near_misses
 from partcheck.worker.ort.generation.draft import Draft
 from partcheck.worker.ort.generation.operators import OPSETS, Proposer, first_input, registry, values
+from partcheck.worker.ort.graphs import attribute_text
 
 _MOST_TRIES, _MOST_MISSES = 30, 4
 
@@ -29,6 +31,8 @@ def schemas(_: ReadOnnxSchemas) -> list[Schema]:
 
 def generate(job: GenerateOnnx) -> Drawn:
     random, aim = Random(job.seed), job.taste.aim
+    if job.pattern:
+        return _near_miss(random, near_misses.drawn(random, onnx.GraphProto.FromString(job.pattern)))
     fitting = [p for p in near_misses.patterns() if not aim or any(f"onnx::{n.op_type}" in aim for n in p.node)]
     if fitting and random.random() < job.share_of_near_misses:
         return _near_miss(random, near_misses.drawn(random, random.choice(fitting)))
@@ -57,10 +61,8 @@ def _grown(random: Random, taste: GeneratorWeights) -> Drawn:
     while len(draft.nodes) < wanted and len(missed) < _MOST_MISSES and (not draft.nodes or _is_finite(draft)):
         op = taste.choose(random, last, {op: len(registry()[op].attributes) for op in ops})
         results = draft.results() if draft.nodes else None
-        proposals = (
-            _with_node(random, draft, op, Spec.of(results[0]) if results else None) for _ in range(_MOST_TRIES)
-        )
-        if grown := next((each for each in proposals if not _is_known(each, taste) and each.results()), None):
+        proposals = _proposals(random, taste, draft, op, Spec.of(results[0]) if results else None)
+        if grown := next((each for each in proposals if not taste.is_known(_last_node(each)) and each.results()), None):
             draft, last = grown, op
         elif not draft.nodes:
             missed.append(op)
@@ -75,9 +77,17 @@ def _is_finite(draft: Draft) -> bool:
     return results is not None and all(np.isfinite(each).all() for each in results)
 
 
-def _with_node(random: Random, draft: Draft, op: str, last: Spec | None) -> Draft:
-    draft, schema = draft.copy(), onnx.defs.get_schema(op.removeprefix("onnx::"), draft.opset)
-    first = last or first_input(random, schema)
+def _proposals(random: Random, taste: GeneratorWeights, draft: Draft, op: str, last: Spec | None) -> Iterator[Draft]:
+    """Yields the draft with one more node, in each of several rounds those first that try the most that is new."""
+    schema = onnx.defs.get_schema(op.removeprefix("onnx::"), draft.opset)
+    for _ in range(_MOST_TRIES // 2):
+        first = last or first_input(random, schema)
+        drafts = [_with_node(random, draft, schema, first) for _ in range(PROPOSALS)]
+        yield from taste.newest_first(drafts, _last_node, first)
+
+
+def _with_node(random: Random, draft: Draft, schema: Any, first: Spec) -> Draft:
+    draft = draft.copy()
     if not draft.nodes:
         draft.data["x"], draft.outputs = values(random, *first), ["x"]
     proposer, inputs = Proposer(random, schema, first), draft.outputs[:1]
@@ -100,10 +110,9 @@ def _with_node(random: Random, draft: Draft, op: str, last: Spec | None) -> Draf
     return draft
 
 
-def _is_known(draft: Draft, taste: GeneratorWeights) -> bool:
+def _last_node(draft: Draft) -> Node:
     node = draft.nodes[-1]
-    attrs = {each.name: each.s.decode() or "0" for each in node.attribute}
-    return taste.is_known(Node(f"onnx::{node.op_type}", "", attrs=attrs))
+    return Node(f"onnx::{node.op_type}", "", attrs={each.name: attribute_text(each) for each in node.attribute})
 
 
 def _case(draft: Draft) -> OnnxCase:
