@@ -22,6 +22,7 @@ LAYER_NORM = _NORM + "{ m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) " + _SCALED +
 RMS_NORM = _NORM + "{ d = Neg(x) " + _SCALED + " y = Neg(t) }"
 _ROWS = "(float[4,4,4] x) => (y) <float two = {2}, float eps = {1e-5}, int64[1] last = {-1}>"
 
+#: In ONNX's text syntax, after the opset if that is not 17.
 CASES = {
     "CPU": {
         "layer-norm-order": LAYER_NORM.replace("Sub(x, m)", "Sub(m, x)"),
@@ -32,6 +33,14 @@ CASES = {
             { s = Add(x, z) y = LayerNormalization<axis=1>(s, g, b) }""",
         "transposed-vector": "(float[2,3] x, float[2] v) => (y) { t = Transpose<perm=[1,0]>(x) y = MatMul(t, v) }",
         "integer-reciprocal": "(int32[32] x, int32[32] z) => (y) <int32 one = {1}> { d = Div(one, x) y = Mul(d, z) }",
+        "layer-norm-quotient": LAYER_NORM.replace("Div(d, s)", "Div(s, d)"),
+        "layer-norm-base": LAYER_NORM.replace("Pow(d, two)", "Pow(two, d)"),
+        "rms-norm-rank": RMS_NORM.replace("float two", "float[1,1,1,1] two"),
+        "dynamic-scale-rank": """(float[2,2] x) => (y) <int8[2,2] w = {1,2,3,4}, int8 j = {0}, float[1,1,1] k = {0.1}> {
+            q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z, j) c = Cast<to=1>(p) t = Mul(s, k)
+            m = Mul(c, t) y = Neg(m) }""",
+        "resize-axes": """19 (float[1,4,4,4] x) => (y) <float[4] k = {1,1,2,3}> { t = Transpose<perm=[0,3,1,2]>(x)
+            r = Resize<axes=[3,1,2,0]>(t, , k) y = Transpose<perm=[0,2,3,1]>(r) }""",
     },
     "OpenVINO": {
         "l2-norm-keepdims": _ROWS
@@ -45,12 +54,29 @@ CASES = {
         "dequantised-scalar": "(int32 x) => (y) <float[1] scale = {0.5}> { y = DequantizeLinear(x, scale) }",
         "normal-draws": """(float[100,1000] x) => (y) <float quartile = {0.6745}> { t = Transpose(x)
             r = RandomNormalLike(t) a = Greater(r, quartile) c = Cast<to=1>(a) y = ReduceMean(c) }""",
+        "pool-last-window": """23 (float[1,1,3] x) => (y)
+            { y = AveragePool<ceil_mode=1, kernel_shape=[2], pads=[1,1], strides=[2]>(x) }""",
+        "log-sum-overflow": """(float[4,8] x) => (y) <float k = {100}>
+            { m = Mul(x, k) y = ReduceLogSumExp<axes=[1]>(m) }""",
+        "divisor-rank": """(float[3,4] x) => (y) <int64[2] i = {1,0}, float[1,1,1] k = {0.3}>
+            { g = Gather<axis=1>(x, i) y = Div(g, k) }""",
+        "l2-no-axes": "19 (float[8] x) => (y) { y = ReduceL2<noop_with_empty_axes=1>(x) }",
+        "lrn-bias": "(float[2,2,2,2] x) => (y) { y = LRN<size=3, bias=1.5, beta=3.0>(x) }",
+        "gelu-rank": """(float[3,6] x) => (y) <float[1,1,1] three = {3}, float c = {0.044715}, float k = {0.7978845},
+            float one = {1}, float half = {0.5}> { p = Pow(x, three) q = Mul(p, c) a = Add(x, q) m = Mul(a, k)
+            t = Tanh(m) s = Add(t, one) h = Mul(x, half) y = Mul(h, s) }""",
+        "selu-zero": "(float[8] x) => (y) { y = Selu<alpha=0.0>(x) }",
+        "shape-only-input": "(float[4] x, float[4] z) => (y) { s = Shape(x) c = Cast<to=1>(s) y = Add(z, c) }",
+        "integer-means": "(int32[8,4,4] x) => (y) { a = ReduceMean<axes=[1]>(x) y = ReduceMean<axes=[2]>(a) }",
+        "lone-sum": "(float[4,2,8,6] x) => (y) { y = Sum(x) }",
+        "long-integers": "(int64[8] x) => (y) <int64 k = {5000000000}> { m = Mul(x, k) y = Abs(m) }",
     },
 }
 
 
 def outputs(text: str, provider: str, is_optimised: bool) -> Any:
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> case {text}')
+    opset, _, graph = text.partition("(")
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset or 17}]> case ({graph}')
     options, random, feeds = onnxruntime.SessionOptions(), np.random.default_rng(0), {}
     options.log_severity_level = 4
     if not is_optimised:
@@ -71,7 +97,7 @@ def symptom(text: str, provider: str) -> str:
     if got.shape != expected.shape:
         return f"shape {got.shape}, and not {expected.shape}"
     error = np.abs(got.astype(float) - expected).max() / np.abs(expected).max()
-    return f"off by {error:.0%} of the largest value" if error > 0.03 else ""
+    return "" if error <= 0.03 else f"off by {error:.0%} of the largest value"
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
-from partcheck.protocol.provider_jobs import ImportOnnx, ListProviders, Provider
+from partcheck.protocol.provider_jobs import LEVEL, LEVELS, ImportOnnx, ListProviders, Provider
 from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.onnx_runtime import OnnxFramework
 from partcheck.runtime.runtime import Runtime
@@ -57,6 +57,10 @@ def open_provider(session: Session, options: Options) -> tuple[OnnxFramework, Ru
         raise PartcheckError(f"--ops does not apply to an ONNX model. {NO_OP_LIST} Drop it.")
     for flag in (flag for flag in _MXNETS_OWN if getattr(options, flag)):
         raise PartcheckError(f"--{flag.rstrip('_')} does not apply to verifying an ONNX model. Drop it.")
+    if (level := options.backend_option.get(LEVEL, LEVELS[0])) not in LEVELS:
+        raise PartcheckError(
+            f"--backend-option {LEVEL}={level}: ONNX Runtime has no such level. Give one of {listing(LEVELS)}."
+        )
     key = Provider, options.backend, options.onnxruntime, options.with_, options.library, options.build, options.timeout
     framework, runtime, provider = session.shared(key, lambda: _opened(session, options))
     return framework, runtime, provider._replace(options=options.backend_option)

@@ -14,6 +14,10 @@ from partcheck.protocol.facts import Observed
 from partcheck.protocol.jobs import BindSpec, Job, Step
 from partcheck.protocol.onnx_jobs import PROVIDER_SETTINGS
 
+#: The option that says how much a session optimises, in ONNX Runtime's own words.
+LEVEL = "graph_optimization_level"
+LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
+
 
 class Provider(NamedTuple):
     """How a session is made. With no name, it runs on the CPU with optimisations off."""
@@ -26,13 +30,17 @@ class Provider(NamedTuple):
     disabled: tuple[str, ...] = ()
 
     @property
+    def level(self) -> str:
+        return self.options.get(LEVEL, LEVELS[-1]) if self.name else LEVELS[0]
+
+    @property
     def entries(self) -> dict[str, str]:
         """A dotted key is the session's own, as in optimization.enable_gelu_approximation."""
         return {key: value for key, value in self.options.items() if "." in key}
 
     @property
     def settings(self) -> dict[str, str]:
-        own = {key: value for key, value in self.options.items() if "." not in key}
+        own = {key: value for key, value in self.options.items() if "." not in key and key != LEVEL}
         return {**PROVIDER_SETTINGS.get(self.name, {}), **own}
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from partcheck.commands.providers import check_provider
 from partcheck.commands.reporting import report_of
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import EDGES, failing_pass
 from partcheck.engine.trial import Trial
-from partcheck.errors import PartcheckError, counted
+from partcheck.errors import PartcheckError
 from partcheck.formats import files, own_folder
 from partcheck.formats.checkpoint import Model
 from partcheck.ir.blob import Array
@@ -24,10 +26,11 @@ from partcheck.protocol.jobs import RunScript
 from partcheck.protocol.provider_jobs import OnnxCase, WriteOnnx
 from partcheck.results import causes
 from partcheck.results.finding import Finding
-from partcheck.results.report import Cause, Report, Search
+from partcheck.results.report import Report
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked
+from partcheck.search.reduction import NO_FAULT, NOT_AGAIN, Reduction
 from partcheck.search.repro import ONNX_FILE, PASSES_FILE, SCRIPT
 from partcheck.search.repro_script import session_text
 from partcheck.sides.provider.pieces import Cutter
@@ -49,19 +52,18 @@ def reduce_provider(session: Session, name: str, folder: Path, options: SearchOp
     report = whole.report
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
-        report.remarks.append("There is no fault to reduce, so nothing was written.")
+        report.remarks.append(NO_FAULT)
     elif not (shown := cut_out(whole, report.findings[0], check)):
-        report.remarks.append("The fault did not show again, so nothing was written.")
+        report.remarks.append(NOT_AGAIN.format(""))
     else:
         drafts = written(shown, check)
         is_confirmed = reproduces(shown, drafts)
         repro.publish(drafts, folder)
         finding = located(shown.finding, folder, check, shown.case.given)
-        report.findings, report.runs, report.data = [finding], shown.checked.report.runs, shown.checked.report.data
-        cause = Cause(cause=finding.cause, finding=finding, model=name, folder=str(folder))
-        report.search = Search(unit="attempt", tried=1, causes=[cause])
-        before, after = whole.case.size()[0], counted(shown.checked.case.size()[0], "operator")
-        report.remarks = [f"Reduced from {before} to {after}.", repro.confirmation(folder, is_confirmed)]
+        Reduction(folder, shown.checked, finding, is_confirmed, 1).enter(report, name, whole.case.size()[0])
+        for number, record in enumerate(report.data):
+            if record.name in shown.case.given:
+                report.data[number] = msgspec.structs.replace(record, source=str(folder / PASSES_FILE))
     return report
 
 

@@ -17,11 +17,12 @@ from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options, SearchOptions
 from partcheck.results.finding import Finding
-from partcheck.results.report import Cause, Report, Search
+from partcheck.results.report import Report
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, check_lists, counterexample_of
 from partcheck.search.reducer import Reducer
+from partcheck.search.reduction import NO_FAULT, NOT_AGAIN, Reduction
 
 # A fault that shows only in some runs may hide from the first.
 _FIRST_LOOKS = 3
@@ -37,7 +38,7 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report, trials = _first_report(feeds, listed, check)
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
-        report.remarks.append("There is no fault to reduce, so nothing was written.")
+        report.remarks.append(NO_FAULT)
         report.enter(LIBRARY, unused_libraries(framework, check.backend, feeds.model.graph))
         return report.concluded()
 
@@ -49,19 +50,14 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     first = reducer.start(case)
     if first is None:
         anew = " once its edge case was quantised anew" * (check.quantises and report.findings[0].scenario == EDGES)
-        report.remarks.append(f"The fault did not show again{anew}, so nothing was written.")
+        report.remarks.append(NOT_AGAIN.format(anew))
         return report
     best = _shrink(session, reducer, first, folder, check, options.time)
     smallest = repro.located(reducer.fault_in(best) or finding, folder, check, best.case.data)
-    report.findings, report.runs, report.data = [smallest], best.report.runs, best.report.data
-    report.checks = best.report.checks
-    cause = Cause(cause=finding.cause, finding=smallest, model=name, folder=str(folder))
-    report.search = Search(unit="attempt", tried=reducer.attempts, causes=[cause])
-    report.remarks = [
-        *model.remarks,
-        _summary(first, best, reducer),
-        repro.confirmation(folder, repro.reproduces(framework, folder, bool(check.export))),
-    ]
+    is_confirmed = repro.reproduces(framework, folder, bool(check.export))
+    reduction = Reduction(folder, best, smallest, is_confirmed, reducer.attempts)
+    reduction.enter(report, name, first.case.size()[0], _ending(best, reducer))
+    report.remarks[:0] = model.remarks
     return report
 
 
@@ -111,7 +107,7 @@ def _shrink(
     return best
 
 
-def _summary(first: Checked, best: Checked, reducer: Reducer) -> str:
+def _ending(best: Checked, reducer: Reducer) -> str:
     ops = f", with the op list {listing(best.case.ops, 12)}" if best.case.ops else ""
     flaky = " The fault shows only in some runs, so each attempt was repeated." if reducer.tries > 1 else ""
-    return f"Reduced from {first.case.size()[0]} to {counted(best.case.size()[0], 'operator')}{ops}.{flaky}"
+    return f"{ops}.{flaky}"

@@ -12,7 +12,7 @@ from partcheck.commands.reporting import report_of
 from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import failing_pass
 from partcheck.engine.trial import Trial
-from partcheck.errors import PartcheckError, counted
+from partcheck.errors import PartcheckError
 from partcheck.formats.onnx_file import is_onnx
 from partcheck.ir import surgery
 from partcheck.ir.graph import Tensor
@@ -21,10 +21,11 @@ from partcheck.protocol.facts import Observed
 from partcheck.protocol.onnx_jobs import CutOnnx
 from partcheck.results import causes
 from partcheck.results.finding import Finding
-from partcheck.results.report import Cause, Report, Search
+from partcheck.results.report import Report
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, reference_of
+from partcheck.search.reduction import NO_FAULT, NOT_AGAIN, Reduction
 from partcheck.sides.onnx_file.file import OnnxFile
 from partcheck.sides.onnx_file.side import OnnxSide
 
@@ -38,24 +39,18 @@ def reduce_onnx(session: Session, name: str, path: str, folder: Path, options: S
     report, reference = report_of(whole, check, ("compare", name, path)), whole.ledger.reference
     report.command = options.command("reduce", name, path, output=str(folder))
     if not report.findings:
-        report.remarks.append("There is no fault to reduce, so nothing was written.")
+        report.remarks.append(NO_FAULT)
         return report
 
     (trial,), finding = whole.ledger.trials, report.findings[0]
     for attempts, checked in enumerate(_smaller_first(trial, finding, check), 1):
         if shown := causes.same_defect_among(checked.report.findings, finding):
             repro.write_case(folder, checked, shown, check, tries=1)
-            report.findings = [repro.located(shown, folder, check, checked.case.data)]
-            report.runs, report.data = checked.report.runs, checked.report.data
-            cause = Cause(cause=finding.cause, finding=report.findings[0], model=name, folder=str(folder))
-            report.search = Search(unit="attempt", tried=attempts, causes=[cause])
-            sizes = len(list(reference.graph.operators())), counted(checked.case.size()[0], "operator")
-            report.remarks = [
-                "Reduced from {} to {}.".format(*sizes),
-                repro.confirmation(folder, repro.reproduces(reference.model.framework, folder, True)),
-            ]
+            located = repro.located(shown, folder, check, checked.case.data)
+            is_confirmed = repro.reproduces(reference.model.framework, folder, True)
+            Reduction(folder, checked, located, is_confirmed, attempts).enter(report, name, reference.operator_count)
             return report
-    report.remarks.append("The fault did not show again, so nothing was written.")
+    report.remarks.append(NOT_AGAIN.format(""))
     return report
 
 

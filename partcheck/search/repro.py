@@ -103,12 +103,6 @@ def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
                 np.save(entry, array)
 
 
-def confirmation(folder: Path, is_reproduced: bool) -> str:
-    if is_reproduced:
-        return f"{folder / SCRIPT} reproduces it in a fresh process."
-    return f"{folder / SCRIPT} did NOT reproduce it: the fault may not reach the outputs. Use the command above."
-
-
 def reproduces(framework: Framework, folder: Path, needs_onnx: bool) -> bool:
     imported = [each.name for each in framework.runtime.imports if Import.is_file(each.name)]
     job = RunScript([str(folder.absolute() / SCRIPT), *framework.runtime.libraries, *imported])

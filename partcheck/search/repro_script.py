@@ -128,6 +128,7 @@ def session_text(checked: Checked, finding: Finding, options: Options, passes: l
         provider=side.provider.name,
         settings=without_secret_variables(side.provider.settings),
         entries=without_secret_variables(side.provider.entries),
+        level=side.provider.level,
         modules=side.provider.modules,
         passes=passes,
         limit=_limit(finding, _precision(checked, options)),

@@ -8,7 +8,10 @@ from partcheck.commands.setups import open_framework
 from partcheck.formats.checkpoint import Model
 from partcheck.generation.attributes import Proposer
 from partcheck.generation.layers import layered
-from partcheck.generation.taste import GeneratorWeights, needs
+from partcheck.generation.patterns import chains
+from partcheck.generation.taste import GeneratorWeights, needs, node_features, trait_pairs
+from partcheck.ir.blob import Spec
+from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Node, attribute_numbers
 from partcheck.ir.schema import parse_schema
 from partcheck.models.data import Inputs
@@ -24,8 +27,8 @@ def grown(session):
     framework = open_framework(session, Options())
     schemas = framework.runtime.attempt(ReadSchemas(OPS)).value
 
-    def grown(count, taste):
-        made = (framework.runtime.attempt(Generate(str(seed), taste, schemas)).value for seed in range(count))
+    def grown(count, taste, pattern=()):
+        made = (framework.runtime.attempt(Generate(str(seed), taste, schemas, pattern)).value for seed in range(count))
         return [each.graph for each in made if each.graph]
 
     return grown
@@ -82,3 +85,31 @@ def test_an_operator_is_worth_less_once_it_is_worn_out_invalid_or_never_taken():
         return taste.worth("before", "op", attributes=2)
 
     assert worth() > worth(taken=9, offered=9) > worth(offered=9) and worth() > worth(failed=3)
+
+
+def test_the_proposal_with_the_most_untried_pairs_comes_first():
+    first, taste = Spec((2, 3), "float32"), GeneratorWeights()
+    nodes = [Node("sum", "", attrs={"keepdims": "True", "axis": axis}) for axis in ("1", "-1")]
+    assert taste.newest_first(nodes, lambda node: node, first) == nodes
+    taste.pairs |= trait_pairs(nodes[0], first)
+    assert taste.newest_first(nodes, lambda node: node, first) == nodes[::-1]
+
+
+def test_an_aimed_graph_starts_with_what_was_taken():
+    taste, node = GeneratorWeights(is_selective=True), Node("softmax", "", attrs={"axis": "1"})
+    taken, declined = (Spec((2, 3), dtype) for dtype in ("float32", "float64"))
+    features = [[("", "softmax"), *node_features(node, first)] for first in (taken, declined)]
+    taste.learn([*features[0], *features[1]], features[0])
+    assert taste.may_start(node, taken) and not taste.may_start(node, declined)
+
+
+def test_near_misses_keep_a_models_chain_and_change_one_attribute(grown):
+    b = Builder()
+    x = b.op("Convolution", "conv", b.data("data", (1, 512, 9, 9)), kernel=(3, 3), num_filter=512, num_group=512)
+    graph = b.graph(b.op("tanh", "unknown", b.op("BatchNorm", "norm", x, eps=0.25)))
+    *_, chain = chains([graph], OPS)
+    whole = [each for each in grown(40, GeneratorWeights(), chain) if each.op_types() == ["BatchNorm", "Convolution"]]
+    nodes = [[node for _, node in each.operators()] for each in whole]
+    assert len(whole) > 25 and all(int(conv.attrs["num_filter"]) <= 8 for conv, _ in nodes)
+    assert all(conv.attrs["kernel"] == "(3, 3)" or norm.attrs == {"eps": "0.25"} for conv, norm in nodes)
+    assert len({str(norm.attrs) for _, norm in nodes}) > 2

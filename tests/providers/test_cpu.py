@@ -127,3 +127,12 @@ def test_each_listed_defect_of_the_cpu_shows_in_a_plain_script():
     )
     listed = (ROOT / "docs" / "provider-faults.md").read_text()
     assert done.returncode == 0 and all(f"`{line.split()[1]}`" in listed for line in done.stdout.splitlines())
+
+
+def test_a_fusion_goes_with_the_level_that_has_it(on_provider):
+    def at(level):
+        return on_provider(REVERSED_NORM, backend_option={"graph_optimization_level": level}).verdict
+
+    assert (at("ORT_ENABLE_BASIC"), at("ORT_DISABLE_ALL")) == ("different", "inconclusive")
+    with pytest.raises(PartcheckError, match="no such level"):
+        at("off")

@@ -5,10 +5,12 @@ from random import Random
 
 import onnx
 import pytest
+from onnx_nets import NORM
 
 from partcheck.generation.taste import GeneratorWeights
-from partcheck.protocol.provider_jobs import GenerateOnnx
-from partcheck.worker.ort.generation import models, near_misses
+from partcheck.protocol.provider_jobs import GenerateOnnx, ReadOnnxPatterns
+from partcheck.worker import progress
+from partcheck.worker.ort.generation import models, near_misses, seen_patterns
 
 
 @pytest.mark.parametrize("pattern", near_misses.patterns(), ids=lambda pattern: pattern.name)
@@ -35,3 +37,17 @@ def test_near_misses_find_a_fault_of_the_norm_fusions(cli):
     done = cli("fuzz", "--backend", "CPU", "--ops", "Sqrt", "--graphs", 80, "--no-edges", "-o", "out", "--json", "-")
     found = json.loads(done.stdout)["search"]["causes"]
     assert any("LayerNormFusion" in each["finding"]["optimisation"] for each in found)
+
+
+def test_patterns_are_cut_from_a_model_and_changed(written, monkeypatch):
+    monkeypatch.setattr(progress, "stage", lambda _: None)
+    patterns = seen_patterns.read(ReadOnnxPatterns(written(NORM)))
+    longest = max(patterns, key=len)
+    assert len(onnx.GraphProto.FromString(longest).node) == 9
+    drawn = [models.generate(GenerateOnnx(str(seed), GeneratorWeights(), 0, longest)) for seed in range(20)]
+    assert len({each.change for each in drawn}) > 4
+
+
+def test_a_model_of_the_other_kind_is_refused(cli, written):
+    done = cli("fuzz", written(NORM), "--backend", "MKLDNN", "-o", "out")
+    assert done.returncode == 2 and "goes with --backend CPU" in done.stderr

@@ -133,3 +133,8 @@ def test_each_oddity_is_seen_and_can_be_taken_away():
     first = b.op("sin", "same", b.var("data"))
     assert oddities(b.graph(b.op("cos", "same", first), first)) == {"repeated names", "an output that is used again"}
     assert not oddities(one("sum", axis=(0, 1), keepdims=True))
+
+
+def test_a_node_that_mxnet_cannot_run_is_cut_off(fuzzed):
+    report = fuzzed(one("_contrib_ifft"), reference_env={"ANY": "1"})
+    assert list(report.search.covered.operators) == ["negative"]

@@ -79,7 +79,8 @@ def _lone_model(proto: str, outputs: int, kinds: tuple[tuple[str, int | None, bo
 
 @lru_cache(maxsize=4096)
 def _session(proto: str, outputs: int, kinds: tuple[tuple[str, int | None, bool], ...]) -> Any:
-    options = session_options(is_optimised=False)
+    options = session_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False  # There are hundreds of them.
     model = _lone_model(proto, outputs, kinds).SerializeToString()
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

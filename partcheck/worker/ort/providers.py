@@ -38,7 +38,7 @@ def assign(job: Assign) -> Assignment:
     model, names = graphs.loaded(job.source)
     graph = job.source.target.graph
     if job.provider.name in ("", CPU_PROVIDER):
-        final = optimised(as_source(model, job.scratch), job.provider, session_options(bool(job.provider.name)))
+        final = optimised(as_source(model, job.scratch), job.provider)
         return _by_fusions(graph, names, model.graph, final)
     places = {name: tensor.node for tensor, name in names.items()}
     for node in model.graph.node:  # An assignment knows nodes only by their names.

@@ -51,18 +51,17 @@ def providers(job: ListProviders) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys([*onnxruntime.get_available_providers(), *plugins])), _registered
 
 
-def session_options(is_optimised: bool = True) -> Any:
+def session_options() -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") == "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Other jobs want the cores.
-    if not is_optimised:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options
 
 
 def open_session(source: str | bytes, provider: Provider, options: Any = None) -> Any:
-    name, options = provider.name or CPU_PROVIDER, options or session_options(bool(provider.name))
+    name, options = provider.name or CPU_PROVIDER, options or session_options()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, provider.level)
     for key, value in provider.entries.items():
         options.add_session_config_entry(key, value)
     is_plugin = name not in onnxruntime.get_available_providers() or name in _plugin_names(provider.modules)

@@ -18,6 +18,7 @@ def new_session() -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, CASE.level)
     for key, value in CASE.entries.items():
         options.add_session_config_entry(key, value)
     plugins = map(importlib.import_module, filter(importlib.util.find_spec, CASE.modules))

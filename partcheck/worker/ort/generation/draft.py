@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import copy
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
+from random import Random
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from partcheck.ir.blob import Array
+from partcheck.ir.blob import Array, Spec
 from partcheck.protocol.provider_jobs import Provider
 from partcheck.worker.onnx_protos import Proto
-from partcheck.worker.ort.generation.operators import code_of
+from partcheck.worker.ort.generation.operators import Proposer, code_of, values
 from partcheck.worker.ort.sessions import open_session
 
 _MOST_ELEMENTS = 20_000
@@ -67,6 +70,31 @@ class Draft:
             return None
         is_usable = feeds and all(0 < each.size <= _MOST_ELEMENTS and np.isfinite(each).any() for each in results)
         return results if is_usable and _as_declared(model, results) and _agrees(model, feeds, results) else None
+
+
+def with_node(random: Random, draft: Draft, schema: Any, first: Spec) -> Draft:
+    """Returns a copy with a node of this operator after its first output, which has the form `first`."""
+    draft = draft.copy()
+    if not draft.nodes:
+        draft.data["x"], draft.outputs = values(random, *first), ["x"]
+    proposer, inputs = Proposer(random, schema, first), draft.outputs[:1]
+    attributes = proposer.attributes()
+    is_variadic = schema.max_input > len(schema.inputs)
+    for slot in range(1, random.randint(schema.min_input, 3 if is_variadic else schema.max_input)):
+        port = min(slot, len(schema.inputs) - 1)
+        name = f"{schema.inputs[port].name.lower()}{len(draft.nodes)}_{slot}"
+        if slot >= schema.min_input and not is_variadic and (random.random() < 0.3 or name.startswith("roi")):
+            inputs.append("")
+            continue
+        with suppress(IndexError, ValueError):  # The attributes do not fit this input.
+            array, is_free = proposer.operand(port)
+            (draft.data if is_free and random.random() < 0.4 else draft.constants)[name] = array
+        inputs.append(name)
+    count = attributes.get("num_outputs") or random.randint(schema.min_output, min(schema.max_output, 3))
+    while not inputs[-1]:
+        inputs.pop()
+    draft.outputs[:1] = draft.add(schema.name, inputs, count, **attributes)
+    return draft
 
 
 def _as_declared(model: Proto, results: list[Array]) -> bool:

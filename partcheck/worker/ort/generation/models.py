@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from random import Random
-from typing import Any
 
 import numpy as np
 import onnx
@@ -17,9 +16,10 @@ from partcheck.ir.blob import Spec
 from partcheck.ir.graph import Node
 from partcheck.ir.schema import Schema
 from partcheck.protocol.provider_jobs import Drawn, GenerateOnnx, OnnxCase, ReadOnnxSchemas, SimplifyOnnx
+from partcheck.worker.onnx_protos import Proto
 from partcheck.worker.ort.generation import near_misses
-from partcheck.worker.ort.generation.draft import Draft
-from partcheck.worker.ort.generation.operators import OPSETS, Proposer, first_input, registry, values
+from partcheck.worker.ort.generation.draft import Draft, with_node
+from partcheck.worker.ort.generation.operators import OPSETS, first_input, registry
 from partcheck.worker.ort.graphs import attribute_text
 
 _MOST_TRIES, _MOST_MISSES = 30, 4
@@ -33,13 +33,17 @@ def generate(job: GenerateOnnx) -> Drawn:
     random, aim = Random(job.seed), job.taste.aim
     if job.pattern:
         return _near_miss(random, near_misses.drawn(random, onnx.GraphProto.FromString(job.pattern)))
-    fitting = [p for p in near_misses.patterns() if not aim or any(f"onnx::{n.op_type}" in aim for n in p.node)]
+    fitting = [p for p in near_misses.patterns() if _hits(p.node, aim)]
     if fitting and random.random() < job.share_of_near_misses:
-        return _near_miss(random, near_misses.drawn(random, random.choice(fitting)))
+        return _near_miss(random, near_misses.drawn(random, random.choice(fitting)), aim)
     return _grown(random, job.taste)
 
 
-def _near_miss(random: Random, pattern: Draft) -> Drawn:
+def _hits(nodes: Iterable[Proto], aim: Collection[str]) -> bool:
+    return not aim or any(f"onnx::{node.op_type}" in aim for node in nodes)
+
+
+def _near_miss(random: Random, pattern: Draft, aim: Collection[str] = ()) -> Drawn:
     enclosed = pattern.copy()
     near_misses.enclose(enclosed)
     pattern = enclosed if random.random() < 0.7 and enclosed.results() else pattern
@@ -49,7 +53,7 @@ def _near_miss(random: Random, pattern: Draft) -> Drawn:
         draft = pattern.copy()
         with suppress(IndexError):
             change = random.choice(near_misses.CHANGES)(random, draft)
-            if _is_finite(draft) and draft.model() != pattern.model():
+            if _hits(draft.nodes, aim) and _is_finite(draft) and draft.model() != pattern.model():
                 return Drawn(_case(draft), change, _case(pattern))
     return Drawn(_case(pattern))
 
@@ -82,32 +86,8 @@ def _proposals(random: Random, taste: GeneratorWeights, draft: Draft, op: str, l
     schema = onnx.defs.get_schema(op.removeprefix("onnx::"), draft.opset)
     for _ in range(_MOST_TRIES // 2):
         first = last or first_input(random, schema)
-        drafts = [_with_node(random, draft, schema, first) for _ in range(PROPOSALS)]
+        drafts = [with_node(random, draft, schema, first) for _ in range(PROPOSALS)]
         yield from taste.newest_first(drafts, _last_node, first)
-
-
-def _with_node(random: Random, draft: Draft, schema: Any, first: Spec) -> Draft:
-    draft = draft.copy()
-    if not draft.nodes:
-        draft.data["x"], draft.outputs = values(random, *first), ["x"]
-    proposer, inputs = Proposer(random, schema, first), draft.outputs[:1]
-    attributes = proposer.attributes()
-    is_variadic = schema.max_input > len(schema.inputs)
-    for slot in range(1, random.randint(schema.min_input, 3 if is_variadic else schema.max_input)):
-        port = min(slot, len(schema.inputs) - 1)
-        name = f"{schema.inputs[port].name.lower()}{len(draft.nodes)}_{slot}"
-        if slot >= schema.min_input and not is_variadic and (random.random() < 0.3 or name.startswith("roi")):
-            inputs.append("")
-            continue
-        with suppress(IndexError, ValueError):  # The attributes do not fit this input.
-            array, is_free = proposer.operand(port)
-            (draft.data if is_free and random.random() < 0.4 else draft.constants)[name] = array
-        inputs.append(name)
-    count = attributes.get("num_outputs") or random.randint(schema.min_output, min(schema.max_output, 3))
-    while not inputs[-1]:
-        inputs.pop()
-    draft.outputs[:1] = draft.add(schema.name, inputs, count, **attributes)
-    return draft
 
 
 def _last_node(draft: Draft) -> Node:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib import resources
 from random import Random
@@ -15,8 +16,8 @@ from onnx import helper, numpy_helper
 
 from partcheck.ir.blob import Spec
 from partcheck.worker.onnx_protos import Proto
-from partcheck.worker.ort.generation.draft import Draft
-from partcheck.worker.ort.generation.operators import Proposer, code_of, values
+from partcheck.worker.ort.generation.draft import Draft, with_node
+from partcheck.worker.ort.generation.operators import Proposer, code_of, registry, values
 
 _SIBLINGS = [
     line.split()
@@ -31,6 +32,7 @@ _SIBLINGS = [
         "Conv ConvTranspose",
     )
 ]
+_MOVED = ("Transpose", "QuantizeLinear", "DequantizeLinear")
 _CHANNELS, _LENGTHS = (3, 4, 8, 16), (1, 2, 3, 4, 5, 6, 8)
 
 
@@ -140,6 +142,21 @@ def _sibling(random: Random, draft: Draft) -> str:
     return "another operator"
 
 
+def _any_operator(random: Random, draft: Draft) -> str:
+    """Passes that move transposes, layouts or Q/DQ pairs have a rule for each operator that may lie between."""
+    place = random.choice([n for n, node in enumerate(draft.nodes) if n and node.op_type not in _MOVED])
+    old, before = draft.nodes[place], replace(draft, nodes=draft.nodes[:place], outputs=[draft.nodes[place].input[0]])
+    (read,) = before.results() or [None]
+    ops = [op.removeprefix("onnx::") for op in sorted(registry())]
+    schema = onnx.defs.get_schema(
+        random.choice([op for op in ops if read is not None and onnx.defs.has(op, draft.opset)]), draft.opset
+    )
+    grown = with_node(random, before, schema, Spec.of(read))
+    grown.nodes[-1].name, grown.nodes[-1].output[0] = f"{schema.name.lower()}_new", old.output[0]
+    draft.nodes[place], draft.data, draft.constants = grown.nodes[-1], grown.data, grown.constants
+    return schema.name
+
+
 def _other_source(random: Random, draft: Draft) -> str:
     place = random.randrange(len(draft.nodes))
     node, (first, *_) = draft.nodes[place], draft.data.values()
@@ -151,7 +168,7 @@ def _other_source(random: Random, draft: Draft) -> str:
 
 #: Each raises IndexError if the pattern has nothing of its kind.
 CHANGES: list[Callable[[Random, Draft], str]] = [
-    *[_attribute] * 4,
+    *[_attribute, _any_operator] * 4,
     *[_operand_order, _constant_value, _constant_shape, _rank] * 2,
     *[_dtype, _second_reader, _variable, _sibling, _other_source],
 ]

@@ -162,6 +162,8 @@ class Proposer:
             like = pick([shape, shape, (), (3,), (2, 2), (2, 1)])
             order = np.argsort(values(random, like or (1,), "float32"), self._attrs.get("axis", 0) % max(1, len(like)))
             return (order % length - length * self._chance(0.3)).reshape(like)
+        if self._schema.name == "Compress":
+            return values(random, (length,), "bool")
         options: dict[str, list[Any]] = {
             "axes": [self._axes],
             "axis": [self._axis],
