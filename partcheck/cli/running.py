@@ -35,7 +35,7 @@ class Command:
     def __init__(self, arguments: dict[str, Any], draws_graph: bool = False) -> None:
         """With `draws_graph`, --html shows one model's graph, which the engine must then keep."""
         self._paths = {kind: _dashed(path) for kind in _WRITERS if (path := arguments.pop(kind, None))}
-        self._takes_jobs = "jobs" in arguments
+        self._takes_jobs, self._has_one_model = "jobs" in arguments, draws_graph
         self._keeps_detail = draws_graph and "html" in self._paths
         self._jobs, self._log = (
             arguments.pop("jobs", None),
@@ -67,6 +67,8 @@ class Command:
                 Session(self._jobs, progress.tell) as session,
             ):
                 session.keeps_detail, session.log = self._keeps_detail, log
+                if self._has_one_model:
+                    session.settled = progress.settle
                 if head_start and self._uses_default_build and is_installed("mxnet"):
                     session.supervisor(BuildSpec(env=tuple(one_thread().items()) if single_threaded else ()))
                 yield session

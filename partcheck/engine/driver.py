@@ -61,6 +61,8 @@ def run_checks(reference: Reference, candidates: Iterable[Side], scope: Scope) -
         for trial in ledger.trials:
             trial.results[name] = Result(skip=NEVER_RAN)
         discharge(CHECKS[name], ledger)
+        if not scope.only and (row := ledger.row(name)):
+            reference.session.settled(row)
         locate(ledger, name)
     if not scope.only:
         advise(ledger)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from partcheck.engine.result import Result
 from partcheck.engine.scenarios import EDGES, GRADIENTS, SCENARIOS
 from partcheck.engine.scope import INTERFACE, LIVENESS, RACES, SAMPLES, VALUES, Scope
 from partcheck.engine.trial import Trial
+from partcheck.errors import counted
 from partcheck.results.finding import Finding
 from partcheck.results.verdict import Obligation, outcome_of
 
@@ -22,6 +24,7 @@ _FAILED_TO = {
     RACES: "No run was repeated to catch a race",
     SAMPLES: "The data set was not tried",
 }
+_TITLES = {INTERFACE: "names and shapes", LIVENESS: "coverage", EDGES: "edge cases"}
 #: The checks that a user can turn on, each with its option.
 _OPTIONS = {
     EDGES: "--edges",
@@ -55,6 +58,12 @@ class Ledger:
         own = [obligation for trial in self.trials for obligation in obligations_of(trial)]
         shared = [_obligation(check, result) for check, result in self.shared.items()]
         return [*own, *shared, *self._unanswered(), *self._unasked()]
+
+    def row(self, check: str) -> str:
+        """Says what has come of one check, unless it was skipped in every run."""
+        outcomes = Counter(_obligation(check, trial.results[check]).outcome for trial in self.trials)
+        told = [f"{outcome} in {counted(count, 'run')}" for outcome, count in outcomes.items() if outcome != "skipped"]
+        return f"{_TITLES.get(check, check)}: {', '.join(told)}" if told else ""
 
     def doubts(self) -> list[str]:
         skipped = (each for each in self.obligations() if each.required and each.outcome == "skipped")

@@ -53,7 +53,11 @@ def plotted(
             if len(tensors) == 1 and tensors[0] in passes and passes[tensors[0]].error == error:
                 del passes[tensors[0]]
     label = "worst forward pass" + ", with inner tensors read" * races
-    return points + [point([tensor], judgement, label) for tensor, judgement in sorted(passes.items())]
+    points += [point([tensor], judgement, label) for tensor, judgement in sorted(passes.items())]
+    for each in points if blamed else ():
+        if each["status"] == Status.WRONG.value and each["label"] == label and each["nodes"][0] not in blamed:
+            each["status"] = "inherited"  # The node only passes on what a guilty one gave it.
+    return points
 
 
 def layers(depths: Sequence[int], precision: PrecisionRecord | None) -> list[dict[str, Any]]:

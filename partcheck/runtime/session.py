@@ -39,6 +39,8 @@ class Session:
         self.keeps_detail = False
         #: Gets each step, and all that its job printed.
         self.log: Callable[[str], None] | None = None
+        #: Gets a sentence on each check of the model, as soon as that is settled.
+        self.settled: Callable[[str], None] = lambda _: None
         self.scratch = new_scratch()
         #: Each running job holds one lane. A job that needs much memory holds `alone` too.
         self.lanes = threading.Semaphore(self.jobs)

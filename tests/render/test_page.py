@@ -22,7 +22,7 @@ from partcheck.results.verdict import Obligation
 NET = convnet()
 PLACE = {node.name: place for place, node in enumerate(NET.nodes)}
 COMMAND = "partcheck verify 'a model-symbol.json' --backend default --ops Convolution,BatchNorm --shape data=1,3,8,8"
-PHONE = {"width": 390, "height": 800}
+PHONE = {"width": 360, "height": 800}
 
 
 def fault(**fields):
@@ -327,3 +327,40 @@ def test_the_ledger_says_what_was_left_out(visit):
     page = visit(report)
     page.click("#ledger summary")
     expect(page.locator("#ledger")).to_contain_text("--scenario reshape")
+
+
+def test_a_node_that_passes_a_fault_on_is_not_called_wrong(visit):
+    measured = {"guilty": Judgement(Status.WRONG, 0.25, 1e-5), "copy": Judgement(Status.WRONG, 1.5, 1e-5)}
+    page = visit(drawn(fault(places=(1,)), graph=chain("guilty", "copy"), measured=measured))
+    assert [(row[0], row[-1]) for row in rows(page, "#largest")] == [
+        ("guilty", "wrong"),
+        ("copy", "off because of an earlier fault"),
+    ]
+    expect(page.locator("#largest tr.wrong")).to_have_count(1)
+
+
+def test_a_faults_table_breaks_no_word_on_a_phone(visit):
+    table = (("input", "expected", "found"), ("stage3_conv0_weight", "(256, 128, 3, 3)", "Convolution"))
+    page = visit(drawn(fault(table=table)))
+    page.set_viewport_size(PHONE)
+    lines = """cell => {
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    }"""
+    words = [cell for cell in page.locator("article th, article td").all() if " " not in cell.inner_text()]
+    assert [cell.evaluate(lines) for cell in words] == [1] * 5
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_labels_lie_over_the_boxes_and_a_line_ties_each_to_its_own(visit):
+    picture = Blob.of(np.zeros((100, 200, 3), "uint8"))
+    crowd = [Blob.of(np.array([[[n, 0.5, 10 + n, 10, 90, 90] for n in range(6)]], "float32"))]
+    figure = visit(drawn(picture=picture, detections=read_detections(crowd, crowd, picture))).locator("figure").first
+    painted = figure.locator("svg > *").evaluate_all("all => all.map(each => each.tagName)")
+    assert painted == ["use", *["g"] * 6, *["text"] * 6]
+    ends, starts = (
+        figure.locator(tag).evaluate_all(f"all => all.map(each => {keys}.map(key => each.getAttribute(key)))")
+        for tag, keys in (("line", ["x2", "y2"]), ("text", ["x", "y"]))
+    )
+    assert sorted(ends) == sorted(starts)

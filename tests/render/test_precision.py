@@ -10,6 +10,7 @@ from partcheck.render.json_report import json_text
 from partcheck.render.junit import junit_text
 from partcheck.render.markdown import markdown_text
 from partcheck.render.terminal import report_lines
+from partcheck.results.finding import Finding
 from partcheck.results.report import LayerPrecision, PrecisionRecord
 
 HOSTILE = "</script><b>"
@@ -45,6 +46,16 @@ def test_the_page_plots_each_layer_and_leads_to_its_nodes(check, keeping, visit)
     expect(page.locator("#detail")).to_contain_text("three: 40.0 dB")
     page.set_viewport_size({"width": 390, "height": 800})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 390")
+
+
+def test_a_wrong_kernel_is_marked_among_the_layers(check, keeping, visit):
+    report = check(layers("one", "two"), **INT8)
+    assert "a wrong kernel" not in visit(report).inner_text("#precision tbody")
+    guilty = report.runs[0].precision.layers[0]
+    report.findings = [Finding(kind="values", route="symbol", message="It is wrong.", cause="", places=guilty.places)]
+    page = visit(report)
+    expect(page.locator("#precision tr.wrong")).to_contain_text([f"{guilty.own_db:.1f} dB, a wrong kernel"])
+    assert page.get_attribute("#decibels .marks.wrong", "d").count("M") == 1
 
 
 def test_a_float_model_has_no_such_plot(check, keeping, visit):

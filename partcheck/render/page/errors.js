@@ -4,6 +4,7 @@ const MOST_ERRORS = 10;
 const RESULTS = {
   identical: "identical", rounding: "within rounding", sensitive: "as far off as rounding moves the reference",
   random: "random, and distributed alike", unstable: "unstable, and not compared", undecided: "undecided", wrong: "wrong",
+  inherited: "off because of an earlier fault",
 };
 
 // As in a fault's message: two digits.

@@ -1,7 +1,7 @@
 // Plots errors and budgets on a log scale. Zero and infinity have no place on one, so each gets a band.
 
 const PLOT = { left: 56, infinite: 14, top: 40, bottom: 212, zero: 238, axis: 266, height: 292 };
-const KINDS = { identical: "identical", rounding: "within rounding", other: "excused or undecided", wrong: "wrong" };
+const KINDS = { identical: "identical", rounding: "within rounding", other: "excused, inherited or undecided", wrong: "wrong" };
 const TICK_SPACING = 64;
 
 // Drawn at the width that it has on the screen, so that its text keeps its size.
