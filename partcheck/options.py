@@ -30,7 +30,7 @@ from partcheck.ir.blob import DTYPES
 from partcheck.models.data import Inputs
 from partcheck.models.dataset import DataSet, files_in
 from partcheck.numerics.precision import Accuracy, Tolerance
-from partcheck.privacy import HIDDEN, is_secret, without_secret_assignments
+from partcheck.privacy import HIDDEN, MAY_HOLD_SECRETS, is_secret, without_secret_assignments
 from partcheck.protocol.channel import Import
 from partcheck.protocol.facts import ROUTES
 from partcheck.protocol.onnx_jobs import NATIVE_OPSET
@@ -219,8 +219,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 continue
             if isinstance(value, bool):
                 yield flag if value else f"--no-{key}"
-            elif key.endswith("env"):
-                yield from (f"{flag} {_setting(name, text)}" for name, text in value.items())
+            elif key.endswith(MAY_HOLD_SECRETS):
+                yield from (f"{flag} {_setting(name, _text(entry))}" for name, entry in value.items())
             elif key == "convert":
                 yield f"{flag} {shell_word(without_secret_assignments(value))}"
             elif isinstance(value, dict):

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 #: Every process that partcheck starts gets these. ONNX Runtime reads its switch as it is imported.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 HIDDEN = "***"
+#: How the names of the options end whose NAME=VALUE may be a secret.
+MAY_HOLD_SECRETS = ("env", "backend_option")
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|(TOKEN|COOKIE|KEY|AUTHORI[SZ]ATION|(?<!BY)PASS)S?(?![A-Z])"
     r"|(?<![A-Z])(AUTH|PW|PAT|JWT|DSN|CREDS)(?![A-Z])|.PWD$(?<!OLDPWD)"

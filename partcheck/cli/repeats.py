@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import click
 
 from partcheck.formats.text import split_pair
-from partcheck.privacy import HIDDEN, is_secret, without_secret_assignments
+from partcheck.privacy import HIDDEN, MAY_HOLD_SECRETS, is_secret, without_secret_assignments
 
 NOTES = "partcheck.notes"
 
@@ -47,6 +47,6 @@ def _notes(option: click.Option, count: int, value: object) -> Iterator[str]:
 
 def _shown(option: click.Option, value: object) -> object:
     name = str(value).partition("=")[0]
-    if (option.name or "").endswith("env") and is_secret(name):
+    if (option.name or "").endswith(MAY_HOLD_SECRETS) and is_secret(name):
         return f"{name}={HIDDEN}"
     return without_secret_assignments(str(value)) if option.name == "convert" else value

@@ -12,7 +12,7 @@ from partcheck.errors import PartcheckError, listing, suggest
 from partcheck.ir.blob import Blob, Shape
 from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import Role
-from partcheck.models.dimensions import Dimension, data_shapes, resized
+from partcheck.models.dimensions import Dimension, resized
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.draws import is_channels_last
 from partcheck.options import Options
@@ -41,7 +41,9 @@ class FreeAxes:
     def spelled(self, feeds: Feeds) -> dict[str, str]:
         names = {axis: name for name, each in self.named.items() for axis in each.axes}
         read = {
-            name: shape for name, shape in data_shapes(feeds).items() if feeds.model.uses[name].role is not Role.LABEL
+            name: shape
+            for name, shape in feeds.model.data_shapes.items()
+            if feeds.model.uses[name].role is not Role.LABEL
         }
         return {
             name: f"({', '.join(names.get((name, axis), str(length)) for axis, length in enumerate(shape))})"
@@ -76,7 +78,7 @@ def free_axes(reference: Reference, options: Options) -> FreeAxes:
 def fixed_by_the_model(reference: Reference) -> list[str]:
     """Returns a remark on the axes that the model takes at one length only, with the node that refuses others."""
     feeds = reference.feeds
-    shapes, free = data_shapes(feeds), {axis for each in reference.dimensions for axis in each.axes}
+    shapes, free = feeds.model.data_shapes, {axis for each in reference.dimensions for axis in each.axes}
     told = []
     for name, shape in shapes.items():
         for axis, length in enumerate(shape) if feeds.model.uses[name].role.is_main_data else ():
@@ -88,7 +90,7 @@ def fixed_by_the_model(reference: Reference) -> list[str]:
 
 
 def _chosen(feeds: Feeds, found: list[Dimension], asked: Mapping[str, Sequence[int]]) -> list[Dimension]:
-    shapes, axes = data_shapes(feeds), set()
+    shapes, axes = feeds.model.data_shapes, set()
     for name, listed in asked.items():
         if name not in shapes:
             raise PartcheckError(f"--free: the model has no data {name!r}. {suggest(name, shapes)}")
@@ -108,13 +110,13 @@ def _lengths(dimension: Dimension) -> list[int]:
 
 
 def _inferred(feeds: Feeds, change: Mapping[Dimension, int]) -> dict[Tensor, Shape]:
-    target = feeds.model.at(resized(data_shapes(feeds), change), feeds.weights)
+    target = feeds.model.at(resized(feeds.model.data_shapes, change), feeds.weights)
     return {tensor: spec.shape for tensor, spec in target.signature.tensors.items()} if target else {}
 
 
 def _names(feeds: Feeds, resized_shapes: Mapping[Dimension, list[dict[Tensor, Shape]]]) -> dict[Dimension, str]:
     """The batch is a picture's first axis, a fused RNN's second, or else the one that the first output begins with."""
-    graph, own, shapes = feeds.model.graph, feeds.model.signature.tensors, data_shapes(feeds)
+    graph, own, shapes = feeds.model.graph, feeds.model.signature.tensors, feeds.model.data_shapes
     steps = [node.inputs[0] for _, node in graph.operators() if node.op == "RNN"]
 
     def moves(dimension: Dimension, tensor: Tensor, axis: int) -> bool:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 
 from partcheck.engine.reference import Reference
-from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.ir.graph import Node
-from partcheck.ir.schema import Schema
+from partcheck.ir.schema import LEFT_ALONE, Schema
 from partcheck.protocol.jobs import REGROUPING
 from partcheck.releases.defects import known_defect
 from partcheck.results.finding import Finding, GuiltyNode

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import msgspec
-
 from partcheck.commands.assemble import reference_for, sides_for
 from partcheck.commands.opening import open_adapted
 from partcheck.commands.providers import open_provider, provider_pair
@@ -26,44 +24,9 @@ from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.options import Options
 from partcheck.protocol.jobs import Setup
-from partcheck.results.report import REPORT_FORMAT, DataRecord
+from partcheck.results.inspection import Inspection, PartitionRecord, RegionRecord
+from partcheck.results.report import DataRecord
 from partcheck.runtime.session import Session
-
-
-class RegionRecord(msgspec.Struct):
-    name: str
-    op: str
-    nodes: list[str]
-
-
-class PartitionRecord(msgspec.Struct):
-    label: str
-    route: str
-    regions: list[RegionRecord]
-    #: Operators by type.
-    taken: dict[str, int]
-    moved_inputs: list[str]
-    problems: list[str]
-
-
-class Inspection(msgspec.Struct, kw_only=True):
-    format: int = REPORT_FORMAT
-    model: str
-    #: The release. For an ONNX model, it starts with "ONNX Runtime".
-    mxnet: str
-    backend: str | None
-    backends: list[str]
-    data: list[DataRecord]
-    outputs: list[DataRecord]
-    #: Those that `--outputs` can name, in the graph's order. The source of each is its operator.
-    tensors: list[DataRecord]
-    weights: str
-    weight_count: int
-    aux_count: int
-    weight_values: int
-    operators: dict[str, int]
-    partitions: list[PartitionRecord]
-    remarks: list[str]
 
 
 class _Subject(NamedTuple):

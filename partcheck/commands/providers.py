@@ -26,6 +26,7 @@ from partcheck.runtime.builds import BuildSpec
 from partcheck.runtime.onnx_runtime import OnnxFramework
 from partcheck.runtime.runtime import Runtime
 from partcheck.runtime.session import Session
+from partcheck.sides.onnx_file.file import unreadable
 from partcheck.sides.provider.side import ROUTE, ProviderSide
 
 #: The packages of the plugins that `--backend` alone installs.
@@ -57,6 +58,9 @@ def open_provider(session: Session, options: Options) -> tuple[OnnxFramework, Ru
         raise PartcheckError(f"--ops does not apply to an ONNX model. {NO_OP_LIST} Drop it.")
     for flag in (flag for flag in _MXNETS_OWN if getattr(options, flag)):
         raise PartcheckError(f"--{flag.rstrip('_')} does not apply to verifying an ONNX model. Drop it.")
+    sided = (key for key in options.__struct_fields__ if key.startswith(("reference_", "candidate_")))
+    for flag in [key for key in sided if getattr(options, key)] + ["device"] * (options.device != "cpu"):
+        raise PartcheckError(f"--{flag.replace('_', '-')} does not apply to a provider. Choose it with --backend.")
     if (level := options.backend_option.get(LEVEL, LEVELS[0])) not in LEVELS:
         raise PartcheckError(
             f"--backend-option {LEVEL}={level}: ONNX Runtime has no such level. Give one of {listing(LEVELS)}."
@@ -110,12 +114,7 @@ def read_model(framework: OnnxFramework, name: str) -> Model:
     if outcome.value:
         return Model(name, *outcome.value, params_file=name, borrows=True)
     assert outcome.failure
-    kind, _, line = outcome.failure.line.rstrip(".").partition(": ")
-    if kind == "TypeError":
-        raise PartcheckError(f"{name}: {line}. Make it float32, with a Cast inside the file.")
-    if "xternal" in line:
-        raise PartcheckError(f"{name}: its external weights cannot be read ({line}). Put their whole file beside it.")
-    raise PartcheckError(f"{name}: not an ONNX model, or cut short ({line or kind}). Copy or export it again.")
+    raise unreadable(name, outcome.failure)
 
 
 def provider_pair(session: Session, name: str, options: Options) -> tuple[Reference, ProviderSide]:

@@ -115,3 +115,8 @@ def shipped_setups(model: PreparedModel, options: Options) -> tuple[LabelledSetu
         return [("", Setup(model.plain_route, fusion=options.backend is None))], []
     lists, remarks = op_lists(model, options.backend, listed_ops(options))
     return backend_setups(mxnet_of(model), lists, options), remarks
+
+
+def require_export_for_its_options(options: Options) -> None:
+    if (options.provider or options.opset) and not options.export:
+        raise PartcheckError("--provider and --opset need --export onnx.")

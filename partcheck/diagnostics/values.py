@@ -52,7 +52,12 @@ def check_values(graph: Graph, regions: Sequence[Region], comparisons: Iterable[
         )
 
 
-def _blame(nodes: Sequence[str], culprit: Region | int, outside: Sequence[str] = ()) -> str:
+def symptom(finding: Finding) -> str:
+    """Returns a finding's message without the part that places the fault."""
+    return finding.message.partition(" The fault lies")[0]
+
+
+def _blame(nodes: Sequence[str], culprit: Region | int, outside: Sequence[str]) -> str:
     where = listing(nodes, _MOST_NAMED)
     if isinstance(culprit, Region):
         size = counted(len(culprit.nodes), "node")

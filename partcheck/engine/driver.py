@@ -84,6 +84,7 @@ def discharge(check: Check, ledger: Ledger) -> None:
             trial.results[check.name] = check.stamped(result)
             if result.control_failure and not result.findings:
                 result.skip = Skip(f"the route fails there even without the backend ({result.control_failure})")
+            if result.skip:
                 able.remove(trial)
     for trial in able:
         if trial not in done:

@@ -67,10 +67,12 @@ class Reference:
         """Returns this reference, or one that keeps to its graph if this one's side may not."""
         return self.once("plain", lambda: self.derived(self.feeds)) if self.side.may_depart else self
 
-    def draw_data(self) -> None:
-        """Ahead of the first scenario, which otherwise does it."""
+    def draw_data(self, with_weights: bool = False) -> None:
+        """Draws it ahead of the first scenario, which otherwise does."""
         with self._preparing:
             self.feeds.passes  # noqa: B018
+            if with_weights:
+                self.feeds.weights  # noqa: B018
 
     def scenario(self, name: str) -> Scenario | None:
         return self.once(name, lambda: make_scenario(self.feeds, name))
@@ -111,7 +113,7 @@ class Reference:
             return Replayed([Comparison(tensor, position, identical) for tensor, position in compared])
         if is_exhaustive:
             return self._run(run, observed, is_exhaustive=True)
-        key = (run.label, _identity(observed))
+        key = (run.key, _identity(observed))
         if key not in self._replays:
             self._replays[key] = self._learn(run, observed, exact)
         return self._replays[key]
@@ -134,7 +136,7 @@ class Reference:
         sketches = is_default and self._liveness is None and run.label not in self._sketches
         digests = exact and self.serves_many_lists and not self._has_all_digests(run)
         has_only_outputs = observed.outputs and not (observed.taps or observed.overwritten)
-        memo = str(self._memos / run.label) if has_only_outputs else None
+        memo = str(self._memos / run.key) if has_only_outputs else None
         replayed = self._run(
             run, observed, sketch_all_but=frozenset(self._implied) if sketches else None, all_digests=digests, memo=memo
         )
@@ -198,7 +200,7 @@ class Reference:
     def compare_outputs(self, run: ForwardRun, outputs: Sequence[Blob], others: Sequence[Blob]) -> list[Comparison]:
         """Two runs' outputs against each other, where neither need be what the graph gives."""
         observed = Observed([Seen(digest(blob.load()), blob) for blob in outputs])
-        return self._run(run, observed, memo=str(self._memos / run.label), stand_ins=others).comparisons
+        return self._run(run, observed, memo=str(self._memos / run.key), stand_ins=others).comparisons
 
     def outputs_agree(
         self, passes: Sequence[ForwardRun], outputs: Sequence[Sequence[Blob]], others: Sequence[Sequence[Blob]]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from partcheck.ir.blob import Blob
 from partcheck.ir.roles import Role
 from partcheck.models.feeds import Feeds
 from partcheck.numerics import draws
@@ -34,12 +36,21 @@ _ELEMENTS = {"the first element": 0.0, "the last element": 1.0, "one inner eleme
 
 
 class ForwardRun(NamedTuple):
-    #: Passes with the same label have the same inputs.
+    #: Passes with the same label and sizes have the same inputs.
     label: str
     target: BindSpec
     step: Step
     #: At an edge, its values are ordinary ones.
     is_usual: bool = False
+
+    @property
+    def data(self) -> dict[str, Blob]:
+        return {name: self.step.feeds[name] for name in self.target.data}
+
+    @property
+    def key(self) -> str:
+        """It tells the pass from any other on the same model."""
+        return f"{self.label} {zlib.crc32(repr([blob.spec for blob in self.data.values()]).encode())}"
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ class Scenario:
     @property
     def labels(self) -> tuple[str, ...]:
         """They tell it from any other on the same model."""
-        return (self.name, *(each.label for each in self.passes))
+        return (self.name, *(each.key for each in self.passes))
 
 
 def failing_pass(finding: Finding, passes: Sequence[ForwardRun]) -> ForwardRun:

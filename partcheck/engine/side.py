@@ -122,6 +122,11 @@ class Side(ABC):
         return False
 
     @property
+    def only_regroups(self) -> bool:
+        """Whether it runs the reference's own kernels on the reference's own graph."""
+        return self.is_bit_exact and not self.correspondence.is_foreign
+
+    @property
     def is_from_a_library(self) -> bool:
         """Whether it runs the user's own backend, of which nobody knows what it keeps from one pass to the next."""
         return False

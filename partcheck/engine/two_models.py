@@ -73,7 +73,7 @@ def narrowed_to_changes(trial: Trial, comparisons: list[Comparison]) -> list[Com
     builds = {side.model.framework.fingerprint() for side in (trial.reference, trial.candidate)}
     if not wrong or not trial.correspondence.outputs_decide or len(builds) > 1:
         return comparisons
-    nodes, kept = trial.reference.graph.nodes, _kept(trial)
+    nodes, kept = trial.reference.graph.nodes, kept_nodes(trial)
     paired = {tensor.node for tensor in trial.correspondence.tensors.values()}
 
     def narrowed(comparison: Comparison) -> Comparison:
@@ -93,7 +93,7 @@ def unseen_changes(trial: Trial, compared: Collection[Tensor]) -> list[str]:
     def shown(node: Node) -> list[Tensor]:
         return [] if operators.hides_values(node) else operators.value_inputs(node)
 
-    seen = {*graph.producers(compared, (), shown), *operators.order_keepers(graph, specs), *_kept(trial)}
+    seen = {*graph.producers(compared, (), shown), *operators.order_keepers(graph, specs), *kept_nodes(trial)}
     read = set(graph.producers(graph.heads, (), operators.forward_inputs)) & trial.reference.liveness().downstream
     hidden = [place for place in read - seen if not operators.is_piecewise_constant(graph.nodes[place])]
     after = graph.downstream(hidden, operators.value_inputs)
@@ -106,7 +106,7 @@ def unseen_changes(trial: Trial, compared: Collection[Tensor]) -> list[str]:
     return [doubt] if hidden and decisions < _ENOUGH_DECISIONS else []
 
 
-def _kept(trial: Trial) -> set[int]:
+def kept_nodes(trial: Trial) -> set[int]:
     """Returns the reference's nodes that the candidate has as they are, weights included."""
     graph, candidate = trial.reference.graph, trial.candidate
     same = pairing.unchanged(candidate.model.graph, graph, trial.correspondence.tensors)

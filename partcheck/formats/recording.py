@@ -69,10 +69,13 @@ def read_expected(path: Path) -> Recording | dict[str, Blob]:
     digests: dict[Blob, str] = {}
 
     def entry(key: str) -> Blob:
-        blob = entries[key]
+        blob, stated = entries[key], key.partition(" ")[0]
+        scalar = replace(blob, spec=blob.spec._replace(shape=()))
+        if blob.spec.shape == (1,) and digest(scalar.load()) == stated:  # The file's format has no rank 0.
+            blob = scalar
         if blob not in digests:
             digests[blob] = digest(blob.load())
-        if digests[blob] != key.partition(" ")[0]:
+        if digests[blob] != stated:
             raise ValueError("a tensor does not match its digest")
         return blob
 

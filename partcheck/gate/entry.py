@@ -19,8 +19,10 @@ from partcheck.results.verdict import EntryOutcome, Obligation, outcome_of, verd
 
 
 def new_faults(reports: Sequence[Report], known: Known) -> list[Finding]:
-    """The unknown or grown faults that every run shows. One that comes and goes is put down to a known race."""
+    """Returns the unknown or grown faults. One that comes and goes is put down to a known race, if there is one."""
     unknown = [[finding for finding in report.findings if not known.covers(finding)] for report in reports]
+    if not known.is_intermittent:
+        return next(filter(None, unknown), [])
     steady = set.intersection(*(set(map(causes.occurrence, findings)) for findings in unknown))
     return [finding for finding in unknown[0] if causes.occurrence(finding) in steady]
 
@@ -31,10 +33,6 @@ def gone_faults(reports: Sequence[Report], known: Known) -> list[Gone]:
     return [gone for fault in known.faults if not fault.intermittent and (gone := fault.gone(findings))]
 
 
-def is_unchanged(report: Report) -> bool:
-    return {run.outcome for run in report.runs} == {"unchanged"}
-
-
 def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
     report, new = reports[0], new_faults(reports, known)
     old = [finding for finding in report.findings if finding not in new]
@@ -43,7 +41,7 @@ def entry_of(check: Check, reports: Sequence[Report], known: Known) -> Entry:
         check="entry", outcome=outcome_of(new, report.doubts or not (old or report.verdict == "equivalent"))
     )
     outcome: EntryOutcome = verdict_of([standing], has_errors=report.verdict == "error")
-    if outcome == "inconclusive" and check.group != check.name and is_unchanged(report):
+    if outcome == "inconclusive" and check.group != check.name and report.is_unchanged:
         outcome = "unchanged"
     elif outcome == "equivalent" and old:
         outcome = "known"

@@ -17,7 +17,7 @@ from partcheck.errors import PartcheckError, listing
 from partcheck.formats import files, own_folder
 from partcheck.gate.baseline import Baseline, Known, accepted, read_baseline, updating
 from partcheck.gate.checklist import Checklist, files_of
-from partcheck.gate.entry import entry_of, gone_faults, hold_strictly, is_unchanged, new_faults
+from partcheck.gate.entry import entry_of, gone_faults, hold_strictly, new_faults
 from partcheck.gate.file import Check, errors_in, read_gate
 from partcheck.options import CompareOptions, Options
 from partcheck.parallel.pool import open_pool
@@ -47,7 +47,9 @@ def run_gate(
         owner = files.legible(os.path.relpath(os.path.realpath(path.name), folder))
 
         def known(check: Check) -> Known:
-            return baseline.of(check.name, owner)
+            found = baseline.of(check.name, owner)
+            is_anothers = found.gate not in ("", owner) and (folder / found.gate).exists()
+            return Known() if is_anothers else found
 
         _require_ready(path, checks, remote=bool(scheduler))
         if update:
@@ -82,7 +84,7 @@ def _command(file: str, flags: Sequence[str]) -> str:
 
 
 def _idle_groups(checks: Sequence[Check], runs: Sequence[Sequence[Report]]) -> set[str]:
-    changed = {check.group for check, reports in zip(checks, runs) if not is_unchanged(reports[0])}
+    changed = {check.group for check, reports in zip(checks, runs) if not reports[0].is_unchanged}
     return {check.group for check in checks} - changed
 
 

@@ -8,10 +8,8 @@ from random import Random
 from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import Shape
-from partcheck.ir.schema import Attribute, Schema
+from partcheck.ir.schema import LEFT_ALONE, Attribute, Schema
 
-# They say where or how fast to compute, or belong to a fused or quantised node.
-LEFT_ALONE = re.compile(r"ctx|workspace|cudnn_.*|.*_calib_range|mkldnn_off")
 _WINDOW = re.compile(r"kernel|stride|dilate|pad|adj")
 _AXIS = re.compile(r"(.*_)?ax[ie]s|dim\d?")
 _OTHER_SPELLINGS = {"True": ("1", "true"), "False": ("0", "false")}

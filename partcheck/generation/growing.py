@@ -13,7 +13,7 @@ from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.ir.schema import Schema
-from partcheck.ir.sizes import WIDTHS
+from partcheck.ir.widths import WIDTHS
 
 
 class Inferred(NamedTuple):

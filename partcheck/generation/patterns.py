@@ -7,8 +7,8 @@ from random import Random
 from typing import Container, Hashable, Iterable, Sequence
 
 from partcheck.generation.taste import GeneratorWeights
-from partcheck.ir import sizes
 from partcheck.ir.graph import Graph, Node
+from partcheck.ir.widths import kind_without_width
 
 _LONGEST, _MOST = 4, 200
 
@@ -23,7 +23,7 @@ def chains(graphs: Iterable[Graph], usable: Container[str]) -> list[list[Node]]:
                 before = [chain for source in node.inputs[:1] for chain in ending.get(source.node, [])]
                 bare = replace(node, name="", inputs=())
                 ending[place] = [[*chain, bare] for chain in [[], *before] if len(chain) < _LONGEST]
-                found.update({tuple(map(sizes.kind_without_width, chain)): chain for chain in ending[place]})
+                found.update({tuple(map(kind_without_width, chain)): chain for chain in ending[place]})
     return sorted(found.values(), key=len)[:_MOST]
 
 

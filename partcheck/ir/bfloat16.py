@@ -23,3 +23,8 @@ def narrowed(values: Any) -> Any:
     bits = np.asarray(values, "float32").reshape(-1).view("uint32")
     halves = np.where(np.isnan(values).reshape(-1), bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
     return halves.astype("uint16").view(BITS).reshape(np.shape(values))
+
+
+def as_stored(array: Any, dtype: str) -> Any:
+    """Returns the values that an array of this dtype holds once it is given these."""
+    return widened(narrowed(array)) if dtype == BFLOAT16 else array

@@ -47,6 +47,7 @@ def has_hidden_kinks(graph: Graph) -> bool:
         node.attrs.get("mode") == "rnn_relu"
         or (node.op.startswith("Pooling") and operators.is_exact(node))
         or (node.op in _HIDDEN_KINKS and _low_slope(node) is None)
+        or any(find_gates(body) or has_hidden_kinks(body) for body in node.subgraphs)
         for _, node in graph.operators()
     )
 

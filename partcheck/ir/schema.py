@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterable, Mapping, NamedTuple
 
+#: The attributes that say where or how fast to compute, or belong to a fused or quantised node.
+LEFT_ALONE = re.compile(r"ctx|workspace|cudnn_.*|.*_calib_range|mkldnn_off")
 _UNSET = ("", "None", "()", "[]")
 
 

@@ -28,10 +28,6 @@ class Dimension(NamedTuple):
     step: int
 
 
-def data_shapes(feeds: Feeds) -> dict[str, Shape]:
-    return {name: feeds.model.signature.inputs[name].shape for name in feeds.model.data}
-
-
 def resized(shapes: Mapping[str, Shape], lengths: Mapping[Dimension, int]) -> dict[str, Shape]:
     new = {axis: length for dimension, length in lengths.items() for axis in dimension.axes}
     return {name: tuple(new.get((name, n), old) for n, old in enumerate(shape)) for name, shape in shapes.items()}
@@ -39,7 +35,7 @@ def resized(shapes: Mapping[str, Shape], lengths: Mapping[Dimension, int]) -> di
 
 def dimensions(feeds: Feeds) -> list[Dimension]:
     """Asks inference, with the weights as they are. They come in the order of their first axes."""
-    shapes, by_length = data_shapes(feeds), defaultdict(list)
+    shapes, by_length = feeds.model.data_shapes, defaultdict(list)
     for name, shape in shapes.items():
         for axis, length in enumerate(shape):
             by_length[length].append((name, axis))
@@ -81,12 +77,12 @@ def other_sizes(feeds: Feeds, free: Sequence[Dimension]) -> Iterator[BindSpec]:
         *({each: 1} for each in free),
         {each: each.length - each.step for each in free if each.length > each.step},
     ]
-    return at_each(feeds, (resized(data_shapes(feeds), change) for change in changes))
+    return at_each(feeds, (resized(feeds.model.data_shapes, change) for change in changes))
 
 
 def giving_side(feeds: Feeds, tensor: Tensor, side: int) -> list[dict[str, Shape]]:
     """Returns data shapes at which an inner tensor's last axis is this long, if square pictures give that."""
-    own = data_shapes(feeds)
+    own = feeds.model.data_shapes
 
     def squares(length: int) -> dict[str, Shape]:
         return {name: (*shape[:2], *[length] * len(shape[2:])) for name, shape in own.items()}
@@ -101,7 +97,7 @@ def giving_side(feeds: Feeds, tensor: Tensor, side: int) -> list[dict[str, Shape
 
 def at_each(feeds: Feeds, shapes: Iterable[dict[str, Shape]]) -> Iterator[BindSpec]:
     """Yields the model at each of these other shapes that it takes, once."""
-    seen = [data_shapes(feeds)]
+    seen = [feeds.model.data_shapes]
     for each in shapes:
         if each not in seen and (target := feeds.model.at(each, feeds.weights)):
             yield target

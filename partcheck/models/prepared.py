@@ -128,24 +128,28 @@ class PreparedModel:
         """For a job on the unpartitioned model, without which nothing can be said."""
         return self.framework.runtime.require(job, *self.cannot_run, activity, self.is_large)
 
+    @property
+    def data_shapes(self) -> dict[str, Shape]:
+        return {name: self.signature.inputs[name].shape for name in self.data}
+
     def reshaped(self, weights: Mapping[str, Blob]) -> BindSpec | None:
         """The same graph with a larger batch or, if it takes none, larger pictures."""
-        shapes = {name: self.signature.inputs[name].shape for name in self.data}
+        shapes = self.data_shapes
         attempts = [
-            {name: (shape[0] + 1, *shape[1:]) for name, shape in shapes.items()},
+            {name: (*(batch + 1 for batch in shape[:1]), *shape[1:]) for name, shape in shapes.items()},
             {name: _larger_picture(shape) for name, shape in shapes.items()},
         ]
         return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
 
     def reduced(self, weights: Mapping[str, Blob]) -> BindSpec | None:
         """Returns the same graph with one small picture, if it takes large ones and can do with that."""
-        shapes = {name: self.signature.inputs[name].shape for name in self.data}
+        shapes = self.data_shapes
         attempts = [{name: _smaller_picture(shape, side) for name, shape in shapes.items()} for side in _SMALL_SIDES]
         return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
 
     def at(self, shapes: Mapping[str, Shape], weights: Mapping[str, Blob]) -> BindSpec | None:
         """Returns the same graph with these shapes for those of its data that they name, if it takes them."""
-        own = {name: self.signature.inputs[name].shape for name in self.data}
+        own = self.data_shapes
         wanted = {name: shapes.get(name, shape) for name, shape in own.items()}
         return self.target if wanted == own else self.with_shapes(weights, [wanted])
 
@@ -174,6 +178,8 @@ class PreparedModel:
     ) -> PreparedModel:
         """The same model on other data. Raises JobError if it does not take that data's shapes with these weights."""
         other = copy.copy(self)
+        for key in ("cost", "plain_route"):  # They follow from the shapes.
+            vars(other).pop(key, None)
         other.inputs = replace(self.inputs, files={name: files[name] for name in self.inputs.files})
         other.given_data = _checked_inputs(self.source, other.inputs) | {n: given[n] for n in self.data if n in given}
         other.given_weights, other.cache = dict(weights), None

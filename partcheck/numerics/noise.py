@@ -50,8 +50,8 @@ class Noise:
         return None
 
 
-class Untouched(Noise):
-    """Of an input that nothing writes to."""
+class Exact(Noise):
+    """Of a tensor that must keep its very bits, such as an input that nothing writes to."""
 
     is_exact = True
 

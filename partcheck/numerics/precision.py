@@ -56,15 +56,17 @@ class Tolerance(NamedTuple):
         return own._replace(nudge=nudge, plain=max(own.plain, self.looseness)).spreading(self.looseness)
 
 
+# A kernel may flush subnormal weights to zero, which shows in products far above the least normal number.
+_FLUSHED = 1e-30
 PRECISIONS = {
     # Correct fused regions of real detectors err by up to 5e-6; one weight rounded to float16 gives 7e-5 or more.
-    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3, tiny=1e-36, widest=1e-2),
+    "float32": Precision(plain=1e-5, nudge=1e-6, jump=2e-4, channel=1e-3, tiny=_FLUSHED, widest=1e-2),
     # The same multiples of the unit roundoff.
-    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12, tiny=1e-306, widest=1e-2),
+    "float64": Precision(plain=2e-14, nudge=2e-15, jump=4e-13, channel=2e-12, tiny=_FLUSHED, widest=1e-2),
     # Short floats are rounded when stored but summed in float32, so a few units of roundoff are enough.
     "float16": Precision(plain=2e-3, nudge=1e-3, jump=2e-2, channel=1e-1, tiny=1e-7, widest=2e-2),
     # This nudge moves a layer about as far as AMP does. A larger one would excuse a branch that is off by 10%.
-    "bfloat16": Precision(plain=1.6e-2, nudge=2e-3, jump=1e-1, channel=5e-1, tiny=1e-36, widest=4e-2),
+    "bfloat16": Precision(plain=1.6e-2, nudge=2e-3, jump=1e-1, channel=5e-1, tiny=_FLUSHED, widest=4e-2),
 }
 
 #: From about this size, values that dwarf the rest are taken for a mask or a filler. BERT's is -10,000.

@@ -13,6 +13,7 @@ from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
 from partcheck.numerics.noise import Noise
 from partcheck.numerics.precision import PRECISIONS, Tolerance
+from partcheck.numerics.rounding import largest_magnitude
 
 #: Sound kernels err by at most 0.502 quanta, and the faintest planted fault by 0.65.
 KERNEL_QUANTA = 0.55
@@ -137,4 +138,4 @@ def _is_own(calibration: Calibration) -> bool:
 
 def _peak(values: Array) -> float:
     peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    return peak if math.isfinite(peak) else 0
+    return peak if math.isfinite(peak) else largest_magnitude(values)

@@ -212,8 +212,7 @@ class _Trial:
 
 
 def _suspect_channels(gap: Gap, precision: Precision) -> Array:
-    # A kernel may flush subnormal weights to zero, which shows in products far above the least normal number.
-    return gap.differences > np.maximum(precision.channel * gap.scales, max(precision.tiny, 1e-30))
+    return gap.differences > np.maximum(precision.channel * gap.scales, precision.tiny)
 
 
 def _norm(distances: Array) -> float:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from click import style
 
-from partcheck.commands.inspection import Inspection, PartitionRecord
 from partcheck.errors import counted, listing
 from partcheck.render.terminal import data_rows, note_lines
 from partcheck.render.text import paragraph, printable, table
+from partcheck.results.inspection import Inspection, PartitionRecord
 from partcheck.results.report import BuildRecord
 
 _MOST_REGIONS, _LAST_TENSORS = 10, 12

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from functools import cached_property
 from typing import Any, Callable, Collection, Sequence
 
 from partcheck.ir import operators
@@ -26,16 +25,9 @@ class Interpreter(ABC):
 
     def __init__(self, target: BindSpec, training: bool = False) -> None:
         self.graph, self.specs, self.training = target.graph, target.signature.tensors, training
+        self.read, self.magnified = operators.read_tensors(self.graph), operators.magnified(self.graph)
 
-    @cached_property
-    def read(self) -> set[Tensor]:
-        return operators.read_tensors(self.graph)
-
-    @cached_property
-    def magnified(self) -> set[int]:
-        return operators.magnified(self.graph)
-
-    @cached_property
+    @property
     def structural(self) -> Collection[int]:
         """The nodes whose values say what shape another has, and that no nudge may move."""
         return ()

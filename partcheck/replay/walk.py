@@ -15,7 +15,7 @@ from partcheck.numerics import ties
 from partcheck.numerics.gap import distance, is_rescaled, shorter_float
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Judgement, Status
-from partcheck.numerics.noise import RunningSum, Untouched
+from partcheck.numerics.noise import Exact, RunningSum
 from partcheck.numerics.precision import SMALL_ERROR, Tolerance
 from partcheck.numerics.sketch import sketch
 from partcheck.protocol.facts import Comparison, Replayed, Seen
@@ -163,10 +163,12 @@ class _Replayer:
         return (ties.mask_alike if is_mask else ties.select_alike)(values, got, expected, operators.ranked_axis(node))
 
     def _is_one_step_off(self, tensor: Tensor, got: Array, expected: Array) -> bool:
-        """An integer kernel may round to the neighbouring code, though not for most elements."""
+        """A fused integer kernel may round to the neighbouring code, though not for most elements."""
         node = self._graph.nodes[tensor.node]
         if node.op not in (QUANTISE, DEQUANTISE) or got.shape != expected.shape:
             return False
+        if node.inputs[0] in self._agreed or self._graph.nodes[node.inputs[0].node].is_variable:
+            return False  # Alone, it has nothing to round but its own result.
         step, scale = 1.0, node.inputs[1]
         if node.op == DEQUANTISE:
             is_given = self._graph.nodes[scale.node].is_variable
@@ -192,7 +194,7 @@ class _Replayer:
         if seen is not None and seen.blob is not None:
             given, reference = self._job.step.feeds[node.name].load(), self._interpreter.to_numpy(array)
             if _is_identical(given, reference):
-                judgement = judge(seen.blob.load(), reference, Tolerance(), Untouched())
+                judgement = judge(seen.blob.load(), reference, Tolerance(), Exact())
             else:
                 judgement = judge(seen.blob.load(), reference, self._job.tolerance, RunningSum(reference))
             self._result.inputs.append(Comparison(source, None, judgement, (reader,)))

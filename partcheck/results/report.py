@@ -203,6 +203,11 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
         self.checks.append(Obligation(check=check, label=label, outcome=outcome, reason=" ".join(doubts)))
         self.doubts += doubts
 
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the backend left the graph as it was in every run that could be made."""
+        return {run.outcome for run in self.runs} - {"skipped"} == {"unchanged"}
+
     def concluded(self) -> Report:
         self.doubts, self.remarks = list(dict.fromkeys(self.doubts)), list(dict.fromkeys(self.remarks))
         self.coverage = min((run.coverage for run in self.runs if run.coverage is not None), default=None)

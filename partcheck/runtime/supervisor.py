@@ -32,7 +32,7 @@ _ENTRY_POINT = Path(__file__).resolve().parent.parent / "worker" / "__main__.py"
 class Supervisor:
     """Starting one does not wait for MXNet's import. Jobs may be run from several threads at once."""
 
-    def __init__(self, python: Path, env: Mapping[str, str], scratch: Path, worker: str = "mx") -> None:
+    def __init__(self, python: Path, env: Mapping[str, str], scratch: Path, worker: str) -> None:
         self.python, self._scratch, self._worker = python, scratch, worker
         self._hide = partial(without_secrets, env={name: value for name, value in env.items() if is_secret(name)})
         self._log, self._idle = self._new_log(), IdleProcesses()

@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 
 from partcheck.commands.providers import names_a_provider
-from partcheck.commands.setups import listed_ops
+from partcheck.commands.setups import listed_ops, require_export_for_its_options
 from partcheck.errors import PartcheckError, counted, listing
 from partcheck.formats import own_folder
-from partcheck.generation.attributes import LEFT_ALONE
 from partcheck.generation.taste import GeneratorWeights
+from partcheck.ir.schema import LEFT_ALONE
 from partcheck.options import Options, SearchOptions
 from partcheck.parallel.journal import Journal
 from partcheck.parallel.pool import open_pool
@@ -42,8 +42,7 @@ def fuzz(session: Session, folder: Path, options: SearchOptions, models: Sequenc
     """Runs a campaign. Half of its graphs are near misses of what the `models` hold."""
     check = options.of_one_check()
     check = check.but(ops=listed_ops(check), ops_file=None, timeout=check.timeout or _LIMIT_S)
-    if (options.provider or options.opset) and not options.export:
-        raise PartcheckError("--provider and --opset need --export onnx.")
+    require_export_for_its_options(options)
     _require_own(folder)
     jobs = provider_fuzz if names_a_provider(check) else fuzz_jobs
     with open_pool(session, Workplace(check), options.scheduler, options.time) as pool:
@@ -53,7 +52,9 @@ def fuzz(session: Session, folder: Path, options: SearchOptions, models: Sequenc
             raise PartcheckError(
                 f"{listing(models)}: no part of it can be generated anew. Give another model, or none."
             )
-        journal = Journal(session, ("fuzz", check, plan.fingerprint, repr(plan.patterns)), pool, options.time)
+        journal = Journal(
+            session, ("fuzz", check, plan.fingerprint, repr(plan.builds), repr(plan.patterns)), pool, options.time
+        )
         campaign = _Campaign(session, journal, jobs, plan, check, folder)
         total = options.graphs or (10**9 if options.time else _DEFAULT_GRAPHS)
         for start in range(0, total, _ROUND):

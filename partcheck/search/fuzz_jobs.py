@@ -104,7 +104,8 @@ class Sample(msgspec.Struct):
         """Edges are one scenario of the mix, unless they were asked for or against."""
         edges = (None if EDGES in self.scenarios else False) if options.edges is None else options.edges
         scenarios = tuple(name for name in self.scenarios if name != EDGES)
-        return options.but(route=self.routes, scenario=scenarios, edges=edges, quantize=self.quantize)
+        ops = options.ops if self.routes else ()  # With no backend, they only aim the generator.
+        return options.but(ops=ops, route=self.routes, scenario=scenarios, edges=edges, quantize=self.quantize)
 
 
 class Failing(msgspec.Struct):
@@ -152,8 +153,8 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
         [framework.record()] if theirs is framework else [framework.record("reference"), theirs.record("candidate")]
     )
     if options.export:
-        names &= set(exporter_of(session, options).operators())
-        builds = [framework.record("reference"), exporter_of(session, options).onnx_runtime.record()]
+        names &= set(exporter_of(session, options.but(ops=())).operators())
+        builds = [framework.record("reference"), exporter_of(session, options.but(ops=())).onnx_runtime.record()]
     usable = sorted(name for name in names if _is_layer(name))
     schemas = framework.runtime.require(ReadSchemas(usable), "MXNet's registry cannot be read", "Check the build.")
     setups = backend_setups(theirs, {"": None}, options) if options.backend not in (None, "NONE") else []
@@ -162,7 +163,16 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     fingerprint = framework.build.fingerprint + theirs.build.fingerprint
     is_selective, own = bool(ignored_op_list(theirs, options.backend)), list(theirs.build.extension_ops)
     return Plan(
-        routes, () if is_selective else ops, schemas, builds, fingerprint, doubts, own, remarks, ops, is_selective
+        routes,
+        ops if routes and not is_selective else (),
+        schemas,
+        builds,
+        fingerprint,
+        doubts,
+        own,
+        remarks,
+        ops,
+        is_selective,
     )
 
 
@@ -203,7 +213,7 @@ def _before(graph: Graph, broken: Sequence[int]) -> Graph | None:
 def tried(checked: Checked, sample: Sample, missed: list[str], traits_of: Callable[[Finding], frozenset[str]]) -> Tried:
     report, graph, features = checked.report, checked.reference.graph, list(_features(checked))
     offered, taken = [feature for feature, _ in features], [feature for feature, was_taken in features if was_taken]
-    is_unchanged = (report.runs and report.runs[0].outcome == UNCHANGED) or not taken
+    is_unchanged = report.is_unchanged or not taken
     if NAMESAKES in oddities(graph) and any(trial.candidate.is_from_a_library for trial in checked.trials):
         offered = taken = []  # MXNet hands an extension every namesake of a node that it takes.
     if any((finding.kind, finding.stage) == ("error", "export") for finding in report.findings):

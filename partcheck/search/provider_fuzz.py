@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
@@ -42,9 +43,9 @@ def plan(session: Session, workplace: Workplace, _: None) -> Plan:
     for op in set(options.ops) - known.keys():
         raise PartcheckError(f"--ops {op}: fuzz generates no such ONNX operator. {suggest(op, known)}")
     record = framework.record("both")
-    return Plan(
-        (), (), schemas, [record], repr((record, provider)), [], [], [], tuple(map(known.__getitem__, options.ops))
-    )
+    plugins = [hashlib.sha1(Path(name).read_bytes()).hexdigest() for name in options.library]
+    aim = tuple(map(known.__getitem__, options.ops))
+    return Plan((), (), schemas, [record], repr((provider, plugins)), [], [], [], aim)
 
 
 def patterns_of(session: Session, names: Sequence[str], options: Options, plan: Plan) -> list[Any]:
@@ -82,7 +83,11 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
     shown = None
     # If the pattern itself fails, the change has nothing to do with it.
     for case in filter(None, [drawn.pattern, drawn.case]):
-        checked = provider_case.check_case(session, case, options)
+        try:
+            checked = provider_case.check_case(session, case, options)
+        except PartcheckError as error:
+            session.raise_if_machine(error)
+            continue
         if finding := causes.same_defect_among(checked.report.findings, failing.finding):
             shown, change = provider_case.cut_out(checked, finding, options), change * (case is drawn.case)
             break

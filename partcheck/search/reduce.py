@@ -7,7 +7,14 @@ from pathlib import Path
 
 from partcheck.commands.assemble import LIBRARY, reference_for
 from partcheck.commands.opening import open_adapted
-from partcheck.commands.setups import listed_ops, op_lists, open_framework, require_excluded_nodes, unused_libraries
+from partcheck.commands.setups import (
+    listed_ops,
+    op_lists,
+    open_framework,
+    require_excluded_nodes,
+    require_export_for_its_options,
+    unused_libraries,
+)
 from partcheck.engine.scenarios import EDGES
 from partcheck.engine.trial import Trial
 from partcheck.errors import counted, listing
@@ -30,6 +37,7 @@ _FIRST_LOOKS = 3
 
 def reduce(session: Session, name: str, folder: Path, options: SearchOptions) -> Report:
     check = options.of_one_check()
+    require_export_for_its_options(check)
     framework, listed = open_framework(session, check), listed_ops(check)
     model = open_adapted(session, name, check)
     repro.require_own_folder(folder)
@@ -39,7 +47,8 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
     report.command = options.command("reduce", name, output=str(folder))
     if not report.findings:
         report.remarks.append(NO_FAULT)
-        report.enter(LIBRARY, unused_libraries(framework, check.backend, feeds.model.graph))
+        if framework.runtime.libraries:
+            report.enter(LIBRARY, unused_libraries(framework, check.backend, feeds.model.graph))
         return report.concluded()
 
     case, finding = counterexample_of(trials, report.findings[0]) or (
@@ -53,7 +62,9 @@ def reduce(session: Session, name: str, folder: Path, options: SearchOptions) ->
         report.remarks.append(NOT_AGAIN.format(anew))
         return report
     best = _shrink(session, reducer, first, folder, check, options.time)
-    smallest = repro.located(reducer.fault_in(best) or finding, folder, check, best.case.data)
+    smallest = repro.located(
+        reducer.fault_in(best) or finding, folder, check, best.case.data, best.case.graph.input_names()
+    )
     is_confirmed = repro.reproduces(framework, folder, bool(check.export))
     reduction = Reduction(folder, best, smallest, is_confirmed, reducer.attempts)
     reduction.enter(report, name, first.case.size()[0], _ending(best, reducer))

@@ -85,7 +85,7 @@ def _on_its_data(trial: Trial, finding: Finding, options: Options) -> Reference:
         data = shown.data
     else:
         run = failing_pass(finding, reference.passes_behind(finding))
-        data = {name: run.step.feeds[name] for name in run.target.data}
+        data = run.data
     case = Case(surgery.with_declared(reference.graph, data), None, reference.feeds.weights, data)
     return reference_of(reference.model.framework, case, options)
 

@@ -110,14 +110,16 @@ def reproduces(framework: Framework, folder: Path, needs_onnx: bool) -> bool:
     return runtime.attempt(job, "replaying repro.py").value == 1
 
 
-def located(finding: Finding, folder: Path, options: Options, given: Collection[str] = ()) -> Finding:
-    """The finding, with the command that verifies the written case. `given` names the data that it still needs."""
+def located(
+    finding: Finding, folder: Path, options: Options, given: Collection[str] = (), kept: Collection[str] = ()
+) -> Finding:
+    """Returns the finding with the command that verifies the written case, which has `kept` inputs and `given` data."""
     inputs = {name: path for name, path in options.input.items() if name in given}
     own = options.but(
         outputs=(),
         shape={},
         dtype={},
-        range={},
+        range={name: bounds for name, bounds in options.range.items() if name in kept},
         input=inputs,
         params=None,
         ops_file=None,

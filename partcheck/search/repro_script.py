@@ -61,7 +61,7 @@ def script_text(
         backend=options.backend,
         then=list(options.then),
         ops=list(checked.case.ops or ()),
-        options=options.backend_option,
+        options=without_secret_variables(options.backend_option),
         route=finding.route,
         flags=dict.fromkeys(["static_alloc", "static_shape"] if finding.route == "gluon-static" else [], True),
         scenario=finding.scenario,

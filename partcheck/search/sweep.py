@@ -144,11 +144,11 @@ def _plan(session: Session, workplace: Workplace, item: tuple[int, int]) -> Plan
 
 
 def _try(session: Session, workplace: Workplace, attempt: Attempt) -> Tried:
-    options = workplace.options
+    options = workplace.local_options(session)
     options = options.but(static=True) if attempt.static else options
     report, trials = check_lists(workplace.reference(session, attempt.model), {"": attempt.ops}, options)
     outlines = [(sorted(map(sorted, each.outline)), sorted(each.taken)) for each in (t.correspondence for t in trials)]
-    unchanged = all(run.outcome in ("unchanged", "skipped") for run in report.runs)
+    unchanged = report.is_unchanged
     partition = hashlib.sha1(repr(outlines).encode()).hexdigest()
     return Tried(
         "unchanged" if unchanged else report.verdict, partition, report.findings, [] if unchanged else report.doubts

@@ -156,7 +156,7 @@ class MXNetSide(Side):
             {end for node in graph.nodes for end in attribute_numbers(node.attrs.get("end", "")) if end <= _LONGEST}
             for graph in (reference.graph, self.model.graph)
         )
-        shapes = dimensions.data_shapes(reference.feeds)
+        shapes = reference.feeds.model.data_shapes
         for end in sorted(ours ^ theirs)[:_MOST_AIMED]:
             for each in reference.dimensions:
                 if each.length <= end:

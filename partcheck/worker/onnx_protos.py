@@ -7,12 +7,20 @@ from typing import Any, Container, Iterable, Iterator
 Proto = Any
 
 
-def reads(node: Proto) -> Iterator[str]:
-    """The body of a loop or a branch may read any tensor around it."""
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
+def bodies(node: Proto) -> Iterator[Proto]:
+    return (body for attribute in node.attribute for body in (attribute.g, *attribute.graphs) if body.output)
+
+
+def captured_by(node: Proto) -> Iterator[str]:
+    """Yields what the bodies of a loop or a branch read, which includes tensors around them."""
+    for body in bodies(node):
+        yield from (output.name for output in body.output)
+        for inner in body.node:
             yield from reads(inner)
+
+
+def reads(node: Proto) -> Iterator[str]:
+    yield from (*node.input, *captured_by(node))
 
 
 def drop_unused(graph: Proto, names: Iterable[str], known: Container[str] = ()) -> None:

@@ -191,6 +191,13 @@ def test_a_recording_locates_a_change_after_the_old_build_is_gone(contrast, sess
         contrast(model, expected=path)
 
 
+def test_a_recording_keeps_a_scalar(contrast, session, save, tmp_path):
+    b = Builder()
+    model, path = save(b.graph(b.op("_npi_mean", "mean", b.data("data", (2, 3))))), tmp_path / "old.recording"
+    record(session, model, path, Options())
+    assert contrast(model, expected=path).verdict == "equivalent"
+
+
 def test_each_tensor_of_a_recording_is_hashed_once(contrast, session, save, tmp_path, monkeypatch):
     model, path, hashed = save(nets.padded_pool()), tmp_path / "old.recording", []
     record(session, model, path, Options(mxnet="1.0.0", shape=nets.PICTURE))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from partcheck.ir import sizes
+from partcheck.engine.probes import sizes
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import attribute_numbers
 

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from partcheck.commands.setups import open_framework
+from partcheck.engine.probes import sizes
 from partcheck.formats.symbol_file import read_symbol
-from partcheck.ir import sizes, surgery
+from partcheck.ir import surgery
 from partcheck.ir.blob import Spec
 from partcheck.ir.builder import Builder
 from partcheck.ir.graph import Tensor

@@ -152,6 +152,11 @@ def test_a_baseline_is_steady_under_an_intermittent_fault_yet_sees_a_steady_new_
     ]
 
 
+def test_with_no_known_race_a_new_fault_counts_in_whichever_run_it_shows():
+    known, crash = accepted([Report(findings=[finding("wrong values", "conv")])] * 3, Known()), finding("a crash")
+    assert new_faults([Report(), Report(findings=[crash]), Report()], known) == [crash]
+
+
 def test_a_crash_that_only_free_runs_show_is_never_called_gone():
     crash = Finding(kind="crash", route="bind", message="", cause="a crash", failed_runs=6, runs=6)
     assert gone_faults([Report()], accepted([Report(findings=[crash])] * 3, Known())) == []

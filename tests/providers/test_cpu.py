@@ -136,3 +136,13 @@ def test_a_fusion_goes_with_the_level_that_has_it(on_provider):
     assert (at("ORT_ENABLE_BASIC"), at("ORT_DISABLE_ALL")) == ("different", "inconclusive")
     with pytest.raises(PartcheckError, match="no such level"):
         at("off")
+
+
+def test_the_options_of_two_mxnet_builds_are_refused(cli, written):
+    done = cli("verify", written(NORM), "--backend", "CPU", "--reference-env", "A=1")
+    assert done.returncode == 2 and "--reference-env does not apply" in done.stderr
+
+
+def test_a_secret_setting_stays_out_of_the_report(on_provider):
+    report = on_provider(REVERSED_NORM, backend_option={"session.api_key": "hunter22"})
+    assert "hunter22" not in report.command + report.findings[0].command

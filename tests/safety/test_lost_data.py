@@ -136,6 +136,13 @@ def test_gates_that_share_a_baseline_keep_each_others_entries(cli, tmp_path):
     assert len(entries(tmp_path)) == 2
 
 
+def test_a_gate_does_not_inherit_what_another_has_accepted(cli, tmp_path):
+    for name in ("quick.toml", "nightly.toml"):
+        (tmp_path / name).write_text(CHECK)
+    cli("gate", "quick.toml", "--update-baseline")
+    assert [cli("gate", name).returncode for name in ("quick.toml", "nightly.toml")] == [0, 1]
+
+
 def test_so_do_gates_whose_baseline_is_of_an_earlier_format(cli, tmp_path):
     (tmp_path / "quick.toml").write_text(CHECK)
     (tmp_path / "nightly.toml").write_text(f"{CHECK}static = true\n")

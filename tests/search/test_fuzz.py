@@ -138,3 +138,9 @@ def test_each_oddity_is_seen_and_can_be_taken_away():
 def test_a_node_that_mxnet_cannot_run_is_cut_off(fuzzed):
     report = fuzzed(one("_contrib_ifft"), reference_env={"ANY": "1"})
     assert list(report.search.covered.operators) == ["negative"]
+
+
+@pytest.mark.parametrize("candidate", [{"export": "onnx"}, {"reference_env": {"ANY": "1"}}])
+def test_operators_can_be_aimed_at_with_no_backend(session, tmp_path, candidate):
+    report = fuzz(session, tmp_path, SearchOptions(graphs=6, ops=("relu",), edges=False, **candidate))
+    assert report.search.covered.operators["relu"] > 1

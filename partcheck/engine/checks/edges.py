@@ -35,15 +35,22 @@ class Edges(Check):
             return Skip(reason)
         return trial.skip_of(VALUES)
 
-    def discharge(self, trial: Trial) -> Result:
+    def discharge_all(self, trials: list[Trial], ledger: Ledger) -> list[Result]:
+        """Tries each piece once, or once for each route that was named. The op lists of a sweep share theirs too."""
+        reference, tried = ledger.reference, dict[object, set[object]]()
+        if reference.serves_many_lists:
+            tried = reference.once(EDGES, dict)
+        routes = (trial.candidate.setup.route if trial.scope.every_route else None for trial in trials)
+        return [self._probe(trial, tried.setdefault(route, set())) for trial, route in zip(trials, routes)]
+
+    def _probe(self, trial: Trial, done: set[object]) -> Result:
         """Leaves out what is far off already. What is slightly off may be an approximation, and hide a worse fault."""
-        reference, candidate, known = trial.reference, trial.candidate, trial.result.findings
+        candidate, known = trial.candidate, trial.result.findings
         wrong = {place for finding in known if not values.is_slight(finding) for place in finding.places}
         slight = {place for finding in known for place in finding.places} - wrong
         probes = candidate.probes(trial) if trial.scope.has_edge_values else {}
         if probes is None:
             probes = pair_probes(trial) if trial.correspondence.outputs_decide else kernel_probes(trial)
-        done = reference.once((EDGES, candidate.setup.route if trial.scope.every_route else None), set[object])
         fresh = {key: probe for key, probe in probes.items() if key not in done and wrong.isdisjoint(probe.places)}
         done.update(fresh)
         result = ProbeRunner(trial).run(list(fresh.values()))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from partcheck.engine.checks.base import Check
 from partcheck.engine.ledger import BACKEND, Ledger
 from partcheck.engine.result import Result, Skip
 from partcheck.engine.scope import INTERFACE, VALUES
 from partcheck.engine.trial import Trial
+from partcheck.errors import PartcheckError
 
 
 class Interface(Check):
@@ -24,10 +27,12 @@ class Interface(Check):
             if trial:
                 return self.discharge(trial)
             if VALUES in ledger.scope.checks and not ledger.scope.passes:
-                ledger.reference.draw_data()  # Meanwhile, on a core that the binds leave idle.
+                with suppress(PartcheckError):  # The check of values meets it again, after any static fault.
+                    ledger.reference.draw_data(with_weights=len(trials) > 1)
             return Result()
 
-        return ledger.reference.session.map(task, [*trials, None])[:-1]
+        # The data is made meanwhile, on a core that would otherwise be idle later.
+        return ledger.reference.session.map(task, [None, *trials])[1:]
 
     def conclude(self, ledger: Ledger) -> None:
         applied = [trial for trial in ledger.trials if trial.candidate.setup.backend and trial.ran(INTERFACE)]

@@ -13,8 +13,8 @@ from partcheck.engine.result import UNSTEADY, Result, Skip
 from partcheck.engine.scenarios import REVIVAL, Scenario, edge_pass
 from partcheck.engine.scope import LIVENESS
 from partcheck.engine.trial import Trial
-from partcheck.engine.two_models import unseen_changes
-from partcheck.ir import operators, pairing
+from partcheck.engine.two_models import kept_nodes, unseen_changes
+from partcheck.ir import operators
 from partcheck.ir.graph import Tensor
 from partcheck.numerics.edge_values import USUAL
 from partcheck.numerics.judgement import AGREED, Status
@@ -94,7 +94,7 @@ def _untried_conditions(trial: Trial) -> dict[Tensor, int]:
     if not trial.correspondence.outputs_decide:
         return {}
     graph, liveness = trial.reference.graph, trial.reference.liveness()
-    kept = pairing.unchanged(trial.candidate.model.graph, graph, trial.correspondence.tensors)
+    kept = kept_nodes(trial)
     return {
         node.inputs[0]: place
         for place, node in graph.operators()

@@ -18,7 +18,7 @@ from partcheck.errors import counted, listing
 from partcheck.numerics.edge_values import USUAL
 from partcheck.numerics.judge import judge
 from partcheck.numerics.judgement import Status
-from partcheck.numerics.noise import Noise
+from partcheck.numerics.noise import Exact
 from partcheck.numerics.precision import SMALL_ERROR
 from partcheck.protocol.facts import Comparison, Observed, Seen
 from partcheck.results import causes
@@ -88,8 +88,7 @@ def told_as_race(trial: Trial, scenario: Scenario, finding: Finding) -> Finding:
     (calm,) = trial.derive(trial.reference, [side], VALUES, passes=scenario).trials
     if calm.result.findings or not calm.ran(VALUES):
         return finding
-    symptom = finding.message.partition(" The fault lies")[0]
-    message = f"{symptom} That is a race, as {setting} cures it. No one region is to blame."
+    message = f"{values.symptom(finding)} That is a race, as {setting} cures it. No one region is to blame."
     return finding.but(message=message, cause=causes.RACE, nodes=(), places=())
 
 
@@ -164,10 +163,8 @@ class FreeRuns:
         digests = [[seen.digest for seen in each.outputs] for each in (judged, *(plain or ()))]
         if not plain or any(each != digests[0] for each in digests):
             return []
-        exact = Noise()
-        exact.is_exact = True
         judgements = (
-            judge(ours.load(), theirs.load(), reference.tolerance, exact)
+            judge(ours.load(), theirs.load(), reference.tolerance, Exact())
             for ours, theirs in zip(free.output_blobs, plain[0].output_blobs)
         )
         found = (Comparison(head, n, each) for n, (head, each) in enumerate(zip(reference.graph.heads, judgements)))

@@ -152,7 +152,7 @@ class _Sampling:
     def _candidate_on(self, side: Side, sample: _Sample, run: ForwardRun) -> Side:
         if not side.correspondence.has_own_graph:
             return replace(side, feeds=sample.feeds)
-        data = {name: run.step.feeds[name] for name in run.target.data}
+        data = run.data
         return replace(side, feeds=side.feeds.on_files(self._data_set.samples[sample.number], data))
 
     def _located(self, twin: Trial, finding: Finding, batch: list[_Sample], passes: Sequence[ForwardRun]) -> Finding:
@@ -166,7 +166,7 @@ class _Sampling:
         numbers = (batch[passes.index(failing_pass(finding, passes))].number for finding in result.findings)
         findings = [_on_sample(each, self._data_set, number) for each, number in zip(result.findings, numbers)]
         among = " to ".join(dict.fromkeys(self._data_set.name_of(each.number) for each in (batch[0], batch[-1])))
-        return replace(result, findings=findings, doubts=[f"On {among}: {doubt}" for doubt in result.doubts])
+        return replace(result, findings=findings, doubts=[f"{doubt} It shows on {among}." for doubt in result.doubts])
 
     def _refusal(self, number: int, error: JobError) -> PartcheckError:
         cause = f"the reference cannot run on it ({error.failure})." if error.failure else error

@@ -23,7 +23,7 @@ from partcheck.engine.scenarios import DEFAULT, EDGES, ForwardRun, Scenario
 from partcheck.engine.scope import VALUES
 from partcheck.engine.trial import Trial
 from partcheck.numerics.judgement import AGREED, NEAR, Status
-from partcheck.protocol.facts import Observed
+from partcheck.protocol.facts import Comparison, Observed
 from partcheck.results import causes
 from partcheck.runtime.failure import own_words
 from partcheck.runtime.process import Outcome
@@ -85,9 +85,14 @@ def judge_values(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
         blamed = {place for finding in finer for place in finding.places}
         result.findings = finer + [finding for finding in result.findings if blamed.isdisjoint(finding.places)]
         result.comparisons += closely.comparisons
+        result.doubts += values.doubts(trial.reference.graph, _near(closely))
     if scenario.name == EDGES:
         _keep_what_edges_show(trial, scenario, result)
     return result
+
+
+def _near(result: Result) -> list[Comparison]:
+    return [each for each in result.comparisons if each.judgement.note == NEAR]
 
 
 def _keep_what_edges_show(trial: Trial, scenario: Scenario, result: Result) -> None:
@@ -95,7 +100,7 @@ def _keep_what_edges_show(trial: Trial, scenario: Scenario, result: Result) -> N
     result.findings = [finding for finding in result.findings if finding.cause != causes.INPUT_ORDER]
     if result.findings and result.outputs and excuses.shares_outputs(trial, scenario, result.outputs):
         result.findings = []
-    near = [each for each in result.comparisons if each.judgement.note == NEAR]
+    near = _near(result)
     result.comparisons = near + (values.having(Status.WRONG, result.comparisons) if result.findings else [])
     result.doubts, result.remarks, result.outputs = list(values.doubts(trial.reference.graph, near)), [], []
 
@@ -152,7 +157,7 @@ def _shows_only_outputs(trial: Trial) -> bool:
     """One region of all nodes has no tensor to tap, and if it only regroups them, gives the reference's very bits."""
     partition = trial.correspondence.partition
     is_whole = partition and [len(region.nodes) for region in partition.regions] == [trial.reference.operator_count]
-    return bool(is_whole) and trial.candidate.is_bit_exact and not trial.correspondence.is_foreign
+    return bool(is_whole) and trial.candidate.only_regroups
 
 
 class _Passes:
@@ -187,6 +192,8 @@ class _Passes:
             if self._trial.scope.saves:
                 result.findings = [with_tensors(self._trial, run, observed, found) for found in result.findings]
         if run.step.is_edge and not run.is_usual:  # At extreme values, only a clear fault counts.
+            lifted = set(values.doubts(self._graph, _near(result)))
+            result.doubts = [doubt for doubt in result.doubts if doubt not in lifted]
             result.comparisons = [each for each in result.comparisons if each.judgement.note != NEAR]
         # A result that is far off may hold short numbers by chance, as one that is capped does.
         stored = {each.stored for each in result.comparisons if not 0.25 < each.judgement.error < float("inf")}

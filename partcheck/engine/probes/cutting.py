@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from partcheck.engine.probes import sizes
 from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
-from partcheck.ir import operators, sizes, surgery
+from partcheck.ir import operators, surgery
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
 from partcheck.models.bounds import defined_within, reachable, union

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import count, islice
 
 from partcheck.engine.effort import affordable
+from partcheck.engine.probes import sizes
 from partcheck.engine.probes.cutting import Probe
+from partcheck.engine.probes.sizes import Size
 from partcheck.engine.trial import Trial
-from partcheck.ir import sizes, surgery
+from partcheck.ir import surgery
 from partcheck.ir.graph import Graph
-from partcheck.ir.sizes import Size
 from partcheck.numerics.edge_values import Bounds
 from partcheck.protocol.jobs import Choose
 
@@ -20,6 +21,7 @@ _FEWEST_SIZES, _MOST_SIZES = 2, {"quick": 2, "normal": 12, "thorough": 32}
 _COST_OF_AN_EXAMPLE = 6e7
 # A probe with fewer elements than this is tried at the model's own size too.
 _CHEAP = 50_000
+_MOST_NODES = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,8 @@ class Examples:
         cost = _COST_OF_AN_EXAMPLE * len(likely)
         rounds = affordable(scope.effort, cost, _FEWEST_SIZES, _MOST_SIZES[scope.effort])
         # The reference's own kernels are no worse at one size than at another.
-        drawn = list(islice(sizes.drawn(self._trial.reference.model.inputs.seed), 1 if self._is_regrouped else rounds))
+        is_regrouped = self._trial.candidate.only_regroups
+        drawn = list(islice(sizes.drawn(self._trial.reference.model.inputs.seed), 1 if is_regrouped else rounds))
         wanted = [
             (probe, size)
             for number, size in enumerate(drawn)
@@ -67,7 +70,7 @@ class Examples:
         ]
         if len(drawn) > _FEWEST_SIZES:
             wanted += [(p, size) for p in free if p.length == 1 for size in sizes.every_remainder(p.graph)]
-        cheap = [] if self._is_regrouped else [probe for probe in likely if sizes.elements(probe.graph) <= _CHEAP]
+        cheap = [] if is_regrouped else [probe for probe in likely if sizes.elements(probe.graph) <= _CHEAP]
         return given + self.at([*wanted, *((probe, None) for probe in cheap)])
 
     def like_the_models(self, probes: Sequence[Probe]) -> list[Example]:
@@ -96,10 +99,6 @@ class Examples:
         )
         return self.at([(example.probe, each) for each in (size, *lesser)])[1:]
 
-    @property
-    def _is_regrouped(self) -> bool:
-        return self._trial.candidate.is_bit_exact and not self._trial.correspondence.is_foreign
-
     def _variants(self, graph: Graph, size: Size | None) -> list[Graph]:
         if size:
             return list(sizes.variants(graph, size))
@@ -114,12 +113,12 @@ class Examples:
         return chosen
 
 
-def batches(examples: Iterable[Example], most_nodes: int = 600) -> Iterator[list[Example]]:
+def batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
     """Groups examples into graphs of a size that binds quickly and fits in memory."""
     batch: list[Example] = []
     nodes = elements = 0
     for example in examples:
-        if batch and (nodes > most_nodes or elements > sizes.MOST_ELEMENTS):
+        if batch and (nodes > _MOST_NODES or elements > sizes.MOST_ELEMENTS):
             yield batch
             batch, nodes, elements = [], 0, 0
         batch.append(example)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from partcheck.engine.probes import sizes
 from partcheck.engine.probes.batch import Shown, show
 from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.probes.examples import Example, Examples, batches
@@ -12,7 +13,6 @@ from partcheck.engine.result import Counterexample, Result
 from partcheck.engine.scenarios import failing_pass
 from partcheck.engine.trial import Trial
 from partcheck.errors import listing
-from partcheck.ir import sizes
 from partcheck.numerics.judgement import NEAR
 from partcheck.numerics.precision import SMALL_ERROR
 

@@ -145,7 +145,7 @@ class _WholeRuns:
             self._result.remarks.append(told)
 
     def _keep_example(self, places: tuple[int, ...], run: ForwardRun) -> None:
-        data = {name: run.step.feeds[name] for name in run.target.data}
+        data = run.data
         graph, weights = surgery.with_declared(self._reference.graph, data), self._reference.feeds.weights
         self._result.counterexamples.setdefault(places, Counterexample(graph, weights, data))
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
+from partcheck.engine.probes import sizes
 from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.reference import Reference
 from partcheck.engine.side import Side
 from partcheck.formats.checkpoint import Model
-from partcheck.ir import sizes, surgery
+from partcheck.ir import surgery
 from partcheck.ir.builder import Builder, declared
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
 from partcheck.ir.quantised import DEQUANTISE, QUANTISE, REQUANTISE, Claim, Quantisation, calibrated_range
+from partcheck.ir.widths import kind_without_width
 from partcheck.numerics.edge_values import Bounds
 
 # For a tensor whose range follows the data. The usual values of a probe fill it.
@@ -27,7 +29,7 @@ def quantised_probes(reference: Reference, candidate: Side, plan: Quantisation) 
     for claim in sorted(
         plan.kernels, key=lambda each: sum(specs[s].size for s in plan.graph.nodes[each.result.node].inputs)
     ):
-        kinds = tuple(sizes.kind_without_width(graph.nodes[place]) for place in claim.nodes)
+        kinds = tuple(kind_without_width(graph.nodes[place]) for place in claim.nodes)
         key = kinds, tuple(specs[form].dtype for form in (*claim.operands.values(), claim.result))
         if key in probes:
             probes[key].instances.append(claim.nodes)

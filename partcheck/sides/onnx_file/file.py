@@ -15,6 +15,7 @@ from partcheck.ir.blob import DTYPES
 from partcheck.models.prepared import PreparedModel
 from partcheck.protocol.jobs import Job
 from partcheck.protocol.onnx_jobs import PROVIDER, LoadOnnx, ReadOnnx
+from partcheck.runtime.failure import Failure
 from partcheck.runtime.onnx_runtime import OnnxFramework
 from partcheck.runtime.process import Outcome
 
@@ -31,12 +32,7 @@ class OnnxFile:
         self.provider, session = framework.provider, framework.runtime.session
         outcome = framework.runtime.attempt(ReadOnnx(self.path, frozenset(wanted), str(session.new_path())))
         if outcome.failure:
-            line = outcome.failure.line.partition(": ")[2].rstrip(".") or outcome.failure.line
-            raise PartcheckError(
-                f"{label}: its external weights cannot be read ({line}). Put their whole file beside it."
-                if "TensorProto" in line or "xternal" in line
-                else f"{label}: not an ONNX model, or cut short ({line}). Copy or export it again."
-            )
+            raise unreadable(label, outcome.failure)
         assert outcome.value
         self.graph, self.weights = outcome.value
         for port in (*self.graph.inputs, *self.graph.outputs):
@@ -75,3 +71,12 @@ class OnnxFile:
                 f"--provider {self.provider} does not start: {outcome.failure.line}. Check its driver and libraries."
             )
         return outcome
+
+
+def unreadable(label: str, failure: Failure) -> PartcheckError:
+    kind, _, line = failure.line.rstrip(".").partition(": ")
+    if kind == "TypeError":
+        return PartcheckError(f"{label}: {line}. Make it float32, with a Cast inside the file.")
+    if "TensorProto" in line or "xternal" in line:
+        return PartcheckError(f"{label}: its external weights cannot be read ({line}). Put their whole file beside it.")
+    return PartcheckError(f"{label}: not an ONNX model, or cut short ({line or kind}). Copy or export it again.")

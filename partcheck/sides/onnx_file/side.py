@@ -104,8 +104,7 @@ class OnnxSide(Side):
     def declared_sizes(self) -> list[dict[str, Shape]]:
         if self.sizes is not None:
             return self.sizes
-        shapes = {name: self.model.signature.inputs[name].shape for name in self.model.data}
-        return other_lengths(self.file.graph.inputs, shapes)
+        return other_lengths(self.file.graph.inputs, self.model.data_shapes)
 
     def bind(self) -> Outcome[Bound]:
         failure = self.file.loaded.failure

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
+from partcheck.diagnostics.values import symptom
+from partcheck.engine.probes.cutting import Places
 from partcheck.engine.scenarios import failing_pass
 from partcheck.engine.scope import INTERFACE, VALUES
 from partcheck.engine.trial import Trial
@@ -26,7 +28,6 @@ from partcheck.sides.provider.pieces import Cutter
 if TYPE_CHECKING:
     from partcheck.sides.provider.side import ProviderSide
 
-Places = tuple[int, ...]
 _MOST_TRIED_SINGLY = 24
 
 
@@ -40,9 +41,8 @@ def narrowed(side: ProviderSide, trial: Trial, finding: Finding) -> Finding:
         return finding
     names = trial.reference.graph.names(places)
     alone = search.faults(places, side.provider)[0]
-    symptom = finding.message.partition(" The fault lies")[0]
     shown = "show it when they run" if places[1:] else "shows it when it runs"
-    told = f"{symptom.removesuffix('.')}. The fault lies in {listing(names, 12)}, which {shown} alone."
+    told = f"{symptom(finding).removesuffix('.')}. The fault lies in {listing(names, 12)}, which {shown} alone."
     whose, optimisation = search.whose(places, feeds)
     finding = finding.but(nodes=names, places=places, message=f"{told} {whose}", optimisation=optimisation)
     return finding.but(saved=alone.saved or finding.saved)

@@ -12,9 +12,10 @@ from partcheck.engine.reference import Reference
 from partcheck.engine.scenarios import ForwardRun
 from partcheck.engine.trial import Trial
 from partcheck.formats.checkpoint import Model
-from partcheck.ir import onnx_operators, operators, sizes, surgery
+from partcheck.ir import onnx_operators, operators, surgery
 from partcheck.ir.blob import Blob, Spec
 from partcheck.ir.graph import Graph, Tensor
+from partcheck.ir.widths import kind_without_width
 from partcheck.models.data import Inputs
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
@@ -96,7 +97,7 @@ def probes(trial: Trial) -> dict[Hashable, Probe]:
     for places in sorted(usable, key=size):
         nodes = [graph.nodes[place] for place in places]
         if any(map(is_free, surgery.sources_of(graph, places))) and not any(map(operators.is_layer, nodes[1:])):
-            key = tuple((sizes.kind_without_width(node), *map(form, node.inputs)) for node in nodes)
+            key = tuple((kind_without_width(node), *map(form, node.inputs)) for node in nodes)
             chosen.setdefault(key, []).append(places)
     chosen = {key: instances for key, instances in chosen.items() if size(instances[0]) <= _LARGEST_PROBE}
     held = {s for first, *_ in chosen.values() for s in surgery.sources_of(graph, first) if not is_free(s)}

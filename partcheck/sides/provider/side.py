@@ -19,7 +19,6 @@ from partcheck.ir.blob import Shape
 from partcheck.ir.graph import Tensor
 from partcheck.ir.onnx_graph import Port, other_lengths
 from partcheck.ir.onnx_operators import AXES, overhangs
-from partcheck.models.dimensions import data_shapes
 from partcheck.models.feeds import Feeds
 from partcheck.protocol.facts import Bound, Observed
 from partcheck.protocol.jobs import BindSpec, Job, Setup
@@ -97,11 +96,11 @@ class ProviderSide(Side):
     def declared_sizes(self) -> list[dict[str, Shape]]:
         variables = [node for _, node in self.model.graph.variables() if AXES in node.attrs]
         ports = [Port(node.name, (axes := json.loads(node.attrs[AXES])) and tuple(axes), "") for node in variables]
-        return list(filter(self._is_long_enough, other_lengths(ports, data_shapes(self.feeds))))
+        return list(filter(self._is_long_enough, other_lengths(ports, self.feeds.model.data_shapes)))
 
     def _is_long_enough(self, shapes: dict[str, Shape]) -> bool:
         windows = [node for _, node in self.model.graph.operators() if "kernel_shape" in node.attrs]
-        is_longer = all(a >= b for name, own in data_shapes(self.feeds).items() for a, b in zip(shapes[name], own))
+        is_longer = all(a >= b for name, own in self.feeds.model.data_shapes.items() for a, b in zip(shapes[name], own))
         target = None if is_longer or not windows else self.model.at(shapes, self.feeds.weights)
         specs = target.signature.tensors if target else {}
         return not any(overhangs(node, specs[node.inputs[0]].shape) for node in windows if node.inputs[0] in specs)

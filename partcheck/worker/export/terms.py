@@ -72,8 +72,8 @@ class Term:
     def clip(self, low: Operand, high: Operand) -> Term:
         return self.op("Min", high).op("Max", low)
 
-    def sum(self, *axes: int, keepdims: bool = True) -> Term:
-        return self.op("ReduceSum", self.ints(axes), keepdims=int(keepdims))
+    def sum(self, *axes: int) -> Term:
+        return self.op("ReduceSum", self.ints(axes), keepdims=1)
 
     def mean(self, *axes: int) -> Term:
         return self.op("ReduceMean", axes=axes)

@@ -8,7 +8,7 @@ import mxnet as mx
 import numpy as np
 
 from partcheck.ir import operators
-from partcheck.ir.bfloat16 import BFLOAT16, narrowed, widened
+from partcheck.ir.bfloat16 import as_stored
 from partcheck.ir.blob import Array, Blob, Spec, TensorFile, digest
 from partcheck.ir.graph import Tensor
 from partcheck.protocol.facts import Observed, Seen
@@ -98,8 +98,7 @@ def _overwritten(runner: Runner, given: dict[str, Blob], keeper: _Keeper) -> dic
     found, reader = {}, compat.Reader()
     for name, array in runner.inputs():
         if name in given and name not in runner.supplied:
-            now, before = reader.read(array), given[name].load()
-            before = widened(narrowed(before)) if Spec.of(array).dtype == BFLOAT16 else before
+            now, before = reader.read(array), as_stored(given[name].load(), Spec.of(array).dtype)
             if not np.array_equal(now, before) and now.tobytes() != before.tobytes():
                 found[name] = keeper.keep(None, now)
     return found

@@ -11,6 +11,7 @@ from typing import Any, Callable, Mapping
 import mxnet as mx
 
 from partcheck.ir import sparsity
+from partcheck.ir.bfloat16 import as_stored
 from partcheck.ir.blob import DENSE, Blob, Spec
 from partcheck.protocol.jobs import BindSpec, Setup
 from partcheck.worker import progress
@@ -145,10 +146,10 @@ class Route:
                 self.supplied[name] = Spec.of(arrays[name])
 
     def _is_rewritten(self, name: str, array: NDArray) -> bool:
-        given = self._feeds.get(name)
-        if Spec.of(array) != (given.spec if given else self._target.signature.inputs[name]):
+        given, spec = self._feeds.get(name), self._target.signature.inputs[name]
+        if Spec.of(array) != spec:
             return True
-        return given is not None and compat.to_numpy(array).tobytes() != given.load().tobytes()
+        return given is not None and compat.to_numpy(array).tobytes() != as_stored(given.load(), spec.dtype).tobytes()
 
     def _select_at_bind(self) -> None:
         backend, ops = self._setup.backend, self._setup.ops

@@ -23,10 +23,8 @@ def tap_names(original: Graph, executed: Symbol, supplied: Collection[str] = ())
     origins = tensor_origins(original, graph)
     worth_reading, worth_comparing = operators.read_tensors(graph), operators.read_tensors(original)
     # After a rewritten weight, a tensor may differ on purpose: a later weight can make up for it.
-    moved = {place for place, node in original.variables() if node.name in supplied}
-    for place, node in original.operators():
-        if any(source.node in moved for source in node.inputs):
-            moved.add(place)
+    rewritten = (place for place, node in original.variables() if node.name in supplied)
+    moved = original.downstream(rewritten, lambda node: node.inputs)
     worth_comparing = {tensor for tensor in worth_comparing if tensor.node not in moved}
     names: dict[str, list[Tensor | None]] = defaultdict(list)
     for name, tensor in zip(internals.list_outputs(), compat.visible_tensors(internals)):

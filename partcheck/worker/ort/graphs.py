@@ -13,25 +13,21 @@ import onnx
 import onnx.inliner
 from onnx import helper, numpy_helper
 
-from partcheck.ir.blob import DTYPES, Blob, Spec, TensorFile
+from partcheck.ir.blob import DTYPES, Blob, TensorFile
 from partcheck.ir.graph import VARIABLE, Graph, Node, Tensor
 from partcheck.ir.onnx_operators import AXES, CONSTANT, DRAWS, OUTPUTS, PROTO, SAMPLERS
 from partcheck.protocol.provider_jobs import ImportOnnx, Source
 from partcheck.worker import progress
-from partcheck.worker.onnx_protos import Proto
-from partcheck.worker.ort.reading import opened, outline
+from partcheck.worker.onnx_protos import Proto, bodies, captured_by
+from partcheck.worker.ort.reading import CONSTANTS_NEED_NO_PORT, opened, outline, value_info
 
 _LONGEST_TEXT = 80
-# From this IR version on.
-_CONSTANTS_NEED_NO_PORT = 4
 _PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
 def imported(job: ImportOnnx) -> tuple[Graph, dict[str, Blob]]:
     progress.stage("reading")
     model, spool = opened(job.path), TensorFile(job.spool)
-    if not model.graph.output or not model.opset_import:
-        raise ValueError("it holds no complete graph")
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
     arrays = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
     arrays.update(pair for node in model.graph.node for pair in _constant(node))
@@ -64,9 +60,9 @@ def _constant(node: Proto) -> Iterator[tuple[str, np.typing.NDArray[np.generic]]
 
 def _node(proto: Proto, model: Proto, tensors: Mapping[str, Tensor]) -> Node:
     """The node keeps its message, within a model of its own whose inputs are the tensors that it reads."""
-    read = [*filter(None, proto.input), *dict.fromkeys(name for name in _captured(proto) if name in tensors)]
+    read = [*filter(None, proto.input), *dict.fromkeys(name for name in captured_by(proto) if name in tensors)]
     alone = helper.make_model(helper.make_graph([proto], "node", [], []), opset_imports=model.opset_import)
-    alone.ir_version, alone.producer_name = max(model.ir_version, _CONSTANTS_NEED_NO_PORT), ""
+    alone.ir_version, alone.producer_name = max(model.ir_version, CONSTANTS_NEED_NO_PORT), ""
     (node,), outputs = alone.graph.node, list(filter(None, proto.output))
     inputs = [f"partcheck input {slot}" for slot in range(len(read))]
     _rewire(
@@ -86,27 +82,15 @@ def _node(proto: Proto, model: Proto, tensors: Mapping[str, Tensor]) -> Node:
     return Node(op, proto.name or outputs[0], tuple(tensors[name] for name in read), attrs)
 
 
-def _bodies(node: Proto) -> Iterator[Proto]:
-    return (body for attribute in node.attribute for body in (attribute.g, *attribute.graphs) if body.output)
-
-
 def inner_nodes(node: Proto) -> Iterator[Proto]:
-    for inner in (inner for body in _bodies(node) for inner in body.node):
+    for inner in (inner for body in bodies(node) for inner in body.node):
         yield from (inner, *inner_nodes(inner))
-
-
-def _captured(node: Proto) -> Iterator[str]:
-    """Yields what its bodies read, which includes tensors around them."""
-    for body in _bodies(node):
-        yield from (output.name for output in body.output)
-        for inner in body.node:
-            yield from (*inner.input, *_captured(inner))
 
 
 def _rewire(node: Proto, inputs: Sequence[str], outputs: Sequence[str], captured: Mapping[str, str]) -> None:
     for entries, names in ((node.input, iter(inputs)), (node.output, iter(outputs))):
         entries[:] = [next(names) if name else "" for name in entries]
-    for body in _bodies(node):
+    for body in bodies(node):
         for output in body.output:
             output.name = captured.get(output.name, output.name)
         for inner in body.node:
@@ -157,10 +141,6 @@ def model_of(
     return model
 
 
-def port(name: str, spec: Spec) -> Proto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype)), spec.shape)
-
-
 def loaded(source: Source) -> tuple[Proto, dict[Tensor, str]]:
     """Returns the model, and what it calls each of the graph's tensors."""
     graph, names = source.target.graph, {}
@@ -181,7 +161,9 @@ def loaded(source: Source) -> tuple[Proto, dict[Tensor, str]]:
         for place, node in graph.operators()
     ]
     fed = [node.name for _, node in graph.variables() if CONSTANT not in node.attrs]
-    data = [port(name, source.target.signature.inputs[name]) for name in dict.fromkeys([*source.target.data, *fed])]
+    data = [
+        value_info(name, source.target.signature.inputs[name]) for name in dict.fromkeys([*source.target.data, *fed])
+    ]
     model = model_of(wired, data, list(dict.fromkeys(names[head] for head in graph.heads)))
     model.graph.initializer.extend(numpy_helper.from_array(blob.load(), name) for name, blob in source.weights.items())
     return model, names

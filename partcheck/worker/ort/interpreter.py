@@ -19,6 +19,7 @@ from partcheck.ir.onnx_operators import AXES, CONTROL_FLOW, OUTPUTS, PROTO
 from partcheck.numerics.judgement import AGREED, DISPUTED, Status
 from partcheck.protocol.facts import Loaded, Replayed, Signature
 from partcheck.protocol.jobs import BindSpec, Infer, Load, Replay
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER
 from partcheck.replay import walk
 from partcheck.replay.interpreter import Interpreter, Value
 from partcheck.worker import progress
@@ -83,7 +84,7 @@ def _session(proto: str, outputs: int, kinds: tuple[tuple[str, int | None, bool]
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False  # There are hundreds of them.
     model = _lone_model(proto, outputs, kinds).SerializeToString()
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=[CPU_PROVIDER])
 
 
 def load(job: Load) -> Loaded:

@@ -18,7 +18,7 @@ from partcheck.ir.graph import Graph, Tensor
 from partcheck.ir.onnx_operators import QUANTISE, is_sampler
 from partcheck.ir.partition import Partition, Region
 from partcheck.protocol.facts import Observed, Seen
-from partcheck.protocol.onnx_jobs import CPU_PROVIDER
+from partcheck.protocol.onnx_jobs import CPU_PROVIDER, PROVIDER
 from partcheck.protocol.provider_jobs import Assign, Assignment, ListPasses, Provider, RunSession, WriteOnnx
 from partcheck.worker import progress
 from partcheck.worker.onnx_protos import Proto
@@ -49,7 +49,7 @@ def assign(job: Assign) -> Assignment:
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = open_session(as_source(model, job.scratch), job.provider, options)
     if not hasattr(session, "get_provider_graph_assignment_info"):
-        progress.stage("starting the provider")
+        progress.stage(PROVIDER)
         raise RuntimeError("this ONNX Runtime cannot say which nodes it takes, as those from 1.24 can")
     return _by_regions(graph, job.provider.name, session.get_provider_graph_assignment_info())
 

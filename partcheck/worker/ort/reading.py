@@ -18,14 +18,12 @@ from partcheck.worker.onnx_protos import Proto, drop_unused, reads
 
 _LONGEST_ATTRIBUTE = 40
 # From this IR version on.
-_CONSTANTS_NEED_NO_PORT = 4
+CONSTANTS_NEED_NO_PORT = 4
 
 
 def read(job: ReadOnnx) -> OnnxRead:
     progress.stage("reading")
     model, spool = opened(job.path), TensorFile(job.spool)
-    if not model.graph.output or not model.opset_import:
-        raise ValueError("it holds no complete graph")
     weights = {c.name: spool.put(numpy_helper.to_array(c)) for c in model.graph.initializer if c.name in job.wanted}
     return OnnxRead(outline(model.graph), weights)
 
@@ -37,14 +35,16 @@ def cut(job: CutOnnx) -> None:
         drop_unused(model.graph, job.outputs, job.inputs)
         del model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
         for ports, specs in ((model.graph.input, job.inputs), (model.graph.output, job.outputs)):
-            ports.extend(_declared(name, spec) for name, spec in specs.items())
-        model.ir_version = max(model.ir_version, _CONSTANTS_NEED_NO_PORT)
+            ports.extend(value_info(name, spec) for name, spec in specs.items())
+        model.ir_version = max(model.ir_version, CONSTANTS_NEED_NO_PORT)
     onnx.save(model, job.destination, format="protobuf")
 
 
 def opened(path: str) -> Proto:
     """Loads a model with its external weights. onnx itself refuses those behind a link, as in a download cache."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
+    if not model.graph.output or not model.opset_import:
+        raise ValueError("it holds no complete graph")
     for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.raw_data = _external_bytes(Path(path), tensor)
@@ -89,7 +89,7 @@ def outline(graph: Proto) -> OnnxGraph:
     )
 
 
-def _declared(name: str, spec: Spec) -> Proto:
+def value_info(name: str, spec: Spec) -> Proto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype)), spec.shape)
 
 

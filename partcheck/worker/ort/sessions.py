@@ -96,9 +96,9 @@ def as_source(model: Proto, scratch: str) -> str | bytes:
     return "model.onnx"
 
 
-def optimised(source: str | bytes, provider: Provider, options: Any = None) -> Proto:
+def optimised(source: str | bytes, provider: Provider) -> Proto:
     """Returns the graph that a session runs. That fails once a provider has compiled a node."""
-    options = options or session_options()
+    options = session_options()
     options.optimized_model_filepath = "optimised.onnx"
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     open_session(source, provider, options)

@@ -57,9 +57,10 @@ def check() -> None:
         stop("output count", f"got {len(outputs)}, and expected {len(expected)}")
     for number, (got, reference) in enumerate(zip(outputs, expected)):
         if same_form(f"output {number}", got, reference):
-            theirs, ours = (each[np.isfinite(reference)].astype("float64") for each in (got, reference))
-            if not np.abs(theirs - ours).max(initial=0) <= CASE.limit * np.abs(ours).max(initial=0):
-                report("outputs", f"output {number} is off by {np.abs(theirs - ours).max():.3g}")
+            theirs, ours = (each.astype("float64") for each in (got, reference))
+            agree = np.isclose(theirs, ours, 0, CASE.limit * np.abs(ours[np.isfinite(ours)]).max(initial=0), True)
+            if not agree.all():
+                report("outputs", f"output {number} is off by {np.abs(theirs - ours)[~agree].max():.3g}")
 
 
 if __name__ == "__main__":

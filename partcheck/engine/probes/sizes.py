@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 from math import gcd
 from random import Random
-from typing import Iterable, NamedTuple
+from typing import NamedTuple
 
 from partcheck.ir import operators, surgery
 from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Role, variable_uses
+from partcheck.ir.widths import WIDTHS, is_depthwise, kind_without_width
 
 Resize = Callable[[Shape], Shape]
-WIDTHS = ("num_filter", "num_hidden", "input_dim", "output_dim")
 # Whole-number attributes that say nothing of an input's length. Any other may have to divide one, as `heads` does.
 _NO_DIVISORS = {*WIDTHS, *"axis dim dim1 dim2 workspace scalar num_args a_min a_max depth scale nsize".split()}
 _LONG, _LEAST_SHORTENED, _SMALL_FACTORS = 4096, 100, 16 * 9 * 25 * 7
@@ -115,11 +115,6 @@ def elements(graph: Graph) -> int:
     return sum(Spec(_shape(node), "").size for _, node in graph.variables() if "__shape__" in node.attrs)
 
 
-def kind_without_width(node: Node) -> Hashable:
-    sized = (*WIDTHS, *["num_group"] * _is_depthwise(node))
-    return replace(node, attrs={**node.attrs, **dict.fromkeys(sized, "")}).kind
-
-
 def odd_operands(nodes: Sequence[Node], operands: Sequence[Tensor], specs: Mapping[Tensor, Spec]) -> dict[Tensor, Spec]:
     """A small odd size for the operands of a kernel that keeps its weights, and so its channels."""
     first, shapes = nodes[0], {operand: specs[operand].shape for operand in operands}
@@ -187,7 +182,7 @@ def _by_axis(shapes: Sequence[Shape], size: Size, window: int) -> Resize:
 
 def _resized(graph: Graph, inferred: Collection[str], resize: Resize, size: Size | None) -> Graph:
     """With a `size`, layers get its width too, and the data its channels in whole groups."""
-    groups = [int(node.attrs.get("num_group", 1)) for _, node in graph.operators() if not _is_depthwise(node)]
+    groups = [int(node.attrs.get("num_group", 1)) for _, node in graph.operators() if not is_depthwise(node)]
     unit = max(groups, default=1) if size else 1
     changed = {}
     for place, node in enumerate(graph.nodes):
@@ -199,8 +194,8 @@ def _resized(graph: Graph, inferred: Collection[str], resize: Resize, size: Size
                 attrs["__shape__"] = str((*shape[:1], *(_in_whole(unit, n) for n in shape[1:2]), *shape[2:]))
         elif size:
             # A depthwise layer is as wide as what it reads, so the layers beside it are too.
-            width = size.channels if any(map(_is_depthwise, graph.nodes)) else size.filters
-            keys = (*WIDTHS, *["num_group"] * _is_depthwise(node))
+            width = size.channels if any(map(is_depthwise, graph.nodes)) else size.filters
+            keys = (*WIDTHS, *["num_group"] * is_depthwise(node))
             attrs |= {key: str(_in_whole(unit, width)) for key in keys if key in attrs}
         changed[place] = replace(node, attrs=attrs)
     return surgery.with_nodes(graph, changed)
@@ -208,7 +203,3 @@ def _resized(graph: Graph, inferred: Collection[str], resize: Resize, size: Size
 
 def _in_whole(unit: int, length: int) -> int:
     return -(-length // unit) * unit
-
-
-def _is_depthwise(node: Node) -> bool:
-    return node.attrs.get("num_group", "1") == node.attrs.get("num_filter") != "1"
