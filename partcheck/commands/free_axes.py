@@ -85,8 +85,8 @@ def fixed_by_the_model(reference: Reference) -> list[str]:
             if (name, axis) not in free:
                 dimension = Dimension(((name, axis),), length, 1)
                 node = feeds.model.refusing_node(feeds.weights, resized(shapes, {dimension: 2 * length + 32}))
-                told += [f"axis {axis} of {name} by {node}"] * bool(node)
-    return [f"The model itself fixes {listing(told, 8)}."] if told else []
+                told += [f"axis {axis} of {name} (node {node})"] * bool(node)
+    return [f"The model takes only one length on {listing(told, 8)}."] if told else []
 
 
 def _chosen(feeds: Feeds, found: list[Dimension], asked: Mapping[str, Sequence[int]]) -> list[Dimension]:

@@ -84,10 +84,11 @@ def test_sound_gradients_pass(check, release, backend, routes):
     assert all(("gradients" in run.scenarios) == (backend != "MKLDNN") for run in report.runs)
 
 
-def test_a_fused_symbol_that_cannot_train_is_a_fault(check):
+@pytest.mark.parametrize("options", [{"route": "symbol"}, {"effort": "quick"}])
+def test_a_fused_symbol_that_cannot_train_is_a_fault(check, options):
     b = Builder()
     graph = b.graph(b.op("Activation", "relu", nets.conv(b, "conv", b.var("data")), act_type="relu"))
-    report = check(graph, "MKLDNN", shape=nets.PICTURE, grad=True, route="symbol")
+    report = check(graph, "MKLDNN", shape=nets.PICTURE, grad=True, **options)
     assert [finding.cause for finding in report.findings] == ["gradients are all zeros"]
 
 

@@ -16,13 +16,14 @@ BREAK = "<<< next command >>>"
 def steps(guide):
     """Yields each command, and the output that follows it."""
     for block in re.findall(r"```console\n(.*?)```", guide.read_text(), re.DOTALL):
-        for command, shown in re.findall(r"^\$ (.*\n(?:>.*\n)*)((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
-            yield re.sub(r"\n> ?", "\n", command), shown
+        yield from re.findall(r"^\$ (.*\n)((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
 
 
 def printed(guide, folder):
     """Runs all the commands in one shell, and returns what each printed."""
     (folder / "examples").symlink_to(ROOT / "examples")
+    for settings in re.findall(r"```toml\n(.*?)```", guide.read_text(), re.DOTALL):
+        (folder / "partcheck.toml").write_text(settings)
     script = f"echo '{BREAK}'\n".join(command for command, _ in steps(guide))
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     done = subprocess.run(

@@ -80,7 +80,7 @@ class _Search:
         provider = self._side.provider
         cpu = provider if provider.name == CPU_PROVIDER else Provider(CPU_PROVIDER)
         if not self.faults(places, cpu):
-            return f"The CPU provider is right there, so the fault is {provider.name}'s.", ""
+            return f"The CPU provider computes it correctly, so the fault is {provider.name}'s.", ""
         inherited = "" if cpu is provider else f"It is no fault of {provider.name}: the CPU provider shows it too. "
         with self._side.runtime.session.scratch_folder() as scratch:
             job = ListPasses(self._side.derived(feeds, None, "").source(feeds.model.target), scratch)
