@@ -31,8 +31,9 @@ _WEIGHT_GROUPS = {
 }
 #: A probe is cheap enough for each role to have a pass.
 EACH_ROLE = {role.value: {role} for role in Role if role.is_parameter and role is not Role.CONSTANT}
+_LAST = "the last element"
 # Where each lies in a weight, as a share of its length.
-_ELEMENTS = {"the first element": 0.0, "the last element": 1.0, "one inner element": 0.382}
+_ELEMENTS = {"the first element": 0.0, _LAST: 1.0, "one inner element": 0.382}
 
 
 class ForwardRun(NamedTuple):
@@ -125,13 +126,17 @@ def with_new_weights(feeds: Feeds, first: ForwardRun, groups: Mapping[str, Colle
 
 
 def with_one_new_element(feeds: Feeds, last: ForwardRun) -> list[ForwardRun]:
-    """Returns passes that each change one element of every weight, which a cache that compares only some overlooks."""
+    """Returns passes that each change one element of some weights, which a cache that compares only some overlooks."""
     passes, values = [], last.step.feeds
-    names = [name for name in feeds.weights if feeds.model.uses[name].role.value in EACH_ROLE]
-    for label, share in _ELEMENTS.items() if names else ():
-        values = values | {name: feeds.keep(draws.with_new_element(values[name].load(), share)) for name in names}
-        step = last.step._replace(feeds=values)
-        passes.append(ForwardRun(f"{WITH_NEW} weights, changed only in {label}", last.target, step))
+    for group, element in [
+        *(("weights", each) for each in _ELEMENTS),
+        *((each, _LAST) for each in list(_WEIGHT_GROUPS)[1:]),
+    ]:
+        if names := [name for name in feeds.weights if feeds.model.uses[name].role in _WEIGHT_GROUPS[group]]:
+            changed = {name: draws.with_new_element(values[name].load(), _ELEMENTS[element]) for name in names}
+            values = values | {name: feeds.keep(array) for name, array in changed.items()}
+            label = f"{WITH_NEW} {group}, changed only in {element}"
+            passes.append(ForwardRun(label, last.target, last.step._replace(feeds=values)))
     return passes
 
 

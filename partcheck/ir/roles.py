@@ -65,6 +65,11 @@ class Content(NamedTuple):
     kind: Kind
     #: The (reader, slot) pairs from the variable to the slot that decided the kind.
     path: tuple[tuple[int, int], ...]
+    #: The paths to further tables that it indexes, as when each column holds another category.
+    others: tuple[tuple[tuple[int, int], ...], ...] = ()
+
+    def each(self) -> list[Content]:
+        return [Content(self.kind, path) for path in (self.path, *self.others)]
 
 
 class Use(NamedTuple):
@@ -134,6 +139,7 @@ _REARRANGING = frozenset(
 )
 # Through these passes only a uniform content.
 _SELECTING = _TRANSPARENT | {"slice", "slice_like", "reshape_like", "repeat", "_np_repeat", "reverse", "stack"}
+_MOST_TABLES = 64
 _LAYERS = operators.LINEAR | operators.BATCH_NORMS | {"RNN"}
 # Gluon puts all of these on every parameter.
 _GLUON_MARKS = {"__lr_mult__", "__wd_mult__", "__dtype__"}
@@ -243,18 +249,29 @@ def _contents(graph: Graph, readers: list[list[tuple[int, int]]]) -> list[list[C
             node, step = graph.nodes[reader], (reader, slot)
             own = _slot_kind(graph, readers, reader, slot)
             if own:
-                found.setdefault(own, Content(own, (step,)))
-            for kind, path in asked[reader]:
+                _add(found, own, (step,))
+            for kind, path, _ in (each for content in asked[reader] for each in content.each()):
                 if kind is Kind.COORDINATES and node.op not in _REARRANGING:
                     kind = Kind.INDEX  # Of any of the axes.
                 if _passes(kind, node, slot):
-                    found.setdefault(kind, Content(kind, (step, *path)))
+                    _add(found, kind, (step, *path))
             is_branch = node.op in ("where", "_npi_where") and slot > 0
             if is_branch or node.op in _LAYERS or (reader in signals and _passes(Kind.INDEX, node, slot)):
                 signals.add(place)
         mask = found.pop(Kind.MASK, None)
         asked[place] = [*found.values(), *([mask] if mask and place not in signals else [])]
     return asked
+
+
+def _add(found: dict[Kind, Content], kind: Kind, path: tuple[tuple[int, int], ...]) -> None:
+    """Keeps the first path of each kind and, for indices, one to each further table."""
+    first = found.setdefault(kind, Content(kind, path))
+    if (
+        kind is Kind.INDEX
+        and len(first.others) < _MOST_TABLES
+        and all(each.path[-1] != path[-1] for each in first.each())
+    ):
+        found[kind] = first._replace(others=(*first.others, path))
 
 
 def _passes(kind: Kind, node: Node, slot: int) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations, islice
+from itertools import chain, combinations, groupby, islice, product
+from operator import itemgetter
 from typing import NamedTuple
 
 from partcheck.ir.blob import Shape
@@ -63,8 +64,11 @@ def _groups(axes: Sequence[Axis], length: int) -> list[tuple[Axis, ...]]:
     An axis of length 1 can often grow alone by being broadcast, so there only the second kind counts.
     """
     few = (group for count in range(1, len(axes) + 1) for group in combinations(axes, count))
-    counts = range(len(dict(axes)), 0, -1)
-    many = (group for count in counts for group in combinations(axes, count) if len(dict(group)) == count)
+    by_input = [list(own) for _, own in groupby(axes, itemgetter(0))]
+    inputs = (chosen for count in range(len(by_input), 0, -1) for chosen in combinations(by_input, count))
+    # Inputs of one form most likely share an axis at the same position.
+    aligned = (tuple(own[min(n, len(own) - 1)] for own in by_input) for n in range(max(map(len, by_input))))
+    many = chain(aligned, (group for chosen in inputs for group in product(*chosen)))
     return list(dict.fromkeys([*islice(few, _MOST_GROUPS * (length > 1)), *islice(many, _MOST_GROUPS)]))
 
 

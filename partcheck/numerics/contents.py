@@ -10,6 +10,7 @@ from partcheck.ir.blob import Array, Shape, Spec
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.onnx_operators import LOOKUPS
 from partcheck.ir.roles import Content, Kind, Use, origin, takes_coordinates
+from partcheck.ir.tracing import reaching
 from partcheck.numerics.draws import is_channels_last
 
 # Few enough that boxes of one class meet.
@@ -44,7 +45,19 @@ class Site:
     @property
     def has_one_value(self) -> bool:
         """Whether nothing else is valid, as for an index into a table of one row."""
-        return self._content.kind is Kind.INDEX and self._node.op != "one_hot" and self._choices() == 1
+        sites = self._sites()
+        return self._content.kind is Kind.INDEX and all(s._node.op != "one_hot" and s._choices() == 1 for s in sites)
+
+    def _sites(self) -> list[Site]:
+        return [Site(self._graph, self._specs, each, self._side, self._is_at_edge) for each in self._content.each()]
+
+    def _for_several_tables(self, shape: Shape, random: Any, number: int) -> Array:
+        """Gives each element an index into the smallest table that it reaches."""
+        values = np.zeros(shape)
+        for site in sorted(self._sites(), key=Site._choices, reverse=True):
+            mask = reaching(self._graph, self._specs, site._content.path, shape)
+            values[mask] = site._values((int(mask.sum()),), random, number)
+        return values
 
     def _values(self, shape: Shape, random: Any, number: int) -> Array:
         kind = self._content.kind
@@ -52,6 +65,8 @@ class Site:
             return np.zeros(shape)
         if kind is Kind.MASK:
             return self._mask(shape, random, number)
+        if self._content.others:
+            return self._for_several_tables(shape, random, number)
         if kind is Kind.INDEX:
             count = max(1, self._choices())
             if self._node.op in _SCATTERING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from typing import Callable, Sequence
 
 import numpy as np
@@ -26,7 +26,7 @@ _SPARE_ELEMENTS = 4
 _MOST_ELEMENTS = 1 << 18
 # Correlations that differ by less are not worth the draws that would confirm it.
 _LEAST_LIKENESS = 0.3
-_CLEAR_OF_ROUNDING = 30
+_CLEAR_OF_ROUNDING = 3
 _STATISTICS = (
     "below the lower quartile",
     "below the median",
@@ -72,8 +72,9 @@ def judge_by_distribution(
     mean, deviation = np.mean(draws, axis=0), np.std(draws, axis=0)
     # Where an element is hardly random, rounding would pass for noise that its neighbours share.
     deviation = np.where(deviation > _CLEAR_OF_ROUNDING * plain * np.abs(mean), deviation, np.inf)
-    for axis in axes:
-        likeness = partial(_likeness, mean=mean, deviation=deviation, shape=shape, axis=axis)
+    axes = axes if np.isfinite(deviation).any() else []
+    for by_size, axis in product((False, True), axes):
+        likeness = partial(_likeness, mean=mean, deviation=deviation, shape=shape, axis=axis, by_size=by_size)
         usual = list(map(likeness, fresh))
         middle = float(np.mean(usual))
         far = abs(likeness(candidate) - middle)
@@ -89,10 +90,14 @@ def judge_by_distribution(
     return judgement
 
 
-def _likeness(values: Array, mean: Array, deviation: Array, shape: tuple[int, ...], axis: int) -> float:
-    """Returns the correlation of each element's noise with that of the next along an axis."""
+def _likeness(values: Array, mean: Array, deviation: Array, shape: tuple[int, ...], axis: int, by_size: bool) -> float:
+    """Returns the correlation of each element's noise with that of the next along an axis.
+
+    Noise that is multiplied by data of either sign is alike only `by_size`.
+    """
     with np.errstate(all="ignore"):
         noise = np.clip(np.nan_to_num((values - mean) / deviation), -_FAR, _FAR)
+    noise = np.abs(noise) - np.abs(noise).mean() if by_size else noise
     rows = np.moveaxis(noise.reshape(shape), axis, 0)
     energy = float(np.sqrt(np.square(rows[1:]).sum() * np.square(rows[:-1]).sum()))
     return float((rows[1:] * rows[:-1]).sum()) / energy if energy else 0.0

@@ -16,7 +16,7 @@ from partcheck.protocol.onnx_jobs import PROVIDER_SETTINGS
 
 #: The option that says how much a session optimises, in ONNX Runtime's own words.
 LEVEL = "graph_optimization_level"
-LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
+LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL")
 
 
 class Provider(NamedTuple):

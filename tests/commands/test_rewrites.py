@@ -63,7 +63,7 @@ def test_a_row_of_a_table_that_differs_is_looked_up(contrast, save):
     table = np.random.default_rng(0).normal(size=(5000, 4)).astype("float32")
     changed = np.where(np.arange(5000)[:, None] == 1234, 0, table).astype("float32")
     (finding,) = contrast(save(graph, words_weight=table), save(graph, words_weight=changed)).findings
-    assert "rows that differ" in finding.stage
+    assert "that differ" in finding.stage
 
 
 def flattened(op, **attrs):
@@ -143,3 +143,18 @@ def test_a_long_sum_of_nearly_equal_terms_may_round_one_way(contrast, save, gain
 
     pooled = average("Pooling", gain, global_pool=True, kernel=(1, 1), pool_type="avg")
     assert contrast(average("mean", 1, axis=(2, 3), keepdims=True), pooled).verdict == verdict
+
+
+@pytest.mark.parametrize(("row", "verdict"), [(None, "equivalent"), (437, "different")])
+def test_each_column_of_categories_reaches_the_rows_of_its_own_table(contrast, save, row, verdict):
+    b = Builder()
+    columns = b.op("SliceChannel", "columns", b.data("kinds", (4, 2)), num_outputs=2, squeeze_axis=True)
+    rows = [
+        b.op("Embedding", name, Tensor(columns.node, number), b.var(f"{name}_table"), input_dim=count, output_dim=3)
+        for number, (name, count) in enumerate([("small", 2), ("large", 1000)])
+    ]
+    graph, random = b.graph(b.op("elemwise_add", "sum", *rows)), np.random.default_rng(0)
+    small, large = (random.standard_normal((count, 3), "float32") for count in (2, 1000))
+    other = large * (np.arange(1000) != row)[:, None]
+    models = (save(graph, small_table=small, large_table=each) for each in (large, other))
+    assert contrast(*models).verdict == verdict

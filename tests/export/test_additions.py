@@ -82,7 +82,7 @@ def convolved(*tail):
 def test_every_axis_that_the_model_leaves_free_is_free_in_the_file(exported, save, tmp_path):
     report = exported(save(convolved(("Reshape", {"shape": (-3, -2)}))))
     assert declared(tmp_path / "model.onnx") == {"data": ["batch", 3, "height", "width"]}
-    assert "The model itself fixes axis 1 of data by conv." in report.remarks
+    assert "The model takes only one length on axis 1 of data (node conv)." in report.remarks
 
 
 @pytest.mark.parametrize(

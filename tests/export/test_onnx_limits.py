@@ -169,10 +169,10 @@ def wrote(report):
 
 def test_a_batch_that_many_inputs_share_is_free(exported, save):
     b = Builder()
-    inputs = [b.data(f"in{number}", (2, 3)) for number in range(8)]
+    inputs = [b.data(f"in{number}", (2, 2)) for number in range(20)]
     joined = b.op("Concat", "joined", *inputs, num_args=len(inputs), dim=1)
     assert (
-        wrote(exported(save(b.graph(b.op("FullyConnected", "dense", joined, num_hidden=4))))).count("(batch, 3)") == 8
+        wrote(exported(save(b.graph(b.op("FullyConnected", "dense", joined, num_hidden=4))))).count("(batch, 2)") == 8
     )
 
 

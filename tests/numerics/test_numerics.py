@@ -168,7 +168,7 @@ def test_large_whole_numbers_are_not_rounded_to_floats():
     assert judge_tensor(large.copy(), large, Tolerance(), Noise()).status is Status.ROUNDING
 
 
-@pytest.mark.parametrize(("deviation", "status"), [(1e-7, Status.RANDOM), (0.1, Status.WRONG)])
+@pytest.mark.parametrize(("deviation", "status"), [(1e-7, Status.RANDOM), (2e-4, Status.WRONG)])
 def test_neighbours_share_noise_only_if_it_is_more_than_rounding(deviation, status):
     random, shape = np.random.default_rng(0), (64, 8)
 
@@ -176,3 +176,14 @@ def test_neighbours_share_noise_only_if_it_is_more_than_rounding(deviation, stat
         return np.broadcast_to(1 + deviation * random.standard_normal((rows, 8)), shape).reshape(-1)
 
     assert judge_by_distribution(draw(rows=1), draw, None, 1e-5, shape).status is status
+
+
+@pytest.mark.parametrize(("rows", "status"), [(32, Status.RANDOM), (1, Status.WRONG)])
+def test_the_signs_of_the_data_do_not_hide_shared_noise(rows, status):
+    random = np.random.default_rng(0)
+    data = random.standard_normal((32, 64))
+
+    def draw(rows=32):
+        return (data * random.normal(1, 0.5, (rows, 64))).reshape(-1)
+
+    assert judge_by_distribution(draw(rows), draw, None, 1e-5, data.shape).status is status

@@ -167,7 +167,8 @@ def _by_axis(shapes: Sequence[Shape], size: Size, window: int) -> Resize:
     is_batch = all(shape[:1] == (1,) for shape in shapes)
 
     def resize(shape: Shape) -> Shape:
-        template = (size.batch, size.channels, size.height + window, size.width + window, *[ODD.batch] * len(shape))
+        between = [max(ODD.batch, window + 1)] * (len(shape) - 4)  # The last axis is the one that kernels unroll.
+        template = (size.batch, size.channels, size.height + window, *between, size.width + window)
         template = (size.channels,) if len(shape) == 1 else template
         alike = [other for other in shapes if len(other) == len(shape)]
         return tuple(

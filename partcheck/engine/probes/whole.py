@@ -15,6 +15,7 @@ from partcheck.engine.trial import Trial
 from partcheck.errors import listing
 from partcheck.ir import operators, surgery
 from partcheck.ir.roles import Kind
+from partcheck.ir.tracing import reaching
 from partcheck.models import dimensions
 from partcheck.numerics.edge_values import USUAL
 from partcheck.protocol.jobs import BindSpec
@@ -62,23 +63,27 @@ class _WholeRuns:
     def _on_changed_rows(self) -> Iterator[ForwardRun]:
         """Yields a pass for each table that differs, whose indices are those of the rows that differ most."""
         feeds, graph = self._reference.feeds, self._reference.graph
-        for name in feeds.model.data:
-            content, spec = feeds.model.uses[name].content, feeds.model.signature.inputs[name].held
-            lookup = content and content.kind is Kind.INDEX and operators.table_of(graph.nodes[content.path[-1][0]])
-            ours, theirs = (
-                each.get(graph.label(lookup)) if lookup else None for each in (feeds.weights, self._candidate.weights)
-            )
-            if ours and theirs and ours.spec.shape == theirs.spec.shape:
-                gaps = np.abs(ours.load() - theirs.load()).reshape(ours.spec.shape[0], -1).max(axis=1)
-                low, high = feeds.model.inputs.ranges.get(name, (0, len(gaps)))
-                rows = [row for row in np.argsort(-gaps)[: np.count_nonzero(gaps)] if low <= row <= high]
-                if rows:
-                    run, indices = (
-                        resized_pass(feeds, feeds.model.target),
-                        np.resize(rows, spec.shape).astype(spec.dtype),
-                    )
-                    step = run.step._replace(feeds=run.step.feeds | {name: feeds.keep(indices)})
-                    yield run._replace(label=f"the indices in {name} of rows that differ", step=step)
+        contents = ((name, content) for name in feeds.model.data if (content := feeds.model.uses[name].content))
+        for name, path in ((name, each.path) for name, c in contents if c.kind is Kind.INDEX for each in c.each()):
+            table = operators.table_of(graph.nodes[path[-1][0]])
+            if table and (rows := self._changed_rows(graph.label(table), name)):
+                run = resized_pass(feeds, feeds.model.target)
+                indices = np.array(run.data[name].load())
+                mask = reaching(graph, run.target.signature.tensors, path, indices.shape)
+                indices[mask] = np.resize(rows, mask.sum())
+                step = run.step._replace(feeds=run.step.feeds | {name: feeds.keep(indices)})
+                yield run._replace(
+                    label=f"the indices in {name} of the rows of {graph.label(table)} that differ", step=step
+                )
+
+    def _changed_rows(self, table: str, index: str) -> list[int]:
+        feeds = self._reference.feeds
+        ours, theirs = feeds.weights.get(table), self._candidate.weights.get(table)
+        if not (ours and theirs and ours.spec.shape == theirs.spec.shape):
+            return []
+        gaps = np.abs(ours.load() - theirs.load()).reshape(ours.spec.shape[0], -1).max(axis=1)
+        low, high = feeds.model.inputs.ranges.get(index, (0, len(gaps)))
+        return [row for row in np.argsort(-gaps)[: np.count_nonzero(gaps)] if low <= row <= high]
 
     def _other_sizes(self) -> Iterator[ForwardRun]:
         trial, feeds, declared = self._trial, self._reference.feeds, self._candidate.declared_sizes()

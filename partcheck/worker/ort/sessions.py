@@ -61,6 +61,9 @@ def session_options() -> Any:
 
 def open_session(source: str | bytes, provider: Provider, options: Any = None) -> Any:
     name, options = provider.name or CPU_PROVIDER, options or session_options()
+    if not hasattr(onnxruntime.GraphOptimizationLevel, provider.level):
+        progress.stage(PROVIDER)
+        raise RuntimeError(f"this release has no level {provider.level}")
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, provider.level)
     for key, value in provider.entries.items():
         options.add_session_config_entry(key, value)

@@ -18,6 +18,7 @@ from partcheck.worker.ort.reading import opened
 
 # A pair such as Conv and Relu, a GELU, and a layer norm.
 _NODE_COUNTS = (2, 5, 9)
+_STANDARD = ("", "ai.onnx")
 _SMALL, _MOST = 8, 100
 
 
@@ -38,11 +39,11 @@ def read(job: ReadOnnxPatterns) -> list[bytes]:
 class _Cutter:
     def __init__(self, model: Proto) -> None:
         graph = model.graph
-        self._opset = max((each.version for each in model.opset_import if not each.domain), default=0)
+        self._opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
         self._constants = {each.name: each for each in graph.initializer}
         for node in (node for node in graph.node if node.op_type == "Constant" and node.attribute[0].HasField("t")):
             self._constants[node.output[0]] = node.attribute[0].t
-        usable = [node for node in graph.node if not node.domain and f"onnx::{node.op_type}" in registry()]
+        usable = [node for node in graph.node if node.domain in _STANDARD and f"onnx::{node.op_type}" in registry()]
         self.producers = {node.output[0]: node for node in usable}
         self._order = {name: place for place, name in enumerate(self.producers)}
         inferred = onnx.shape_inference.infer_shapes(model).graph
