@@ -1,19 +1,25 @@
 """Runs partcheck beside the plain script, in turn, and prints its time and memory as shares of the script's.
 
-python benchmarks/speed.py [--ops-file FILE] [--only verify,memory,pictures,sweep,start,scale,onnx] [--repeats N]
+python benchmarks/speed.py [--ops-file FILE] [--only PART,…] [--repeats N]
+
+The parts are verify, memory, pictures, sweep, start, race, extension, scale and onnx.
 
 Without a file, the op list is all of a graph's ops, on which MXNet does not race.
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 from statistics import mean, median
+from time import perf_counter
 
 import numpy as np
 import onnx
@@ -34,7 +40,9 @@ from partcheck.runtime.session import Session
 from partcheck.search.list_families import sweep_lists
 
 SSD, FASTER_RCNN = "ssd_512_mobilenet1.0_voc", "faster_rcnn_resnet50_v1b_voc"
-SIDES = {SSD: 512, "yolo3_darknet53_voc": 416, FASTER_RCNN: 224}
+DETECTORS, RACING = [SSD, "yolo3_darknet53_voc", FASTER_RCNN], "yolo3_mobilenet0.25_voc"
+SIDES = {**dict(zip(DETECTORS, (512, 416, 224))), RACING: 224}
+DENSE_OPS = {"Convolution", "BatchNorm", "Activation", "Pooling", "elemwise_add", "FullyConnected"}
 HERE = Path(__file__).parent
 PARTCHECK = [sys.executable, "-m", "partcheck"]
 # The script's time hardly depends on the op list, so a sweep is held against the mean of this many of its lists.
@@ -87,11 +95,41 @@ class Bench:
         example, prefix = HERE.parent / "examples" / "faster-rcnn-symbol.json", self._folder / "example"
         _save_with_weights(example, prefix)
         script = [sys.executable, str(HERE / "baseline.py"), str(prefix), "224", "default", self._ops(str(prefix))]
+        shares = []
+        for _ in range(self._repeats):
+            theirs = self._run(script).seconds
+            shares.append(
+                [each / theirs for each in self._until_rows(["verify", str(example), "--backend", "default"])]
+            )
+        first, whole = map(median, zip(*shares))
+        print(f"the README's first command: time {whole:.2f}, and {first:.2f} until its first row")
+
+    def race(self) -> None:
+        command = ["verify", *self._model(RACING), "--backend", "default", "--ops", ",".join(sorted(DENSE_OPS))]
+
+        def ending(status: int, *flags: str) -> Footprint:
+            return next(run for _ in range(5) if (run := self._cold([*command, *flags])).status == status)
+
         self._print(
-            "the README's first command",
-            lambda: self._cold(["verify", str(example), "--backend", "default"]),
-            lambda: self._run(script),
+            "a race, against the same run under NaiveEngine",
+            lambda: ending(1),
+            lambda: ending(0, "--env", "MXNET_ENGINE_TYPE=NaiveEngine"),
         )
+
+    def extension(self) -> None:
+        library, examples = self._folder / "libtoy.so", HERE.parent / "examples"
+        mxnet = Path(str(distribution("mxnet").locate_file("mxnet")))
+        sources = [examples / "toy_backend.cc", mxnet / "src" / "lib_api.cc"]
+        subprocess.run(
+            ["g++", "-std=c++11", "-fPIC", "-shared", f"-I{mxnet}/include", *sources, "-o", library], check=True
+        )
+        command = ["verify", str(examples / "toy-symbol.json"), "--library", str(library), "--backend", "toy"]
+        for effort in ("normal", "quick"):
+            self._print(
+                f"the toy backend at {effort} effort, against import mxnet",
+                partial(self._cold, [*command, "--effort", effort]),
+                lambda: self._run([sys.executable, "-c", "import mxnet"]),
+            )
 
     def scale(self) -> None:
         def run(steps: int, ops: str) -> Footprint:
@@ -170,6 +208,16 @@ class Bench:
         shutil.rmtree(self._env["PARTCHECK_CACHE"], ignore_errors=True)
         return self._run([*PARTCHECK, *arguments], memory)
 
+    def _until_rows(self, arguments: Sequence[str]) -> tuple[float, float]:
+        """Returns the seconds until the first check is shown as settled, and until the end."""
+        shutil.rmtree(self._env["PARTCHECK_CACHE"], ignore_errors=True)
+        started, command = perf_counter(), [*PARTCHECK, *arguments]
+        with subprocess.Popen(
+            command, env=self._env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            rows = [perf_counter() - started for line in process.stdout or () if ": held in " in line]
+        return rows[0], perf_counter() - started
+
     def _run(self, command: Sequence[str], memory: bool = False) -> Footprint:
         found = measure(command, self._env, memory)
         if found.status == 2:
@@ -187,13 +235,14 @@ def _save_with_weights(symbol: Path, prefix: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ops-file", type=Path)
-    parser.add_argument("--only", default="verify,memory,pictures,sweep,start,scale,onnx")
+    parser.add_argument("--only", default="verify,memory,pictures,sweep,start,race,extension,scale,onnx")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--models", nargs="+", choices=list(SIDES), default=list(SIDES), help="for the rows of verify and sweep"
+        "--models", nargs="+", choices=DETECTORS, default=DETECTORS, help="for the rows of verify and sweep"
     )
     parser.add_argument("--folder", type=Path, help="keep the exported models here")
     arguments = parser.parse_args()
+    compileall.compile_dir(HERE.parent / "partcheck", quiet=1)  # As an installed package is.
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.folder or Path(scratch), arguments.ops_file, arguments.repeats, arguments.models)
         for part in arguments.only.split(","):
