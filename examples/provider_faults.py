@@ -39,6 +39,9 @@ CASES = {
         "dynamic-scale-rank": """(float[2,2] x) => (y) <int8[2,2] w = {1,2,3,4}, int8 j = {0}, float[1,1,1] k = {0.1}> {
             q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z, j) c = Cast<to=1>(p) t = Mul(s, k)
             m = Mul(c, t) y = Neg(m) }""",
+        "quantised-bias-scale": """(uint8[4,2] x) => (y) <float s = {0.5}, uint8 z = {4}, int8[2,2] w = {1,2,3,4},
+            float k = {0.1}, int8 j = {0}, int32[2] b = {40,-50}, float u = {0.003}> { d = DequantizeLinear(x, s, z)
+            v = DequantizeLinear(w, k, j) c = DequantizeLinear(b, u) y = Gemm(d, v, c) }""",
         "resize-axes": """19 (float[1,4,4,4] x) => (y) <float[4] k = {1,1,2,3}> { t = Transpose<perm=[0,3,1,2]>(x)
             r = Resize<axes=[3,1,2,0]>(t, , k) y = Transpose<perm=[0,2,3,1]>(r) }""",
     },
