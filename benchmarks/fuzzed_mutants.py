@@ -3,8 +3,9 @@
 python benchmarks/fuzzed_mutants.py --work DIR --seed 2 [--mutants 25] [--time 120]
 
 DIR is kernel_mutation.py's, and gets more labels as they are needed. A mutant counts if plain MXNet shows it wrong on
-one of kernels/other_graphs.py. It is found once `fuzz` has written a case that fails with it, and does not with the
-unmutated backend.
+one of kernels/other_graphs.py. It is found once `fuzz`, which is given the three models, has written a case that
+fails with it, and does not with the unmutated backend. The backend has no training kernels, so cases of that scenario
+never count.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def is_the_mutants(folder: Path, library: Path, original: Path) -> bool:
         command = [*PARTCHECK, "verify", str(folder / "model-symbol.json"), *flags(each), "--route", "optimize_for"]
         return subprocess.run([*command, "--effort", "quick"], capture_output=True, env=ENVIRONMENT).returncode
 
-    return exit_code(library) == 1 and exit_code(original) != 1
+    return "scenario-train" not in folder.name and exit_code(library) == 1 and exit_code(original) != 1
 
 
 def seconds_to_find(out: Path, library: Path, original: Path, seed: int, limit: int) -> float | None:
@@ -72,6 +73,7 @@ def seconds_to_find(out: Path, library: Path, original: Path, seed: int, limit: 
     command = [
         *PARTCHECK,
         "fuzz",
+        *map(str, sorted(out.parent.parent.glob("*-symbol.json"))),
         *flags(library),
         "--seed",
         str(seed),
@@ -82,6 +84,7 @@ def seconds_to_find(out: Path, library: Path, original: Path, seed: int, limit: 
         "-o",
         str(out),
     ]
+    shutil.rmtree(out.with_suffix(".cache"), ignore_errors=True)  # It would resume.
     start, seen = time.time(), set[Path]()
     env = {**ENVIRONMENT, "PARTCHECK_CACHE": str(out.with_suffix(".cache"))}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env) as campaign:

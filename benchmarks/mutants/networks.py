@@ -209,7 +209,8 @@ def language_model() -> Graph:
 
 
 def queries(draw: Draw) -> Data:
-    words, items = draw.whole(0, _WORDS - 1, draw.steps, draw.batch), draw.whole(0, _WORDS - 1, draw.batch, 5)
+    count = 5 + (5 if draw.growth[1] > 0 else 0)
+    words, items = draw.whole(0, _WORDS - 1, draw.steps, draw.batch), draw.whole(0, _WORDS - 1, draw.batch, count)
     return {
         "data": words,
         "lengths": draw.whole(1, draw.steps, draw.batch),

@@ -108,7 +108,8 @@ class Side(ABC):
         """Returns its graph at the sizes of this pass, or None if it does not take them."""
         if not self.correspondence.has_own_graph:
             return run.target
-        return self.model.at({name: run.step.feeds[name].spec.shape for name in run.target.data}, self.feeds.weights)
+        shapes = {name: blob.spec.shape for name, blob in run.data.items()}
+        return self.model.at(shapes, self.feeds.weights, must_fit=False)
 
     # What it can do, and what it costs.
 

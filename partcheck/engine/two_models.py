@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 from partcheck.diagnostics import values
@@ -14,11 +15,17 @@ from partcheck.engine.trial import Trial
 from partcheck.errors import listing
 from partcheck.ir import operators, pairing
 from partcheck.ir.bfloat16 import BFLOAT16
+from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Node, Tensor
+from partcheck.numerics.gap import measure_gap
 from partcheck.numerics.judgement import AGREED, Status
+from partcheck.numerics.precision import PRECISIONS
 from partcheck.protocol.facts import Comparison, Observed
 
 _ENOUGH_DECISIONS = 2000
+# More changed nodes than this are a converter's work, and lie on one another's paths.
+_FEW_CHANGES = 16
+_PLAIN = PRECISIONS["float32"].plain
 
 
 def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
@@ -106,11 +113,48 @@ def unseen_changes(trial: Trial, compared: Collection[Tensor]) -> list[str]:
     return [doubt] if hidden and decisions < _ENOUGH_DECISIONS else []
 
 
+def unseen_weights(trial: Trial) -> list[str]:
+    """Returns a doubt for weights that differ, though no output did and no other change could make up for them."""
+    graph, other, tolerance = trial.reference.graph, trial.candidate.model.graph, trial.reference.tolerance
+    is_lenient = tolerance.explicit or tolerance.precision
+    if not trial.correspondence.outputs_decide or is_lenient or len(graph.nodes) != len(other.nodes):
+        return []
+    gaps, readers = _weight_gaps(trial), graph.readers()
+    changed = {place for place, _ in graph.operators()} - kept_nodes(trial)
+    alike = pairing.unchanged(other, graph, trial.correspondence.tensors)
+    names = []
+    for place in sorted(changed & alike if len(changed) <= _FEW_CHANGES else ()):
+        node, after = graph.nodes[place], graph.downstream([place], operators.value_inputs)
+        is_alone = changed & {*after, *graph.producers([Tensor(place)])} == {place}
+        is_cancelled = any(operators.normalises(graph.nodes[reader]) for reader, _ in readers[place])
+        # The rows in which a table differs have had a pass of their own.
+        if is_alone and not is_cancelled and not operators.table_of(node):
+            names += [name for name in map(graph.label, node.inputs) if gaps.get(name, 0) > _PLAIN]
+    doubt = (
+        f"The two models differ in {listing(names, 3)}, and no data showed the effect of that on an output. "
+        "Give data that does with --input, or take the same weights for both."
+    )
+    return [doubt] if names else []
+
+
 def kept_nodes(trial: Trial) -> set[int]:
     """Returns the reference's nodes that the candidate has as they are, weights included."""
-    graph, candidate = trial.reference.graph, trial.candidate
-    same = pairing.unchanged(candidate.model.graph, graph, trial.correspondence.tensors)
-    return {place for place in same if candidate.weights.keys().isdisjoint(map(graph.label, graph.nodes[place].inputs))}
+    graph, gaps = trial.reference.graph, _weight_gaps(trial)
+    same = pairing.unchanged(trial.candidate.model.graph, graph, trial.correspondence.tensors)
+    return {place for place in same if gaps.keys().isdisjoint(map(graph.label, graph.nodes[place].inputs))}
+
+
+def _weight_gaps(trial: Trial) -> dict[str, float]:
+    """Returns the error of each of the candidate's weights that is not the reference's."""
+
+    def gap(name: str, theirs: Blob) -> float:
+        ours = trial.reference.feeds.weights.get(name)
+        return measure_gap(theirs.load(), ours.load()).error if ours and ours.spec == theirs.spec else math.inf
+
+    def measure() -> dict[str, float]:
+        return {name: error for name, blob in trial.candidate.weights.items() if (error := gap(name, blob))}
+
+    return trial.reference.once(("weight gaps", trial.candidate.feeds), measure)
 
 
 def _hidden(reference: Reference, run: ForwardRun, observed: Observed, differing: list[Comparison]) -> list[Comparison]:

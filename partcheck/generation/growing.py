@@ -117,7 +117,7 @@ class _Grower:
         heads = [tensor for tensor in results if tensor not in read or self._chance(0.2)]
         if self._chance(0.1):
             self._random.shuffle(heads)
-        if self._chance(0.05):
+        if self._chance(0.05) and not self._taste.is_selective:  # MXNet itself confuses an extension's namesakes.
             self._b.nodes = [node if node.is_variable else replace(node, name="same") for node in nodes]
         return self._b.graph(*heads)
 

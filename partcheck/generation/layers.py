@@ -58,7 +58,7 @@ class _Generator:
         random.shuffle(heads)
         if has_bystander:
             heads.insert(1, self._op("cos", self._b.data("bystander", (2, 3))))
-        if self._chance(0.15):
+        if self._chance(0.15) and not self._taste.is_selective:
             self._b.nodes = [node if node.is_variable else replace(node, name="same") for node in self._b.nodes]
         return self._b.graph(*heads)
 

@@ -16,13 +16,14 @@ from partcheck.ir.graph import Node, attribute_numbers
 Feature = Tuple[str, str]
 Proposal = TypeVar("Proposal")
 #: Each node is the newest of this many proposals.
-PROPOSALS = 4
+PROPOSALS = 8
+_SURE = 2
 # How much likelier an operator becomes if the candidate takes it at all, with the one before, and while it is new.
 _TAKEN_BONUS, _PAIR_BONUS, _NEW_BONUS = 4, 12, 6
 _AIM_BONUS = 12
 _LEAST_SHARE = 0.05
 # The share of the nodes after a graph's first that are drawn from all operators, so as to find more that are taken.
-_EXPLORING = 0.25
+_EXPLORING = 0.15
 # They change a layer's size or cost, and hardly ever what a candidate does with it.
 _INCIDENTAL = frozenset(
     "kernel pad num_filter num_hidden num_args num_outputs scalar a_min a_max no_bias workspace".split()
@@ -68,8 +69,17 @@ class GeneratorWeights:
     def newest_first(
         self, proposals: Iterable[Proposal], node_of: Callable[[Proposal], Node], first: Spec
     ) -> list[Proposal]:
-        """Orders proposals for one node by how many pairs of traits they would be the first to try."""
-        return sorted(proposals, key=lambda each: -len(trait_pairs(node_of(each), first) - self.pairs))
+        """Orders proposals for one node by how many pairs of traits they would be the first to try.
+
+        Those come last that have a trait with which the candidate has declined their operator every time.
+        """
+
+        def rank(node: Node) -> tuple[bool, int]:
+            traits = node_features(node, first) if self.taken["", node.op] else ()
+            is_declined = any(self.offered[each] >= _SURE and not self.taken[each] for each in traits)
+            return is_declined, -len(trait_pairs(node, first) - self.pairs)
+
+        return sorted(proposals, key=lambda each: rank(node_of(each)))
 
     def may_start(self, node: Node, first: Spec) -> bool:
         """Says whether a graph may start with it. An aimed one needs a node whose every trait is mostly taken."""

@@ -177,7 +177,8 @@ def _keeps_order(node: Node, ranking: Node, rank: int) -> bool:
         return False
     if node.op in ("softmax", "log_softmax") and len(node.inputs) == 1 and axis != "None":
         is_along = (int(axis) - int(node.attrs.get("axis", -1))) % rank == 0
-        return is_along and 0.1 <= float(node.attrs.get("temperature", "1").replace("None", "1")) <= 10
+        coldest = 1e-6 if ranking.op == "argmax" else 0.1  # A cold softmax ties all but the largest at zero.
+        return is_along and coldest <= float(node.attrs.get("temperature", "1").replace("None", "1")) <= 10
     return node.op in ("_mul_scalar", "_div_scalar") and 1e-3 <= float(node.attrs.get("scalar", 1)) <= 1e3
 
 

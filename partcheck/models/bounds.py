@@ -16,6 +16,10 @@ _KEEPING = frozenset(
     """Reshape Flatten transpose SwapAxis expand_dims squeeze Concat stack SliceChannel slice slice_axis tile repeat
     reverse _copy BlockGrad Dropout max min mean""".split()
 )
+# Each result is a mean or the largest of some values of the first input, and of padding.
+_RESAMPLING = frozenset(
+    "Pooling ROIPooling _contrib_ROIAlign _contrib_AdaptiveAvgPooling2D _contrib_BilinearResize2D".split()
+)
 _UNLIMITED = ("exp", "sqrt", "square", "abs", "softrelu")
 _FIXED: dict[str, Bounds] = {
     **dict.fromkeys(["sigmoid", "softmax", "hard_sigmoid"], (0, 1)),
@@ -57,7 +61,7 @@ def _of(node: Node, inputs: Sequence[Bounds | None], feeds: Feeds) -> Bounds | N
     (low, high), scalar = inputs[0], float(node.attrs.get("scalar", 0))
     if op in _KEEPING and len(known) == len(inputs):
         return union(*known)
-    if op == "Pooling" and node.attrs.get("pool_type", "max") in ("max", "avg"):
+    if op in _RESAMPLING and node.attrs.get("pool_type", "max") in ("max", "avg"):
         return union((low, high), (0, 0))
     if op in ("relu", "clip"):
         floor, ceiling = float(node.attrs.get("a_min", 0)), float(node.attrs.get("a_max", inf))

@@ -147,15 +147,20 @@ class PreparedModel:
         attempts = [{name: _smaller_picture(shape, side) for name, shape in shapes.items()} for side in _SMALL_SIDES]
         return self.with_shapes(weights, [attempt for attempt in attempts if attempt != shapes])
 
-    def at(self, shapes: Mapping[str, Shape], weights: Mapping[str, Blob]) -> BindSpec | None:
-        """Returns the same graph with these shapes for those of its data that they name, if it takes them."""
+    def at(self, shapes: Mapping[str, Shape], weights: Mapping[str, Blob], must_fit: bool = True) -> BindSpec | None:
+        """Returns the same graph with these shapes for those of its data that they name, if it takes them.
+
+        Unless they `must_fit`, it takes all that inference lets through, and may then be silently wrong.
+        """
         own = self.data_shapes
         wanted = {name: shapes.get(name, shape) for name, shape in own.items()}
-        return self.target if wanted == own else self.with_shapes(weights, [wanted])
+        return self.target if wanted == own else self.with_shapes(weights, [wanted], must_fit)
 
-    def with_shapes(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> BindSpec | None:
+    def with_shapes(
+        self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]], must_fit: bool = True
+    ) -> BindSpec | None:
         """The same graph with the first of these data shapes that it takes."""
-        signature = self._resizing(weights, attempts).value if attempts else None
+        signature = self._resizing(weights, attempts, must_fit).value if attempts else None
         # BatchNorm's inference overrules the shapes of the weights that it is given.
         if not signature or any(signature.inputs[name] != self.signature.inputs[name] for name in self._fixed(weights)):
             return None
@@ -166,12 +171,14 @@ class PreparedModel:
 
     def refusing_node(self, weights: Mapping[str, Blob], shapes: dict[str, Shape]) -> str:
         """Names the node at which inference refuses these data shapes, if it says."""
-        failure = self._resizing(weights, [shapes]).failure
+        failure = self._resizing(weights, [shapes], True).failure
         found = re.findall(r"Error in operator (.+?): |while inferring node (.+)", failure.output) if failure else []
         return "".join(found[-1]) if found else ""
 
-    def _resizing(self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]]) -> Outcome[Signature]:
-        return self.framework.runtime.attempt(replace(self._inference(attempts, weights), is_resizing=True))
+    def _resizing(
+        self, weights: Mapping[str, Blob], attempts: list[dict[str, Shape]], must_fit: bool
+    ) -> Outcome[Signature]:
+        return self.framework.runtime.attempt(replace(self._inference(attempts, weights), is_resizing=must_fit))
 
     def on_files(
         self, files: Mapping[str, str], given: Mapping[str, Blob], weights: Mapping[str, Blob]

@@ -37,7 +37,6 @@ from partcheck.runtime.mxnet_build import MXNetBuild
 from partcheck.runtime.session import Session
 from partcheck.search import repro
 from partcheck.search.case import Case, Checked, candidate_framework, check_case, counterexample_of, exporter_of
-from partcheck.search.oddities import NAMESAKES, oddities
 from partcheck.search.reducer import Reducer
 from partcheck.search.traits import traits
 
@@ -186,19 +185,22 @@ def patterns_of(session: Session, names: Sequence[str], options: Options, plan: 
 def try_graph(session: Session, workplace: Workplace, draw: Draw) -> Tried:
     framework, options, random = workplace.framework(session), workplace.local_options(session), Random(draw.seed)
     graph, missed = _generated(framework, draw, random, options)
-    problem = ""
+    problem, spoilt = "", list[Feature]()
     while graph:
         sample = _sample(graph, draw.plan, options, random)
         try:
             checked = check_case(framework, Case(graph, sample.ops), sample.options(options))
-            return tried(checked, sample, missed, partial(traits, checked, is_reduced=False))
+            result = tried(checked, sample, missed, partial(traits, checked, is_reduced=False))
+            result.offered += spoilt
+            return result
         except PartcheckError as error:
             session.raise_if_machine(error)
             problem = str(error)
         named = [place for place, node in graph.operators() if re.search(rf"node {node.name}\b", problem)]
         missed += [graph.nodes[place].op for place in named] or graph.op_types()
+        spoilt += [feature for place in named for feature in node_features(graph.nodes[place], None)]
         graph = _before(graph, named) if named else None
-    return Tried(INVALID, failed=missed, problem=problem)
+    return Tried(INVALID, offered=spoilt, failed=missed, problem=problem)
 
 
 def _before(graph: Graph, broken: Sequence[int]) -> Graph | None:
@@ -214,8 +216,6 @@ def tried(checked: Checked, sample: Sample, missed: list[str], traits_of: Callab
     report, graph, features = checked.report, checked.reference.graph, list(_features(checked))
     offered, taken = [feature for feature, _ in features], [feature for feature, was_taken in features if was_taken]
     is_unchanged = report.is_unchanged or not taken
-    if NAMESAKES in oddities(graph) and any(trial.candidate.is_from_a_library for trial in checked.trials):
-        offered = taken = []  # MXNet hands an extension every namesake of a node that it takes.
     if any((finding.kind, finding.stage) == ("error", "export") for finding in report.findings):
         return Tried(REFUSED, offered=offered, failed=missed)  # No wrong file comes of that.
     faults = [finding for finding in report.findings if finding.side == "candidate"]

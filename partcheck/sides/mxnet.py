@@ -215,7 +215,8 @@ class MXNetSide(Side):
             feeds = Feeds(PreparedModel(model.framework, source, model.inputs, trial.reference.feeds.passes[0]))
             ledger = trial.derive(trial.reference.derived(feeds), [self.derived(feeds, None, "")], INTERFACE, VALUES)
             declined = set(self.correspondence.taken).difference(*(each.correspondence.taken for each in ledger.trials))
-            return [] if ledger.findings else [f"{graph.nodes[p].name} ({graph.nodes[p].op})" for p in sorted(declined)]
+            is_open = ledger.findings or ledger.doubts()
+            return [] if is_open else [f"{graph.nodes[p].name} ({graph.nodes[p].op})" for p in sorted(declined)]
 
         if not (nodes := trial.reference.once(("namesakes", self.setup.route), handed_over)):
             return finding

@@ -158,3 +158,26 @@ def test_each_column_of_categories_reaches_the_rows_of_its_own_table(contrast, s
     other = large * (np.arange(1000) != row)[:, None]
     models = (save(graph, small_table=small, large_table=each) for each in (large, other))
     assert contrast(*models).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (2, "inconclusive")])
+def test_a_changed_weight_that_no_data_reaches_is_a_doubt(contrast, save, tmp_path, factor, verdict):
+    b = Builder()
+    hidden = b.op("FullyConnected", "dense", b.data("data", (4, 8)), num_hidden=16)
+    graph, random = b.graph(b.op("Activation", "relu", hidden, act_type="relu")), np.random.default_rng(0)
+    weight, bias = random.standard_normal((16, 8), "float32"), np.float32([-1e9, *[0] * 15])
+    models = (save(graph, dense_weight=weight, dense_bias=bias * each) for each in (1, factor))
+    report = contrast(*models)
+    assert report.verdict == verdict and all("differ in dense_bias" in doubt for doubt in report.doubts)
+
+
+@pytest.mark.parametrize(("shape", "verdict"), [((0, -1), "equivalent"), ((3, -1), "different")])
+def test_a_baked_in_batch_that_inference_lets_through_is_a_fault(contrast, save, shape, verdict):
+    def net(*shapes):
+        b = Builder()
+        x = b.op("FullyConnected", "dense", b.data("data", (3, 8)), num_hidden=5)
+        for each in shapes:
+            x = b.op("Reshape", "again", x, shape=each)
+        return save(b.graph(x))
+
+    assert contrast(net(), net(shape)).verdict == verdict

@@ -13,7 +13,7 @@ from partcheck.engine.result import UNSTEADY, Result, Skip
 from partcheck.engine.scenarios import REVIVAL, Scenario, edge_pass
 from partcheck.engine.scope import LIVENESS
 from partcheck.engine.trial import Trial
-from partcheck.engine.two_models import kept_nodes, unseen_changes
+from partcheck.engine.two_models import kept_nodes, unseen_changes, unseen_weights
 from partcheck.ir import operators
 from partcheck.ir.graph import Tensor
 from partcheck.numerics.edge_values import USUAL
@@ -70,7 +70,7 @@ class Liveness(Check):
         result.doubts = [
             f"{doubt} {_advice(trial)}" if "depending on the data" in doubt else doubt for doubt in result.doubts
         ]
-        result.doubts += unseen_changes(trial, compared)
+        result.doubts += unseen_changes(trial, compared) or unseen_weights(trial)
         result.doubts += [
             f"The two models differ at {graph.nodes[place].name}, and no data made it take its other branch. "
             "Give data that does with --input."

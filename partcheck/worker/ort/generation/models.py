@@ -84,7 +84,7 @@ def _is_finite(draft: Draft) -> bool:
 def _proposals(random: Random, taste: GeneratorWeights, draft: Draft, op: str, last: Spec | None) -> Iterator[Draft]:
     """Yields the draft with one more node, in each of several rounds those first that try the most that is new."""
     schema = onnx.defs.get_schema(op.removeprefix("onnx::"), draft.opset)
-    for _ in range(_MOST_TRIES // 2):
+    for _ in range(2 * _MOST_TRIES // PROPOSALS):
         first = last or first_input(random, schema)
         drafts = [with_node(random, draft, schema, first) for _ in range(PROPOSALS)]
         yield from taste.newest_first(drafts, _last_node, first)
