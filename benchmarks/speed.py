@@ -105,15 +105,18 @@ class Bench:
         print(f"the README's first command: time {whole:.2f}, and {first:.2f} until its first row")
 
     def race(self) -> None:
-        command = ["verify", *self._model(RACING), "--backend", "default", "--ops", ",".join(sorted(DENSE_OPS))]
+        racing = ["verify", *self._model(RACING), "--backend", "default", "--ops", ",".join(sorted(DENSE_OPS))]
 
-        def ending(status: int, *flags: str) -> Footprint:
-            return next(run for _ in range(5) if (run := self._cold([*command, *flags])).status == status)
+        def ending(status: int, command: Sequence[str]) -> Footprint:
+            for _ in range(5):
+                if (run := self._cold(command)).status == status:
+                    return run
+            raise SystemExit(f"cannot be measured, as it never exits {status}: {' '.join(command)}")
 
         self._print(
-            "a race, against the same run under NaiveEngine",
-            lambda: ending(1),
-            lambda: ending(0, "--env", "MXNET_ENGINE_TYPE=NaiveEngine"),
+            "a race, against the same model with all ops",
+            lambda: ending(1, racing),
+            lambda: ending(0, self._command(RACING, "default")),
         )
 
     def extension(self) -> None:

@@ -21,6 +21,7 @@ from partcheck.numerics.judgement import Status
 from partcheck.numerics.noise import Exact
 from partcheck.numerics.precision import SMALL_ERROR
 from partcheck.protocol.facts import Comparison, Observed, Seen
+from partcheck.replay.reruns import LONG_RERUN
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 from partcheck.runtime.process import Outcome
@@ -152,9 +153,10 @@ class FreeRuns:
         return result
 
     def _beyond_doubt(self, run: ForwardRun, free: Observed, judged: Observed) -> list[Comparison]:
-        """Spares a large model its nudged reruns: kernels that always give the same bits must do so here too."""
+        """Spares a whole model its nudged reruns: kernels that always give the same bits must do so here too."""
         reference, scenario = self._reference, replace(self._scenario, passes=[run, run])
-        if not (self._trial.candidate.is_bit_exact and reference.model.is_large):
+        are_reruns_dear = reference.model.is_large or reference.operator_count >= LONG_RERUN
+        if not (self._trial.candidate.is_bit_exact and are_reruns_dear):
             return []
         key = "plain outputs", self._scenario.name, run.label
         plain = reference.once(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from partcheck.engine.effort import AT_ONCE
 from partcheck.engine.probes import sizes
 from partcheck.engine.probes.batch import Shown, show
 from partcheck.engine.probes.cutting import Probe
@@ -18,7 +19,6 @@ from partcheck.numerics.precision import SMALL_ERROR
 
 # Each costs about a second. Only a candidate that is wrong all over, or keeps crashing, needs more.
 _MOST_RETRIES, _MOST_SHRUNK = 32, 2
-_AT_ONCE = 2
 _AXES = {
     "batch": "a batch of {}",
     "channels": "{} channels",
@@ -80,8 +80,8 @@ class ProbeRunner:
 
         for _, staged in groupby(sorted(examples, key=stage), stage):
             grouped = list(batches(self._unblamed(staged)))
-            for start in range(0, len(grouped), _AT_ONCE):
-                wave = [batch for batch in map(self._unblamed, grouped[start : start + _AT_ONCE]) if batch]
+            for start in range(0, len(grouped), AT_ONCE):
+                wave = [batch for batch in map(self._unblamed, grouped[start : start + AT_ONCE]) if batch]
                 shown = self._trial.reference.session.map(lambda batch: show(self._trial, batch), wave)
                 self._confirm([each for batch, one in zip(wave, shown) for each in self._sift(batch, one)])
 

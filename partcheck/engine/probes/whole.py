@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from partcheck.engine.effort import affordable
+from partcheck.engine.effort import AT_ONCE, affordable
 from partcheck.engine.result import Counterexample, Result, Skip
 from partcheck.engine.scenarios import EDGES, ForwardRun, Scenario, edge_pass, failing_pass, resized_pass
 from partcheck.engine.scope import VALUES
@@ -50,7 +50,8 @@ class _WholeRuns:
     def judge(self) -> Result:
         reference, result, scope = self._reference, self._result, self._trial.scope
         if scope.has_edge_values and runs_whole(self._trial):
-            self._try([edge_pass(reference.feeds, kind) for kind in reference.edge_kinds])
+            passes = [edge_pass(reference.feeds, kind) for kind in reference.edge_kinds]
+            self._enter(passes, self._run(passes))
         self._try_each(self._on_changed_rows())
         if not (result.findings or scope.fixed_shape or reference.feeds.zeros or self._candidate.feeds.zeros):
             self._try_each(self._other_sizes())
@@ -108,25 +109,29 @@ class _WholeRuns:
                 self._refused.append(run)
 
     def _try_each(self, passes: Iterable[ForwardRun]) -> None:
-        for run in () if self._result.findings else passes:
-            self._try([run])
-            if self._result.findings:
-                break
+        """Runs a few at once, and stops at the first that shows a fault."""
+        left, session = iter(passes), self._reference.session
+        while not self._result.findings and (wave := [[run] for run in islice(left, AT_ONCE)]):
+            for alone, tried in zip(wave, session.map(self._run, wave)):
+                if not self._result.findings:
+                    self._enter(alone, tried)
 
-    def _try(self, passes: list[ForwardRun]) -> None:
-        """A pass that the reference cannot run does not cost the others their turn."""
-        scenario = Scenario(EDGES, passes)
+    def _run(self, passes: list[ForwardRun]) -> Trial | JobError:
+        reference = self._reference.one_node_at_a_time()
         try:
-            (tried,) = self._trial.derive(
-                self._reference.one_node_at_a_time(), [self._candidate], VALUES, passes=scenario
-            ).trials
+            return self._trial.derive(reference, [self._candidate], VALUES, passes=Scenario(EDGES, passes)).trials[0]
         except JobError as error:
+            return error
+
+    def _enter(self, passes: list[ForwardRun], tried: Trial | JobError) -> None:
+        """A pass that the reference cannot run does not cost the others their turn."""
+        if isinstance(tried, JobError):
             if len(passes) > 1:
                 self._try_each(passes)
             else:
-                self._cannot_run(passes[0], error)
+                self._cannot_run(passes[0], tried)
             return
-        found = tried.result
+        found, scenario = tried.result, Scenario(EDGES, passes)
         is_unclaimed = self._trial.correspondence.has_own_graph and self._trial.correspondence.outputs_decide
         is_resized = passes[0].target is not self._reference.model.target
         if is_unclaimed and is_resized and [finding.kind for finding in found.findings] == ["error"]:
