@@ -34,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--unmutated", type=int, metavar="N", help="verify the unmutated backend with this many seeds")
     parser.add_argument("--only", nargs="+", metavar="ID", help="verify these mutants again")
     parser.add_argument("--afresh", action="store_true", help="forget the verdicts so far")
+    parser.add_argument("--effort", choices=["quick", "normal"], default="normal", help="each has its own verdicts")
     parser.add_argument("--jobs", type=int, default=1, help="runs of partcheck at once")
     return parser
 
@@ -57,7 +58,7 @@ def due_runs(arguments: argparse.Namespace, work: Path, builder: Builder, cases:
         labels = ("subtle", "equal", "between") if arguments.only else arguments.labels
         runs = [judging.mutant_run(c, builder.library(c.mutant), arguments.seed) for c in cases if c.label in labels]
     if not arguments.only:
-        done = judging.verdicts(work)
+        done = judging.verdicts(work, arguments.effort)
         return [run for run in runs if run.id not in done][: arguments.limit]
     if unknown := set(arguments.only) - {run.id for run in runs}:
         parser().error(f"{work} has no build of {', '.join(sorted(unknown))}")
@@ -71,15 +72,15 @@ def main() -> None:
     claim(work, arguments.seed)
     builder = Builder(work / "builds")
     if arguments.afresh:
-        (work / "verdicts.jsonl").unlink(missing_ok=True)
+        judging.verdict_file(work, arguments.effort).unlink(missing_ok=True)
     if arguments.phase in (None, "label") and not (arguments.unmutated or arguments.only):
         labelling.label(work, builder, arguments.seed, arguments.subtle)
     cases = read_lines(work / "labels.jsonl", Case)
     print(*tally.label_lines(cases), sep="\n", flush=True)
     if arguments.phase in (None, "verify"):
-        judging.judge(work, due_runs(arguments, work, builder, cases), arguments.jobs)
+        judging.judge(work, due_runs(arguments, work, builder, cases), arguments.jobs, arguments.effort)
     if arguments.phase != "label":
-        print(*tally.verdict_lines(cases, judging.verdicts(work)), sep="\n")
+        print(*tally.verdict_lines(cases, judging.verdicts(work, arguments.effort)), sep="\n")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ def parser() -> argparse.ArgumentParser:
     for group, (size, text) in GROUPS.items():
         parser.add_argument(f"--{group}", type=int, default=size, metavar="N", help=f"{text}; default: {size}")
     parser.add_argument("--seed", type=int, default=0, help="of the labels; give each seed its own folder")
+    parser.add_argument("--effort", choices=["quick", "normal"], default="normal", help="each has its own verdicts")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--afresh", action="store_true", help="forget the verdicts so far")
     parser.add_argument("--only", nargs="+", metavar="ID", help="judge these cases again")
@@ -61,7 +62,7 @@ def results(folder: Folder) -> dict[str, Result]:
 
 def main() -> None:
     arguments = parser().parse_args()
-    folder, phase = Folder(arguments.folder), arguments.phase
+    folder, phase = Folder(arguments.folder, arguments.effort), arguments.phase
     if arguments.save:
         for case in named_cases(folder, arguments.only or parser().error("--save needs --only")):
             print(judging.save(folder, case, arguments.save))

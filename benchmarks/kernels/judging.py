@@ -56,17 +56,21 @@ def unmutated_runs(library: Path, seed: int, count: int) -> Iterator[Run]:
         yield Run(f"unmutated-{own}", library, SUBJECTS[index % len(SUBJECTS)], own)
 
 
-def verdicts(work: Path) -> dict[str, Verdict]:
-    return {verdict.id: verdict for verdict in read_lines(work / "verdicts.jsonl", Verdict)}
+def verdict_file(work: Path, effort: str) -> Path:
+    return work / f"verdicts-{effort}.jsonl"
 
 
-def judge(work: Path, runs: list[Run], jobs: int) -> None:
+def verdicts(work: Path, effort: str) -> dict[str, Verdict]:
+    return {verdict.id: verdict for verdict in read_lines(verdict_file(work, effort), Verdict)}
+
+
+def judge(work: Path, runs: list[Run], jobs: int, effort: str) -> None:
     def verify(run: Run) -> None:
-        command, start = run.command(work), time.monotonic()
-        with (work / "logs" / f"{run.id}.txt").open("w") as log:
+        command, start = [*run.command(work), "--effort", effort], time.monotonic()
+        with (work / "logs" / f"{run.id}-{effort}.txt").open("w") as log:
             code = subprocess.run([sys.executable, "-m", *command], stdout=log, stderr=log, env=ENVIRONMENT).returncode
         verdict = Verdict(run.id, run.subject.name, code, time.monotonic() - start, shlex.join(command))
-        append_line(work / "verdicts.jsonl", verdict)
+        append_line(verdict_file(work, effort), verdict)
 
     (work / "logs").mkdir(exist_ok=True)
     with ThreadPoolExecutor(jobs) as pool:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from partcheck.engine.effort import Effort
 from partcheck.formats.checkpoint import Model, checkpoint_paths, load_model
 
 Kind = Literal["mutant", "rewrite", "fusion"]
@@ -52,10 +53,12 @@ class Result(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    #: Each has its own verdicts.
+    effort: Effort = "normal"
 
     @property
     def results(self) -> Path:
-        return self.path / "results.jsonl"
+        return self.path / f"results-{self.effort}.jsonl"
 
     def labels(self, model: str) -> Path:
         return self.path / model / "labels.jsonl"

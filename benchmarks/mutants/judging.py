@@ -37,7 +37,7 @@ def save(folder: Folder, case: Case, into: Path) -> str:
     prefixes = [str(into / f"{case.model}-original"), str(into / case.id)][-len(models) :]
     for prefix, model in zip(prefixes, models):
         save_checkpoint(prefix, model.graph, model.weights, ())
-    return _options(case).command("verify" if case.kind == "fusion" else "compare", *prefixes)
+    return _options(folder, case).command("verify" if case.kind == "fusion" else "compare", *prefixes)
 
 
 def _models(folder: Folder, case: Case) -> list[Model]:
@@ -45,15 +45,14 @@ def _models(folder: Folder, case: Case) -> list[Model]:
     return [own] if case.kind == "fusion" else [folder.open(case.model), own]
 
 
-def _options(case: Case) -> Options:
-    shape = _SHAPES[case.model]
-    return (
-        Options(backend="MKLDNN", shape=shape, seed=case.seed) if case.kind == "fusion" else CompareOptions(shape=shape)
-    )
+def _options(folder: Folder, case: Case) -> Options:
+    if case.kind == "fusion":
+        return Options(backend="MKLDNN", shape=_SHAPES[case.model], seed=case.seed, effort=folder.effort)
+    return CompareOptions(shape=_SHAPES[case.model], effort=folder.effort)
 
 
 def _result(session: Session, folder: Folder, case: Case) -> Result:
-    models, options, start = _models(folder, case), _options(case), time.monotonic()
+    models, options, start = _models(folder, case), _options(folder, case), time.monotonic()
     try:
         if isinstance(options, CompareOptions):
             report = compare(session, models[0], models[1], options)
