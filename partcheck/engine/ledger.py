@@ -61,7 +61,8 @@ class Ledger:
 
     def row(self, check: str) -> str:
         """Says what has come of one check, unless it was skipped in every run."""
-        outcomes = Counter(_obligation(check, trial.results[check]).outcome for trial in self.trials)
+        results = (trial.results[check] for trial in self.trials if check in trial.results)
+        outcomes = Counter(_obligation(check, result).outcome for result in results)
         told = [f"{outcome} in {counted(count, 'run')}" for outcome, count in outcomes.items() if outcome != "skipped"]
         return f"{_TITLES.get(check, check)}: {', '.join(told)}" if told else ""
 

@@ -9,7 +9,7 @@ from math import gcd
 from random import Random
 from typing import NamedTuple
 
-from partcheck.ir import operators, surgery
+from partcheck.ir import operators, surgery, windows
 from partcheck.ir.blob import Shape, Spec
 from partcheck.ir.graph import Graph, Node, Tensor, attribute_numbers
 from partcheck.ir.roles import Role, variable_uses
@@ -118,24 +118,17 @@ def elements(graph: Graph) -> int:
 def odd_operands(nodes: Sequence[Node], operands: Sequence[Tensor], specs: Mapping[Tensor, Spec]) -> dict[Tensor, Spec]:
     """A small odd size for the operands of a kernel that keeps its weights, and so its channels."""
     first, shapes = nodes[0], {operand: specs[operand].shape for operand in operands}
-    sides = () if first.op == "FullyConnected" else tuple(side + _window(first) for side in (ODD.height, ODD.width, 3))
+    sides = (
+        () if windows.fixes_the_sides(first) else tuple(side + _window(first) for side in (ODD.height, ODD.width, 3))
+    )
     shapes = {
         operand: (ODD.batch, *shape[1:2], *(*sides, *shape[2 + len(sides) :])[: len(shape[2:])])
         for operand, shape in shapes.items()
     }
-    if first.op == "Convolution" and first.inputs[0] in shapes:  # An addend has the shape of the result.
-        result = _convolved(first, shapes[first.inputs[0]])
-        shapes = {operand: shape if operand == first.inputs[0] else result for operand, shape in shapes.items()}
+    data = first.inputs[0]
+    if data in shapes and (result := windows.convolved(first, shapes[data])):  # An addend has the result's shape.
+        shapes = {operand: shape if operand == data else result for operand, shape in shapes.items()}
     return {operand: specs[operand]._replace(shape=shape) for operand, shape in shapes.items()}
-
-
-def _convolved(node: Node, shape: Shape) -> Shape:
-    kernel, stride, dilation, pad = (
-        attribute_numbers(node.attrs.get(key, "")) or (default,) * len(shape[2:])
-        for key, default in (("kernel", 1), ("stride", 1), ("dilate", 1), ("pad", 0))
-    )
-    sides = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, d, p in zip(shape[2:], kernel, stride, dilation, pad))
-    return (shape[0], int(node.attrs["num_filter"]), *sides)
 
 
 def _shape(variable: Node) -> Shape:
@@ -143,9 +136,8 @@ def _shape(variable: Node) -> Shape:
 
 
 def _window(node: Node) -> int:
-    """How much of a picture's side a kernel uses up, rounded up to an even number."""
-    kernel, dilation = (max(attribute_numbers(node.attrs.get(key, "")), default=1) for key in ("kernel", "dilate"))
-    reach = 0 if node.flag("global_pool") else (kernel - 1) * dilation
+    """Returns the window's reach, rounded up to an even number."""
+    reach = windows.reach(node)
     return reach + reach % 2
 
 
