@@ -11,7 +11,8 @@ HIDDEN = "***"
 #: How the names of the options end whose NAME=VALUE may be a secret.
 MAY_HOLD_SECRETS = ("env", "backend_option")
 _SECRET_NAME = re.compile(
-    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|(TOKEN|COOKIE|KEY|AUTHORI[SZ]ATION|(?<!BY)PASS)S?(?![A-Z])"
+    r"SECRET|PASSW|PASS_?(WORD|PHRASE)|CREDENTIAL|(TOKEN|COOKIE|KEY|AUTHORI[SZ]ATION)S?(?![A-Z])"
+    r"|(?<!BY)(?<=.)PASS(?![A-Z])|^-*PASS$"  # A name such as PASS_ORDER is about graph passes.
     r"|(?<![A-Z])(AUTH|PW|PAT|JWT|DSN|CREDS)(?![A-Z])|.PWD$(?<!OLDPWD)"
 )
 # NAME=VALUE or --name VALUE. The value is only looked at, since it may hold another such word.

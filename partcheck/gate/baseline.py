@@ -96,6 +96,10 @@ class Known(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         """None if the fault is not known."""
         return max((fault.error_at(finding) for fault in self.faults if fault.matches(finding)), default=None)
 
+    def without_faults(self) -> Known:
+        """Returns what another gate file inherits: how much the backend took, which excuses nothing."""
+        return msgspec.structs.replace(self, faults=[])
+
     @property
     def is_intermittent(self) -> bool:
         return any(fault.intermittent for fault in self.faults)

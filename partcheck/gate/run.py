@@ -49,7 +49,7 @@ def run_gate(
         def known(check: Check) -> Known:
             found = baseline.of(check.name, owner)
             is_anothers = found.gate not in ("", owner) and (folder / found.gate).exists()
-            return Known() if is_anothers else found
+            return found.without_faults() if is_anothers else found
 
         _require_ready(path, checks, remote=bool(scheduler))
         if update:

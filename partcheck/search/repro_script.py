@@ -10,7 +10,7 @@ from partcheck.engine.scenarios import GRADIENTS
 from partcheck.ir import operators
 from partcheck.numerics.precision import MASK, Precision, coarsest
 from partcheck.options import CompareOptions, Options
-from partcheck.privacy import without_secret_variables
+from partcheck.privacy import is_secret, without_secret_variables
 from partcheck.protocol.channel import Import
 from partcheck.protocol.jobs import typed_options
 from partcheck.protocol.onnx_jobs import CPU_PROVIDER, NATIVE_OPSET, PROVIDER_SETTINGS
@@ -143,6 +143,7 @@ def _script(check: str, checked: Checked, finding: Finding, given: Options, **ow
         "seen_on": checked.report.version_of("candidate"),
         "errors": _error_texts(finding),
         "env": without_secret_variables(given.env),
+        "secrets": sorted(filter(is_secret, given.backend_option)),
         "device": given.device,
         "libraries": [os.path.abspath(library) for library in given.library],
         "imports": [tuple(Import.of(name)) for name in given.import_],

@@ -20,4 +20,4 @@ def test_a_row_says_what_was_checked(scenarios, text):
 
 def test_a_large_region_is_named_with_its_size():
     region = Region(name="big", op="_CachedOp", nodes=tuple(range(400)), values=frozenset())
-    assert "lies in region big (400 nodes):" in _blame([f"n{place}" for place in region.nodes], region)
+    assert "lies in region big (400 nodes):" in _blame([f"n{place}" for place in region.nodes], region, [])

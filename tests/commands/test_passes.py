@@ -82,3 +82,13 @@ def test_repro_applies_the_chain(session, save, library, tmp_path, route, last):
     assert subprocess.run([sys.executable, script]).returncode == 1
     script.write_text(script.read_text().replace(ascii(WRONG), "{}"))
     assert subprocess.run([sys.executable, script]).returncode == 0
+
+
+def test_a_repro_that_lacks_a_secret_option_never_says_that_the_fault_is_gone(session, save, library, tmp_path):
+    given = {"backend": "toyNegate", "route": "optimize_for", "backend_option": {**WRONG, "api_key": "hunter22"}}
+    reduce(session, save(net()), tmp_path / "case", parse_options(SearchOptions, {**given, "library": library}))
+    script = tmp_path / "case" / "repro.py"
+    assert "hunter22" not in script.read_text()
+    assert subprocess.run([sys.executable, script]).returncode == 1
+    script.write_text(script.read_text().replace(ascii(WRONG), "{}"))
+    assert subprocess.run([sys.executable, script]).returncode == 2

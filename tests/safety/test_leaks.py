@@ -88,10 +88,10 @@ def test_nor_does_one_in_a_converter_or_a_stray_word(cli, tmp_path):
     ("names", "expected"),
     [
         (
-            "HF_TOKEN apiKey AWS_SECRET_ACCESS_KEY DB_PASS DBPASS DB_PW SECRETKEYBASE MYSQL_PWD GH_PAT",
+            "HF_TOKEN apiKey AWS_SECRET_ACCESS_KEY DB_PASS DBPASS DB_PW SECRETKEYBASE MYSQL_PWD GH_PAT PASS --pass pass_word",
             True,
         ),
-        ("TOKENIZERS_PARALLELISM PWD OLDPWD PATH GIT_AUTHOR_NAME MXNET_ENGINE_TYPE KEYBOARD BYPASS", False),
+        ("TOKENIZERS_PARALLELISM PWD OLDPWD PATH GIT_AUTHOR_NAME MXNET_ENGINE_TYPE KEYBOARD BYPASS pass_order", False),
     ],
 )
 def test_which_names_suggest_a_secret(names, expected):

@@ -113,6 +113,8 @@ def verdict() -> tuple[int, str, list[tuple[str, str]]]:
         return 2, "Something else went wrong, so this says nothing about the fault.", others
     if not CASE.symptoms:
         return 2, "The model binds, but this script cannot see the fault. Use `partcheck verify`.", []
+    if CASE.secrets:
+        return 2, f"The fault did not show without the options {CASE.secrets}. Add them to CASE, and empty secrets.", []
     return 0, "The fault is gone.", []
 
 
