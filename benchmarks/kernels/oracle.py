@@ -191,8 +191,8 @@ class Trial:
             Expected(reference, ours, [self._limit(*three) for three in zip(reference, ours, other)])
             for reference, ours, other in zip(references, unmutated, nudged, strict=True)
         ]
-        if not self._allclose(unmutated[0]):
-            raise RuntimeError("The unmutated backend fails `allclose`.")
+        #: If not, as with an inner tensor near zero, a build's failing `allclose` says nothing.
+        self.unmutated_is_close = self._allclose(unmutated[0])
 
     def _all(self, who: str, work: Callable[[], Iterator[list[Array]]]) -> list[list[Array]]:
         results, death = forked(work)
@@ -230,7 +230,7 @@ class Trial:
         for index, (got, expected) in enumerate(zip(self._run(library), self.expected)):
             if all(((a == b) | (np.isnan(a) & np.isnan(b))).all() for a, b in zip(got, expected.original)):
                 yield "equal"
-            elif not index and not self._allclose(got):
+            elif not index and self.unmutated_is_close and not self._allclose(got):
                 yield "caught"
                 return
             elif any(distance(a, b) > limit for a, b, limit in zip(got, expected.reference, expected.limits)):
@@ -265,6 +265,8 @@ class Oracle:
             return Trial(mx, symbol, subject.storage, list(passes(symbol, shapes, seed, brief)), original)
 
         self.trials = {s: trial(s, s.build(mx.sym, 0), s.shapes, False) for s in SUBJECTS}
+        if not all(trial.unmutated_is_close for trial in self.trials.values()):
+            raise RuntimeError("The unmutated backend fails `allclose`.")
         self.variants = {}
         for s in SUBJECTS:
             self.variants[f"{s.name}, inner tensors"] = trial(s, exposed(mx, s.build(mx.sym, 0)), s.shapes, True)

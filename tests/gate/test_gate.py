@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -45,7 +46,7 @@ def outcomes(report):
     return [entry.outcome for entry in report.entries]
 
 
-def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_the_baseline(gate, tmp_path):
+def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_the_baseline(gate, session, tmp_path):
     write_symbol(tmp_path / "toy.json", toy.toy_net())
     toy.compile_toy(tmp_path)
     assert gate(TOY_GATE).exit_code == 0
@@ -65,6 +66,9 @@ def test_a_backend_passes_then_fails_with_its_new_fault_alone_until_that_is_in_t
     strictly = gate(strict=True)
     assert "It no longer takes " in strictly.findings[0].message
     assert (strictly.exit_code, [found.cause for found in strictly.findings]) == (1, [FEWER_NODES, KNOWN_FAULT_GONE])
+
+    other = shutil.copy(tmp_path / "partcheck.toml", tmp_path / "other.toml")
+    assert [found.cause for found in run_gate(session, other, None, None, False, True).findings] == [FEWER_NODES]
 
 
 def test_the_starter_runs_the_suite_and_its_baseline_accepts_mxnets_own_faults(cli, tmp_path):
