@@ -87,10 +87,8 @@ def test_nor_does_one_in_a_converter_or_a_stray_word(cli, tmp_path):
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        (
-            "HF_TOKEN apiKey AWS_SECRET_ACCESS_KEY DB_PASS DBPASS DB_PW SECRETKEYBASE MYSQL_PWD GH_PAT PASS --pass pass_word",
-            True,
-        ),
+        ("HF_TOKEN apiKey AWS_SECRET_ACCESS_KEY DB_PASS DBPASS DB_PW SECRETKEYBASE MYSQL_PWD GH_PAT", True),
+        ("PASS --pass pass_word", True),
         ("TOKENIZERS_PARALLELISM PWD OLDPWD PATH GIT_AUTHOR_NAME MXNET_ENGINE_TYPE KEYBOARD BYPASS pass_order", False),
     ],
 )
