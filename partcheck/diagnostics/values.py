@@ -9,13 +9,14 @@ from partcheck.errors import counted, listing
 from partcheck.ir.graph import Graph
 from partcheck.ir.partition import Region
 from partcheck.numerics import ties
-from partcheck.numerics.judgement import NEAR, Judgement, Status
+from partcheck.numerics.judgement import BEHIND, NEAR, Judgement, Status
 from partcheck.numerics.precision import SMALL_ERROR, Tolerance, coarsest
 from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
 from partcheck.results.finding import Finding
 
 _MOST_NAMED = 6
+_ADVICE = {NEAR: "", BEHIND: " Cut both models before the step that decides, and compare those."}
 
 
 def having(status: Status, comparisons: Iterable[Comparison]) -> list[Comparison]:
@@ -150,7 +151,7 @@ def mixup_finding(mixup: dict[str, str], symptoms: Sequence[Finding]) -> Finding
 
 def doubts(graph: Graph, comparisons: Iterable[Comparison]) -> Iterator[str]:
     for comparison in having(Status.UNDECIDED, comparisons):
-        advice = "" if comparison.judgement.note == NEAR else " Try smaller regions, or another --seed."
+        advice = _ADVICE.get(comparison.judgement.note, " Try smaller regions, or another --seed.")
         told = describe(comparison.judgement)
         yield f"Whether {graph.label(comparison.tensor)} is right could not be decided: {told}.{advice}"
 

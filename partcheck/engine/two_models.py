@@ -18,7 +18,7 @@ from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Node, Tensor
 from partcheck.numerics.gap import measure_gap
-from partcheck.numerics.judgement import AGREED, Status
+from partcheck.numerics.judgement import AGREED, BEHIND, Status
 from partcheck.numerics.precision import PRECISIONS
 from partcheck.protocol.facts import Comparison, Observed
 
@@ -45,6 +45,8 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     )
     if is_coarse and not (_may_cancel(graph, differing) and all(each.judgement.status in AGREED for each in outputs)):
         return  # Over a whole model, bfloat16 rounds by enough to hide a wrong layer.
+    after = graph.downstream({comparison.tensor.node for comparison in differing}, operators.value_inputs)
+    outputs = [_marked_behind(each) if each.tensor.node in after else each for each in outputs]
     judged.findings, judged.comparisons = [], outputs
     judged.doubts = list(values.doubts(graph, outputs))
     if hidden:
@@ -61,6 +63,12 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
             )
         else:
             judged.remarks.append(told)
+
+
+def _marked_behind(output: Comparison) -> Comparison:
+    if output.judgement.status is not Status.UNDECIDED or output.judgement.note:
+        return output
+    return output._replace(judgement=output.judgement._replace(note=BEHIND))
 
 
 def _may_cancel(graph: Graph, differing: list[Comparison]) -> bool:

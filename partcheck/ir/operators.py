@@ -120,10 +120,15 @@ def is_exact(node: Node) -> bool:
     return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
 
 
+def compares(node: Node) -> bool:
+    """Whether it tests a condition on each element, such as `x > 0.5`."""
+    return bool(_COMPARISON.fullmatch(node.op))
+
+
 def is_piecewise_constant(node: Node) -> bool:
     """Whether its result stays the same under most small changes to its input."""
     is_step = node.op in RANKING or _without_numpy_prefix(node.op) in _STEPS
-    return is_step or bool(_COMPARISON.fullmatch(node.op)) or (_function(node) in ("Cast", "cast") and is_exact(node))
+    return is_step or compares(node) or (_function(node) in ("Cast", "cast") and is_exact(node))
 
 
 def gives_ranks(node: Node, output: int) -> bool:

@@ -43,6 +43,8 @@ NEAR = "too little beyond rounding to prove a fault"
 DISPUTED = "onnx's own evaluator sides with the candidate, against ONNX Runtime's single kernels"
 COARSE = "rounding is so large here that it could hide a fault"
 SHAKY = "rounding alone moves most of this tensor as far"
+#: The note on an undecided output of two models whose inner tensors are known to differ.
+BEHIND = "it follows a tensor in which the two models differ"
 
 
 class Judgement(NamedTuple):

@@ -166,3 +166,24 @@ def test_a_branch_that_the_data_never_takes_is_no_proof(contrast, save, threshol
 
     assert contrast(*pair(save, make, "zeros_like", "ones_like")).verdict == verdict
     assert contrast(*pair(save, make, "zeros_like", "zeros_like")).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("threshold", "verdict"), [(-2, "equivalent"), (-3, "inconclusive")])
+def test_a_threshold_that_the_data_never_crosses_is_no_proof(contrast, save, threshold, verdict):
+    def make(b, threshold):
+        x = b.data("data", (4, 16))
+        for number in range(40):
+            x = b.op("_mul_scalar", f"scale{number}", x, scalar=-1)
+        return b.op("elemwise_mul", "out", x, b.op("_greater_scalar", "kept", b.op("sin", "wave", x), scalar=threshold))
+
+    assert contrast(*pair(save, make, -2, threshold)).verdict == verdict
+
+
+@pytest.mark.parametrize(("axis", "verdict"), [(1, "equivalent"), (0, "inconclusive")])
+def test_a_tie_excuses_no_output_that_follows_a_wrong_tensor(contrast, save, axis, verdict):
+    def make(b, axis):
+        x = b.data("data", (1, 1, 64))
+        chosen = b.op("_greater_scalar", "chosen", b.op("sigmoid", "scores", x), scalar=0.5)
+        return b.op("broadcast_mul", "out", chosen, b.op("reverse", "values", x, axis=axis))
+
+    assert contrast(*pair(save, make, 1, axis)).verdict == verdict

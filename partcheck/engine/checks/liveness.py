@@ -90,17 +90,20 @@ def _advice(trial: Trial) -> str:
 
 
 def _untried_conditions(trial: Trial) -> dict[Tensor, int]:
-    """Returns the conditions that never changed, each with its branching node if another model lacks that."""
-    if not trial.correspondence.outputs_decide:
+    """Returns the conditions that never changed, each with its node if another model lacks that.
+
+    The node either chooses a branch by the condition, or computes it.
+    """
+    if not (trial.correspondence.outputs_decide and trial.correspondence.has_own_graph):
         return {}
-    graph, liveness = trial.reference.graph, trial.reference.liveness()
-    kept = kept_nodes(trial)
-    return {
-        node.inputs[0]: place
+    graph, liveness, kept = trial.reference.graph, trial.reference.liveness(), kept_nodes(trial)
+    conditions = {
+        node.inputs[0] if operators.selects(node) else Tensor(place): place
         for place, node in graph.operators()
-        if operators.selects(node) and node.inputs[0].node in liveness.downstream - liveness.live
-        if place not in kept and trial.correspondence.has_own_graph
+        if place not in kept and (operators.selects(node) or operators.compares(node))
     }
+    steady = liveness.downstream - liveness.live
+    return {condition: place for condition, place in conditions.items() if condition.node in steady}
 
 
 def _search(trial: Trial) -> LivenessSearch:

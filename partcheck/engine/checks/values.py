@@ -22,7 +22,7 @@ from partcheck.engine.saving import with_tensors
 from partcheck.engine.scenarios import DEFAULT, EDGES, ForwardRun, Scenario
 from partcheck.engine.scope import VALUES
 from partcheck.engine.trial import Trial
-from partcheck.numerics.judgement import AGREED, NEAR, Status
+from partcheck.numerics.judgement import AGREED, BEHIND, NEAR, Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.results import causes
 from partcheck.runtime.failure import own_words
@@ -85,24 +85,25 @@ def judge_values(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
         blamed = {place for finding in finer for place in finding.places}
         result.findings = finer + [finding for finding in result.findings if blamed.isdisjoint(finding.places)]
         result.comparisons += closely.comparisons
-        result.doubts += values.doubts(trial.reference.graph, _near(closely))
+        result.doubts += values.doubts(trial.reference.graph, _suspect(closely))
     if scenario.name == EDGES:
         _keep_what_edges_show(trial, scenario, result)
     return result
 
 
-def _near(result: Result) -> list[Comparison]:
-    return [each for each in result.comparisons if each.judgement.note == NEAR]
+def _suspect(result: Result) -> list[Comparison]:
+    """Returns the undecided tensors against which something speaks, and not those that are only hard to judge."""
+    return [each for each in result.comparisons if each.judgement.note in (NEAR, BEHIND)]
 
 
 def _keep_what_edges_show(trial: Trial, scenario: Scenario, result: Result) -> None:
-    """Drops what both sides show alike at an edge. Only an error just beyond rounding is a doubt there."""
+    """Drops what both sides show alike at an edge. Only a suspect tensor is a doubt there."""
     result.findings = [finding for finding in result.findings if finding.cause != causes.INPUT_ORDER]
     if result.findings and result.outputs and excuses.shares_outputs(trial, scenario, result.outputs):
         result.findings = []
-    near = _near(result)
-    result.comparisons = near + (values.having(Status.WRONG, result.comparisons) if result.findings else [])
-    result.doubts, result.remarks, result.outputs = list(values.doubts(trial.reference.graph, near)), [], []
+    suspect = _suspect(result)
+    result.comparisons = suspect + (values.having(Status.WRONG, result.comparisons) if result.findings else [])
+    result.doubts, result.remarks, result.outputs = list(values.doubts(trial.reference.graph, suspect)), [], []
 
 
 def _judge_runs(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
@@ -192,9 +193,10 @@ class _Passes:
             if self._trial.scope.saves:
                 result.findings = [with_tensors(self._trial, run, observed, found) for found in result.findings]
         if run.step.is_edge and not run.is_usual:  # At extreme values, only a clear fault counts.
-            lifted = set(values.doubts(self._graph, _near(result)))
+            near = [each for each in result.comparisons if each.judgement.note == NEAR]
+            lifted = set(values.doubts(self._graph, near))
             result.doubts = [doubt for doubt in result.doubts if doubt not in lifted]
-            result.comparisons = [each for each in result.comparisons if each.judgement.note != NEAR]
+            result.comparisons = [each for each in result.comparisons if each not in near]
         # A result that is far off may hold short numbers by chance, as one that is capped does.
         stored = {each.stored for each in result.comparisons if not 0.25 < each.judgement.error < float("inf")}
         dtypes = reference.model.dtypes, candidate.model.dtypes | stored - {""}
