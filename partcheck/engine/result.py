@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from partcheck.ir.blob import Blob
-from partcheck.ir.graph import Graph
+from partcheck.ir.graph import Graph, Tensor
 from partcheck.protocol.facts import Comparison
 from partcheck.results import causes
 from partcheck.results.finding import Finding
@@ -60,6 +60,8 @@ class Result:
     #: The largest error of each piece that did not pass alone, and the nodes of those that did.
     errors: dict[tuple[int, ...], float] = field(default_factory=dict)
     vouched: set[int] = field(default_factory=set)
+    #: The tensors that two models compute differently from the same inputs, though no output shows it.
+    differing: set[Tensor] = field(default_factory=set)
 
     def add(self, other: Result) -> None:
         """Takes in what another step found. A fault that both show stays one finding."""
@@ -72,4 +74,5 @@ class Result:
         self.probes += other.probes
         self.errors = self.errors | other.errors
         self.vouched = self.vouched | other.vouched
+        self.differing = self.differing | other.differing
         self.counterexamples |= other.counterexamples

@@ -32,7 +32,8 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     """Judges a pass again in which paired tensors differ. Those only locate, unless a step hides them."""
     reference, observed = hearing.trial.reference, hearing.observed
     graph, differing = reference.graph, values.having(Status.WRONG, judged.comparisons)
-    hidden = _hidden(reference, hearing.run, observed, differing)
+    before_steps = _before_steps(reference, hearing.run, observed, differing)
+    hidden = values.having(Status.WRONG, before_steps)
     if not all(comparison.is_rescaled for comparison in hidden):
         judged.findings = list(map(values.hidden, judged.findings))
         return
@@ -45,9 +46,11 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     )
     if is_coarse and not (_may_cancel(graph, differing) and all(each.judgement.status in AGREED for each in outputs)):
         return  # Over a whole model, bfloat16 rounds by enough to hide a wrong layer.
-    after = graph.downstream({comparison.tensor.node for comparison in differing}, operators.value_inputs)
+    judged.differing = {comparison.tensor for comparison in differing}
+    after = graph.downstream({tensor.node for tensor in judged.differing}, operators.value_inputs)
     outputs = [_marked_behind(each) if each.tensor.node in after else each for each in outputs]
-    judged.findings, judged.comparisons = [], outputs
+    made_up_for = [each for each in before_steps if each.judgement.status in AGREED]
+    judged.findings, judged.comparisons = [], outputs + made_up_for
     judged.doubts = list(values.doubts(graph, outputs))
     if hidden:
         judged.doubts.append(
@@ -165,8 +168,10 @@ def _weight_gaps(trial: Trial) -> dict[str, float]:
     return trial.reference.once(("weight gaps", trial.candidate.feeds), measure)
 
 
-def _hidden(reference: Reference, run: ForwardRun, observed: Observed, differing: list[Comparison]) -> list[Comparison]:
-    """The differences that reach a step, with no later node of the candidate making up for them."""
+def _before_steps(
+    reference: Reference, run: ForwardRun, observed: Observed, differing: list[Comparison]
+) -> list[Comparison]:
+    """Compares what the steps behind the differences read, to see whether a later node has made up for them."""
     graph, wrong = reference.graph, {comparison.tensor.node for comparison in differing}
     reached = graph.downstream(wrong, operators.value_inputs)
     steps = [place for place in reached if operators.is_piecewise_constant(graph.nodes[place]) and place not in wrong]
@@ -177,4 +182,4 @@ def _hidden(reference: Reference, run: ForwardRun, observed: Observed, differing
     if not last:
         return []
     taps = {tensor: observed.taps[tensor] for tensor in last}
-    return values.having(Status.WRONG, reference.replay(run, Observed(taps=taps)).comparisons)
+    return reference.replay(run, Observed(taps=taps)).comparisons

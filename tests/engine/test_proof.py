@@ -41,8 +41,16 @@ def test_a_difference_that_is_made_up_for_before_the_step_is_none(contrast, save
         there = b.op("_plus_scalar", "there", scores(b), scalar=shift)
         return b.op("argmax", "label", b.op("_minus_scalar", "back", there, scalar=shift), axis=1)
 
-    report = contrast(*pair(save, make, 1, 2))
-    assert not report.findings and "too few to show it right" in report.doubts[0]
+    assert contrast(*pair(save, make, 1, 2)).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("taken_back", "verdict"), [(2, "equivalent"), (3, "different")])
+def test_a_last_node_may_differ_to_make_up_for_an_earlier_one(contrast, save, taken_back, verdict):
+    def make(b, shifts):
+        there = b.op("_plus_scalar", "there", scores(b), scalar=shifts[0])
+        return b.op("_minus_scalar", "back", there, scalar=shifts[1])
+
+    assert contrast(*pair(save, make, (1, 1), (2, taken_back))).verdict == verdict
 
 
 def beside_a_live_output(b, threshold, factor=1):
@@ -187,3 +195,15 @@ def test_a_tie_excuses_no_output_that_follows_a_wrong_tensor(contrast, save, axi
         return b.op("broadcast_mul", "out", chosen, b.op("reverse", "values", x, axis=axis))
 
     assert contrast(*pair(save, make, 1, axis)).verdict == verdict
+
+
+@pytest.mark.parametrize(("batch", "verdict"), [(1, "inconclusive"), (2000, "equivalent")])
+def test_few_labels_do_not_prove_a_layer_that_has_no_pair(contrast, save, batch, verdict):
+    def make(b, is_turned):
+        x = b.data("data", (batch, 16))
+        if is_turned:
+            return b.op("argmax", "label", b.op("square", "power", b.op("transpose", "turned", x)), axis=0)
+        return b.op("argmax", "label", b.op("square", "energy", x), axis=1)
+
+    report = contrast(*pair(save, make, False, True), edges=False)
+    assert (report.verdict, any("too few" in doubt for doubt in report.doubts)) == (verdict, batch == 1)
