@@ -16,7 +16,7 @@ from partcheck.results import causes
 from partcheck.results.finding import Finding
 
 _MOST_NAMED = 6
-_ADVICE = {NEAR: "", BEHIND: " Cut both models before the step that decides, and compare those."}
+_ADVICE = {NEAR: "", BEHIND: " A run with --shape or --input for that case can settle it."}
 
 
 def having(status: Status, comparisons: Iterable[Comparison]) -> list[Comparison]:

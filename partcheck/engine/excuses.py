@@ -73,6 +73,11 @@ def _same_bits_in_control(hearing: Hearing, wrong: list[Comparison], result: Res
     passes = trial.reference.control.outcome(trial.candidate, lambda it: it.run(scenario, None, True), key, True).value
     own = passes[scenario.passes.index(run)] if passes else None
     shared = [each for each in wrong if own and _digests(observed, each) == _digests(own, each) != set()]
+    if trial.correspondence.outputs_decide:
+        # Behind a tensor in which two models differ, the control's bits show a node that makes up for it.
+        own_doing = {each.tensor.node for each in wrong if each not in shared}
+        behind = trial.reference.graph.downstream(own_doing, operators.value_inputs)
+        shared = [each for each in shared if each.tensor.node not in behind]
     return _left_to_the_route(trial, shared, result)
 
 

@@ -54,7 +54,7 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     judged.doubts = list(values.doubts(graph, outputs))
     if hidden:
         judged.doubts.append(
-            f"The two models differ in the scale of {listing(graph.names(c.tensor.node for c in hidden))}, "
+            f"The two models differ in the scale or offset of {listing(graph.names(c.tensor.node for c in hidden))}, "
             "which a step such as argmax or sign hides. If that is on purpose, compare the two without that step."
         )
     elif differing:
@@ -117,7 +117,7 @@ def unseen_changes(trial: Trial, compared: Collection[Tensor]) -> list[str]:
     after = graph.downstream(hidden, operators.value_inputs)
     decisions = sum(specs[head].size for head in set(graph.heads) if head.node in after and head in specs)
     doubt = (
-        f"No tensor of the candidate could be paired with {listing(graph.names(hidden), 3)}, and the {decisions} "
+        f"No tensor of the candidate is known to equal {listing(graph.names(hidden), 3)}, and the {decisions} "
         "decisions that follow from there are too few to show it right. Give a larger batch, or cut both models "
         "before the step that decides."
     )
@@ -175,9 +175,10 @@ def _before_steps(
     graph, wrong = reference.graph, {comparison.tensor.node for comparison in differing}
     reached = graph.downstream(wrong, operators.value_inputs)
     steps = [place for place in reached if operators.is_piecewise_constant(graph.nodes[place]) and place not in wrong]
+    # A node behind a step may make up for what the step passed on.
+    steps = [place for place in steps if wrong.isdisjoint(graph.downstream([place], operators.value_inputs))]
     before = graph.producers(map(Tensor, steps), observed.taps, operators.value_inputs)
     last = {source for place in before for source in operators.value_inputs(graph.nodes[place])} & observed.taps.keys()
-    last = {t for t in last if not wrong & graph.downstream([t.node], operators.value_inputs) - {t.node}}
     last = {tensor for tensor in last if tensor.node in reached}
     if not last:
         return []

@@ -11,6 +11,7 @@ from partcheck.ir import operators
 from partcheck.ir.graph import Node, Tensor
 from partcheck.models.feeds import Feeds
 from partcheck.numerics.edge_values import UNBOUNDED, Bounds
+from partcheck.numerics.precision import PRECISIONS
 
 _KEEPING = frozenset(
     """Reshape Flatten transpose SwapAxis expand_dims squeeze Concat stack SliceChannel slice slice_axis tile repeat
@@ -48,6 +49,15 @@ def defined_within(nodes: Iterable[Node], source: Tensor, bounds: Bounds) -> Bou
         if node.op == "Cast" and source in node.inputs and "int" in (dtype := node.attrs.get("dtype", "")):
             bounds = (max(bounds[0], np.iinfo(dtype).min // 2), min(bounds[1], np.iinfo(dtype).max // 2))
     return bounds
+
+
+def between_thresholds(node: Node, other: Node, bounds: Bounds) -> Bounds:
+    """Narrows bounds to the values between the thresholds of two comparisons, if more than rounding parts them."""
+    if not (node.op == other.op and operators.compares(node) and "scalar" in node.attrs):
+        return bounds
+    low, high = sorted(float(each.attrs["scalar"]) for each in (node, other))
+    low, high = max(low, bounds[0]), min(high, bounds[1])
+    return (low, high) if high - low > PRECISIONS["float32"].plain * abs(high) else bounds
 
 
 def union(*bounds: Bounds) -> Bounds:

@@ -44,7 +44,7 @@ DISPUTED = "onnx's own evaluator sides with the candidate, against ONNX Runtime'
 COARSE = "rounding is so large here that it could hide a fault"
 SHAKY = "rounding alone moves most of this tensor as far"
 #: The note on an undecided output of two models whose inner tensors are known to differ.
-BEHIND = "it follows a tensor in which the two models differ"
+BEHIND = "the two models differ at this tensor or before it"
 
 
 class Judgement(NamedTuple):

@@ -52,7 +52,7 @@ def test_a_few_equal_labels_do_not_vouch_for_a_node_without_a_partner(contrast, 
         return b.graph(b.op("argmax", "label", x, axis=int(not flipped)))
 
     report = contrast(save(labels(False)), save(labels(True)), edges=False)
-    assert report.verdict == "inconclusive" and "could be paired with squashed" in report.doubts[0]
+    assert report.verdict == "inconclusive" and "is known to equal squashed" in report.doubts[0]
 
 
 def test_a_row_of_a_table_that_differs_is_looked_up(contrast, save):

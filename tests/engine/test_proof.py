@@ -207,3 +207,39 @@ def test_few_labels_do_not_prove_a_layer_that_has_no_pair(contrast, save, batch,
 
     report = contrast(*pair(save, make, False, True), edges=False)
     assert (report.verdict, any("too few" in doubt for doubt in report.doubts)) == (verdict, batch == 1)
+
+
+@pytest.mark.parametrize(
+    ("threshold", "verdict"), [(0.5, "equivalent"), (0.5000001, "equivalent"), (0.501, "different")]
+)
+def test_two_thresholds_are_tried_on_the_values_between_them(contrast, save, threshold, verdict):
+    def make(b, threshold):
+        return b.op("_greater_scalar", "kept", b.op("tanh", "squashed", b.data("data", (4, 10))), scalar=threshold)
+
+    assert contrast(*pair(save, make, 0.5, threshold)).verdict == verdict
+
+
+def test_thresholds_between_the_same_whole_numbers_are_equal(contrast, save):
+    def make(b, threshold):
+        return b.op("_greater_scalar", "kept", b.op("round", "whole", b.data("data", (4, 10))), scalar=threshold)
+
+    assert contrast(*pair(save, make, 0.5, 0.6)).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(1, "equivalent"), (1.001, "inconclusive")])
+def test_what_one_path_makes_up_for_still_reaches_the_step_on_another(contrast, save, shift, verdict):
+    def make(b, shift):
+        there = b.op("_plus_scalar", "there", b.data("data", (4, 10)), scalar=shift)
+        back = b.op("_minus_scalar", "back", there, scalar=shift)
+        return b.op("elemwise_add", "out", back, b.op("_greater_scalar", "kept", there, scalar=1.5))
+
+    assert contrast(*pair(save, make, 1, shift)).verdict == verdict
+
+
+def test_scales_that_cancel_bit_for_bit_are_no_fault_of_either_side(contrast, save):
+    def make(b, factor):
+        capped = b.op("clip", "capped", b.op("_mul_scalar", "up", scores(b), scalar=factor), a_min=0, a_max=3 * factor)
+        return b.op("_mul_scalar", "down", capped, scalar=1 / factor)
+
+    report = contrast(*pair(save, make, 2, 4))
+    assert report.verdict == "equivalent" and not any("one operator at a time" in each for each in report.remarks)

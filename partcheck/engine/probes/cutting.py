@@ -11,7 +11,7 @@ from partcheck.formats.checkpoint import Model
 from partcheck.ir import operators, surgery
 from partcheck.ir.blob import Blob
 from partcheck.ir.graph import Graph, Tensor
-from partcheck.models.bounds import defined_within, reachable, union
+from partcheck.models.bounds import between_thresholds, defined_within, reachable, union
 from partcheck.models.feeds import Feeds
 from partcheck.models.prepared import PreparedModel
 from partcheck.numerics.edge_values import UNBOUNDED, Bounds
@@ -141,10 +141,12 @@ def pair_probes(trial: Trial) -> dict[Hashable, Probe]:
             and [head.output for head in cut.heads] == [head.output for head in other.heads]
             and sizes.elements(cut) <= sizes.MOST_ELEMENTS
         ):
+            node, unlike_node = graph.nodes[place], theirs.graph.nodes[twin]
             limits = {
-                name: defined_within([graph.nodes[place]], source, bounds[source]) for name, source in data.items()
+                name: between_thresholds(node, unlike_node, defined_within([node], source, bounds[source]))
+                for name, source in data.items()
             }
-            key = (graph.nodes[place].kind, theirs.graph.nodes[twin].kind, tuple(limits.values()))
+            key = (node.kind, unlike_node.kind, tuple(limits.values()))
             probe = Probe([], cut, limits, weights[0], Model("edge", other, weights[1]), is_rigid=True)
             probes.setdefault(key, probe).instances.append((place,))
     return probes

@@ -138,7 +138,8 @@ class _WholeRuns:
             self._refused += passes
             return
         findings = [self._placed(self._candidate.explained(tried, each, scenario), passes) for each in found.findings]
-        self._result.add(Result(findings, found.doubts, comparisons=found.comparisons))
+        doubts = [f"{doubt} {_showing(passes[0])}" if len(passes) == 1 else doubt for doubt in found.doubts]
+        self._result.add(Result(findings, doubts, comparisons=found.comparisons))
         self._result.skip = None
         if found.doubts and is_resized:
             self._keep_example((), passes[0])
@@ -162,7 +163,11 @@ class _WholeRuns:
     def _placed(self, finding: Finding, passes: list[ForwardRun]) -> Finding:
         run = failing_pass(finding, passes)
         self._keep_example(finding.places, run)
-        return finding.saying(f"It shows on {run.label}, with {_shapes(run)}.").but(stage=run.label)
+        return finding.saying(_showing(run)).but(stage=run.label)
+
+
+def _showing(run: ForwardRun) -> str:
+    return f"It shows on {run.label}, with {_shapes(run)}."
 
 
 def _shapes(run: ForwardRun) -> str:
