@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from random import Random
+from typing import Mapping
 
 from partcheck.generation.taste import GeneratorWeights
 from partcheck.ir.bfloat16 import BFLOAT16
 from partcheck.ir.blob import Shape
 from partcheck.ir.schema import LEFT_ALONE, Attribute, Schema
+from partcheck.ir.widths import WIDTHS
 
 _WINDOW = re.compile(r"kernel|stride|dilate|pad|adj")
 _AXIS = re.compile(r"(.*_)?ax[ie]s|dim\d?")
@@ -24,11 +26,21 @@ class Proposer:
         self._sliced = random.randint(1, self._rank)
 
     def attrs(self) -> dict[str, str]:
-        open_ones = [each for each in self._schema.attributes if not LEFT_ALONE.fullmatch(each.name)]
+        open_ones = self._open_ones()
         share = self._random.uniform(0.2, 2) * min(0.5, _USUAL_STATED / max(1, len(open_ones)))
         chosen = [each for each in open_ones if each.default is None or self._random.random() < share]
         texts = {each.name: self._text(each) for each in chosen if each.name != self._schema.count_key}
         return {key: text for key, text in texts.items() if text}
+
+    def one_changed(self, attrs: Mapping[str, str]) -> dict[str, str]:
+        """Returns these attributes with another value for one of them, if the operator has any to change."""
+        free = [each for each in self._open_ones() if each.name not in (self._schema.count_key, *WIDTHS)]
+        texts = zip(free, map(self._text, free))
+        changes = [{each.name: text} for each, text in texts if text and text != attrs.get(each.name, each.default)]
+        return {**attrs, **self._random.choice(changes or [{}])}
+
+    def _open_ones(self) -> list[Attribute]:
+        return [each for each in self._schema.attributes if not LEFT_ALONE.fullmatch(each.name)]
 
     def _text(self, attribute: Attribute) -> str:
         pick, kind = self._random.choice, attribute.kind

@@ -75,13 +75,13 @@ class _Grower:
         first = self._spec_of(source)
         node, attrs = self._proposed(schema, first), like.op_attrs
         renewed = {each.name for each in schema.attributes if each.name in WIDTHS}
-        if changes and schema.attributes:
-            renewed.add(self._random.choice(schema.attributes).name)
         if int(attrs.get("num_group", 1)) > max(_LENGTHS):  # A depthwise layer stays one.
             attrs.update(dict.fromkeys(("num_group", "num_filter"), str((*first.shape, 1)[1])))
             renewed.discard("num_filter")
         attrs = {key: text for key, text in attrs.items() if key not in renewed}
         attrs.update({key: text for key, text in node.attrs.items() if key in renewed})
+        if changes:
+            attrs = Proposer(self._random, self._taste, schema, first.shape).one_changed(attrs)
         return self._try(schema, replace(node, attrs=attrs), source, first)
 
     def _spec_of(self, source: Tensor | None) -> Spec:

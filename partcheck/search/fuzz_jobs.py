@@ -250,12 +250,18 @@ def reduce_failure(session: Session, workplace: Workplace, item: tuple[Sample, F
         return Reduced()
     if first is None:
         return Reduced()
-    best = reducer.shrink(first, lambda _: None, lambda: False)
-    finding, folder = reducer.fault_in(best) or finding, session.new_path()
-    repro.write_case(folder, best, finding, sample.options(workplace.options), reducer.tries)
-    if not repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
-        return Reduced()
-    return Reduced(Failing(finding, traits(best, finding, is_reduced=True)), contents_of(folder))
+    steps = [first]
+    reducer.shrink(first, steps.append, lambda: False)
+    # Whether a stray write crashes depends on the heap, so a plain script may need a larger case than partcheck does.
+    for step in sorted({0, len(steps) // 2, len(steps) - 1}, reverse=True):
+        best, folder = steps[step], session.new_path()
+        shown = reducer.fault_in(best) or finding
+        repro.write_case(folder, best, shown, sample.options(workplace.options), reducer.tries)
+        if repro.reproduces(_candidates(session, framework, options), folder, bool(options.export)):
+            return Reduced(Failing(shown, traits(best, shown, is_reduced=True)), contents_of(folder))
+        if is_silent(finding):
+            break
+    return Reduced()
 
 
 def _candidates(session: Session, framework: MXNetBuild, options: Options) -> MXNetBuild:

@@ -78,6 +78,15 @@ def test_an_unheard_of_operator_gets_each_choice_and_axes_that_fit():
     assert {attribute_numbers(attrs.get("axis", "")) for attrs in proposals} == {(), *zip(range(-3, 3))}
 
 
+def test_a_near_miss_differs_in_one_attribute():
+    declared = [("mode", "{'a', 'b'}, required"), ("axis", "int, optional, default='0'"), ("slope", "float, required")]
+    schema, attrs = parse_schema("mine", declared, ""), {"mode": "a", "slope": "0.5"}
+    misses = [Proposer(Random(seed), GeneratorWeights(), schema, (2, 3)).one_changed(attrs) for seed in range(50)]
+    changes = [miss.items() - {*attrs.items(), ("axis", "0")} for miss in misses]
+    assert max(map(len, changes)) == 1 and sum(map(len, changes)) > 45  # All three draws may be the old values.
+    assert {key for change in changes for key, _ in change} == {"mode", "axis", "slope"}
+
+
 def test_an_operator_is_worth_less_once_it_is_worn_out_invalid_or_never_taken():
     def worth(taken=0, offered=0, failed=0):
         taste = GeneratorWeights()

@@ -125,6 +125,18 @@ def test_a_failure_that_no_script_confirms_is_a_doubt_and_its_graph_is_kept(fuzz
     assert report.verdict == "inconclusive" and str(kept) in report.doubts[0] and read_symbol(kept) == graph
 
 
+def test_a_larger_case_stands_in_for_a_smallest_one_that_no_script_confirms(fuzzed, monkeypatch):
+    def size(folder):
+        return Path(folder, "model-symbol.json").read_text().count('"op": "sin"')
+
+    b, reproduces = Builder(), fuzz_jobs.repro.reproduces
+    graph = b.graph(b.op("SequenceReverse", "it", b.op("sin", "wave", b.data("data", (2, 2)))))
+    monkeypatch.setattr(fuzz_jobs, "_guilty_alone", lambda *_: None)
+    monkeypatch.setattr(fuzz_jobs.repro, "reproduces", lambda *given: bool(size(given[1])) and reproduces(*given))
+    [cause] = fuzzed(graph, export="onnx").search.causes
+    assert size(cause.folder) == 1
+
+
 def test_each_oddity_is_seen_and_can_be_taken_away():
     odd = one("sum", dtype="float64", axis=[0, 1], keepdims="true")
     assert oddities(odd) == {"float64", "a list in brackets", "a boolean in lower case"}
