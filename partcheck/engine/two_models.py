@@ -49,7 +49,8 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     judged.differing = {comparison.tensor for comparison in differing}
     after = graph.downstream({tensor.node for tensor in judged.differing}, operators.value_inputs)
     outputs = [_marked_behind(each) if each.tensor.node in after else each for each in outputs]
-    made_up_for = [each for each in before_steps if each.judgement.status in AGREED]
+    # A difference that nothing can cancel has only faded, and may still turn a decision on other data.
+    made_up_for = [each for each in before_steps if each.judgement.status in AGREED and _may_cancel(graph, differing)]
     judged.findings, judged.comparisons = [], outputs + made_up_for
     judged.doubts = list(values.doubts(graph, outputs))
     if hidden:

@@ -243,3 +243,14 @@ def test_scales_that_cancel_bit_for_bit_are_no_fault_of_either_side(contrast, sa
 
     report = contrast(*pair(save, make, 2, 4))
     assert report.verdict == "equivalent" and not any("one operator at a time" in each for each in report.remarks)
+
+
+def test_a_difference_that_only_fades_before_a_step_is_a_doubt(contrast, save):
+    def make(b, shift):
+        x = scores(b)
+        faint = b.op(
+            "_mul_scalar", "faint", b.op("_plus_scalar", "there", b.op("sin", "wave", x), scalar=shift), scalar=1e-7
+        )
+        return b.op("argmax", "label", b.op("elemwise_add", "sum", x, faint), axis=1)
+
+    assert contrast(*pair(save, make, 1, 2), edges=False).verdict == "inconclusive"
