@@ -26,6 +26,9 @@ class Inferred(NamedTuple):
 Infer = Callable[[Node, Sequence[Spec]], Optional[Inferred]]
 _LENGTHS = (1, 2, 3, 3, 4, 4, 5, 6, 7, 8)
 _RANKS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 5)
+# A hand-written kernel takes its fast path only on rows that are longer than its tile.
+_LONG_ROWS = (9, 12, 17)
+_SHARE_WITH_TWIN = 0.5
 _MOST_ELEMENTS, _MOST_TRIES, _MOST_MISSES = 20_000, 40, 6
 
 
@@ -49,6 +52,8 @@ def grow(
         op = taste.choose(random, grower.last_op, ops)
         if not any(grower.add(schemas[op], is_late=attempt > _MOST_TRIES // 3) for attempt in range(_MOST_TRIES)):
             missed.append(op)
+    if taste.is_selective and grower.size and random.random() < _SHARE_WITH_TWIN:
+        any(grower.add_twin(schemas) for _ in range(_MOST_MISSES))
     graph = grower.graph()
     return graph if graph.input_names() else None, missed
 
@@ -83,6 +88,16 @@ class _Grower:
         if changes:
             attrs = Proposer(self._random, self._taste, schema, first.shape).one_changed(attrs)
         return self._try(schema, replace(node, attrs=attrs), source, first)
+
+    def add_twin(self, schemas: Mapping[str, Schema]) -> bool:
+        """Repeats a node on the same input with one attribute changed, for a kernel that remembers the first."""
+        like = self._random.choice([node for node in self._b.nodes if not node.is_variable])
+        source = like.inputs[0] if like.inputs and like.inputs[0] in self._open else None
+        schema, first = schemas[like.op], self._spec_of(source)
+        attrs = Proposer(self._random, self._taste, schema, first.shape).one_changed(like.attrs)
+        return attrs != like.attrs and self._try(
+            schema, replace(self._proposed(schema, first), attrs=attrs), source, first
+        )
 
     def _spec_of(self, source: Tensor | None) -> Spec:
         return self._open[source] if source else Spec(self._new_shape(), self._dtype)
@@ -150,8 +165,11 @@ class _Grower:
 
     def _new_shape(self) -> Shape:
         rank, side = self._random.choice(_RANKS), self._random.choice(_LENGTHS[1:])
-        # Equal lengths let a wrong axis pass every check of shapes.
-        return (side,) * rank if self._chance(0.25) else tuple(self._random.choices(_LENGTHS, k=rank))
+        if self._chance(0.25):  # Equal lengths let a wrong axis pass every check of shapes.
+            return (side,) * rank
+        shape = tuple(self._random.choices(_LENGTHS, k=rank))
+        is_long = self._taste.is_selective and self._chance(0.5)
+        return (*shape[:-1], self._random.choice(_LONG_ROWS)) if is_long else shape
 
     def _beside(self, first: Spec) -> Spec:
         """A shape that often goes with the first input's: the same, one that broadcasts, a factor's, or boxes."""

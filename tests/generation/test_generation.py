@@ -62,6 +62,19 @@ def test_grown_graphs_pass_inference_and_have_every_operator_and_rank(session, g
     assert graphs == grown(60, GeneratorWeights())
 
 
+def test_a_selective_backend_meets_an_operator_twice_on_one_input_and_long_rows(grown):
+    def has_twins(graph):
+        nodes = [node for _, node in graph.operators()]
+        return any((a.op, a.inputs[0]) == (b.op, b.inputs[0]) and a.attrs != b.attrs for a in nodes for b in nodes)
+
+    def has_long_rows(graph):
+        return any(node.attrs["__shape__"].endswith(" 17)") for _, node in graph.variables())
+
+    selective, plain = (grown(60, GeneratorWeights(is_selective=flag)) for flag in (True, False))
+    assert sum(map(has_twins, selective)) > sum(map(has_twins, plain)) + 10
+    assert any(map(has_long_rows, selective)) and not any(map(has_long_rows, plain))
+
+
 def test_a_known_defect_is_not_generated_again(grown):
     def showing(taste):
         return sum(known <= needs(node) for graph in grown(60, taste) for _, node in graph.operators())
