@@ -49,9 +49,10 @@ def let_outputs_decide(hearing: Hearing, judged: Result) -> None:
     judged.differing = {comparison.tensor for comparison in differing}
     after = graph.downstream({tensor.node for tensor in judged.differing}, operators.value_inputs)
     outputs = [_marked_behind(each) if each.tensor.node in after else each for each in outputs]
+    judged.findings, judged.comparisons = [], list(outputs)
     # A difference that nothing can cancel has only faded, and may still turn a decision on other data.
-    made_up_for = [each for each in before_steps if each.judgement.status in AGREED and _may_cancel(graph, differing)]
-    judged.findings, judged.comparisons = [], outputs + made_up_for
+    if before_steps and _may_cancel(graph, differing):
+        judged.comparisons += [each for each in before_steps if each.judgement.status in AGREED]
     judged.doubts = list(values.doubts(graph, outputs))
     if hidden:
         judged.doubts.append(
@@ -175,9 +176,9 @@ def _before_steps(
     """Compares what the steps behind the differences read, to see whether a later node has made up for them."""
     graph, wrong = reference.graph, {comparison.tensor.node for comparison in differing}
     reached = graph.downstream(wrong, operators.value_inputs)
-    steps = [place for place in reached if operators.is_piecewise_constant(graph.nodes[place]) and place not in wrong]
     # A node behind a step may make up for what the step passed on.
-    steps = [place for place in steps if wrong.isdisjoint(graph.downstream([place], operators.value_inputs))]
+    earlier = graph.producers(map(Tensor, wrong), (), operators.value_inputs)
+    steps = [place for place in reached.difference(earlier) if operators.is_piecewise_constant(graph.nodes[place])]
     before = graph.producers(map(Tensor, steps), observed.taps, operators.value_inputs)
     last = {source for place in before for source in operators.value_inputs(graph.nodes[place])} & observed.taps.keys()
     last = {tensor for tensor in last if tensor.node in reached}

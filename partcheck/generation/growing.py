@@ -53,7 +53,9 @@ def grow(
         if not any(grower.add(schemas[op], is_late=attempt > _MOST_TRIES // 3) for attempt in range(_MOST_TRIES)):
             missed.append(op)
     if taste.is_selective and grower.size and random.random() < _SHARE_WITH_TWIN:
-        any(grower.add_twin(schemas) for _ in range(_MOST_MISSES))
+        for _ in range(_MOST_MISSES):
+            if grower.add_twin(schemas):
+                break
     graph = grower.graph()
     return graph if graph.input_names() else None, missed
 

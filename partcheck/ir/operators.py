@@ -117,7 +117,7 @@ def is_exact(node: Node) -> bool:
         return node.attrs["to"] not in onnx.FLOAT_CODES
     if node.op in onnx.QUANTISERS:  # They divide before they round.
         return False
-    return node.op in _MOVES or node.op in _STEPS or bool(_COMPARISON.fullmatch(node.op))
+    return node.op in _MOVES or node.op in _STEPS or compares(node)
 
 
 def compares(node: Node) -> bool:

@@ -53,6 +53,14 @@ def test_a_last_node_may_differ_to_make_up_for_an_earlier_one(contrast, save, ta
     assert contrast(*pair(save, make, (1, 1), (2, taken_back))).verdict == verdict
 
 
+def live_chain(b, length):
+    """Returns the end of a chain that responds to the data, so that a few dead nodes leave the coverage high."""
+    x = b.data("data", (4, 16))
+    for number in range(length):
+        x = b.op("_mul_scalar", f"scale{number}", x, scalar=-1)
+    return x
+
+
 def beside_a_live_output(b, threshold, factor=1):
     live = b.data("data", (4, 16))
     for number in range(40):
@@ -167,9 +175,7 @@ def test_a_flipped_numpy_relu_explains_a_gradient(contrast, save, tmp_path):
 @pytest.mark.parametrize(("threshold", "verdict"), [(-20, "different"), (-1e9, "inconclusive")])
 def test_a_branch_that_the_data_never_takes_is_no_proof(contrast, save, threshold, verdict):
     def make(b, other):
-        x = b.data("data", (4, 16))
-        for number in range(20):
-            x = b.op("_mul_scalar", f"scale{number}", x, scalar=-1)
+        x = live_chain(b, 20)
         return b.op("where", "out", b.op("_greater_scalar", "kept", x, scalar=threshold), x, b.op(other, other, x))
 
     assert contrast(*pair(save, make, "zeros_like", "ones_like")).verdict == verdict
@@ -179,9 +185,7 @@ def test_a_branch_that_the_data_never_takes_is_no_proof(contrast, save, threshol
 @pytest.mark.parametrize(("threshold", "verdict"), [(-2, "equivalent"), (-3, "inconclusive")])
 def test_a_threshold_that_the_data_never_crosses_is_no_proof(contrast, save, threshold, verdict):
     def make(b, threshold):
-        x = b.data("data", (4, 16))
-        for number in range(40):
-            x = b.op("_mul_scalar", f"scale{number}", x, scalar=-1)
+        x = live_chain(b, 40)
         return b.op("elemwise_mul", "out", x, b.op("_greater_scalar", "kept", b.op("sin", "wave", x), scalar=threshold))
 
     assert contrast(*pair(save, make, -2, threshold)).verdict == verdict

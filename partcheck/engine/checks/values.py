@@ -196,7 +196,7 @@ class _Passes:
             near = [each for each in result.comparisons if each.judgement.note == NEAR]
             lifted = set(values.doubts(self._graph, near))
             result.doubts = [doubt for doubt in result.doubts if doubt not in lifted]
-            result.comparisons = [each for each in result.comparisons if each not in near]
+            result.comparisons = [each for each in result.comparisons if each.judgement.note != NEAR]
         # A result that is far off may hold short numbers by chance, as one that is capped does.
         stored = {each.stored for each in result.comparisons if not 0.25 < each.judgement.error < float("inf")}
         dtypes = reference.model.dtypes, candidate.model.dtypes | stored - {""}

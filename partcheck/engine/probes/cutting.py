@@ -113,8 +113,9 @@ def pair_probes(trial: Trial) -> dict[Hashable, Probe]:
     """
     reference, candidate, twins = trial.reference, trial.candidate, trial.correspondence.tensors
     ours, theirs, graph = reference.model, candidate.model, reference.graph
-    agreed = {each.tensor for each in trial.result.comparisons if each.judgement.status in AGREED}
-    pairs = {(a.node, b.node) for b, a in twins.items() if a in agreed and a not in trial.result.differing}
+    so_far = trial.result
+    agreed = {each.tensor for each in so_far.comparisons if each.judgement.status in AGREED} - so_far.differing
+    pairs = {(a.node, b.node) for b, a in twins.items() if a in agreed}
     unlike = [(a, b) for a, b in sorted(pairs) if graph.nodes[a].kind != theirs.graph.nodes[b].kind]
     bounds = reachable(reference.feeds) if unlike else {}
     readers = [surgery.outside_readers(model.graph) for model in (ours, theirs)] if unlike else []
