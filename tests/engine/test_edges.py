@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from partcheck.commands.setups import open_framework
 from partcheck.engine.probes import sizes
+from partcheck.engine.probes.examples import Example, batches
 from partcheck.formats.symbol_file import read_symbol
 from partcheck.ir import surgery
 from partcheck.ir.blob import Spec
@@ -188,6 +189,23 @@ def test_a_long_list_of_boxes_is_probed_short_and_in_one_batch(check, session, m
     assert (run.outcome, run.edge_probes) == ("equivalent", 2)
     assert sum(line.endswith("edges: bind") for line in lines) == 1
     assert "(3, 336)" in [each.nodes[0].attrs["__shape__"] for each in sizes.variants(graph)]
+
+
+@pytest.mark.parametrize(("topk", "rows"), [(400, 1680), (2000, 122640)])
+def test_a_list_that_an_attribute_ties_down_is_shortened_only_while_it_exceeds_that(topk, rows):
+    b = Builder()
+    graph = b.graph(b.op("_contrib_box_nms", "nms", b.data("data", (1, 122640, 6)), topk=topk, coord_start=2))
+    assert next(sizes.variants(graph)).nodes[0].attrs["__shape__"] == f"(1, {rows}, 6)"
+
+
+@pytest.mark.parametrize(
+    ("count", "at_once", "lengths"),
+    [(30, 2, [30]), (200, 1, [200]), (200, 2, [101, 99]), (700, 2, [176, 176, 176, 172])],
+)
+def test_batches_that_run_at_once_are_alike_in_size(count, at_once, lengths):
+    b = Builder()
+    examples = [Example(None, b.graph(b.op("tanh", "tanh", b.data("data", (1, 2)))))] * count
+    assert [len(batch) for batch in batches(examples, at_once)] == lengths
 
 
 @pytest.mark.parametrize("width", [24528, 50257])

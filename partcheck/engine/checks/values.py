@@ -22,6 +22,7 @@ from partcheck.engine.saving import with_tensors
 from partcheck.engine.scenarios import DEFAULT, EDGES, ForwardRun, Scenario
 from partcheck.engine.scope import VALUES
 from partcheck.engine.trial import Trial
+from partcheck.ir.blob import Blob
 from partcheck.numerics.judgement import AGREED, BEHIND, NEAR, Status
 from partcheck.protocol.facts import Comparison, Observed
 from partcheck.results import causes
@@ -139,10 +140,8 @@ def _judge_runs(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
             result.remarks.append(f"{unreadable}, so only the outputs were compared.")
             tapped = free
         assert tapped.value is not None
-        passes = _Passes(trial, scenario)
-        judged = session.map(
-            lambda three: passes.judge(*three), zip(scenario.passes, tapped.value, free.value or tapped.value)
-        )
+        passes, final = _Passes(trial, scenario), free.value or tapped.value
+        judged = session.map(lambda three: passes.judge(*three), zip(scenario.passes, tapped.value, final))
         for each in judged:
             result.add(each)
         # A node that is a little off in one pass and far off in another is reported for the second.
@@ -151,7 +150,21 @@ def _judge_runs(trial: Trial, scenario: Scenario, free_runs: int) -> Result:
         if free_runs and (free.failure or not result.findings):
             runs = FreeRuns.after(trial, scenario, tapped.value)
             result.add(runs.judge(free_runs, first=free))
+        if result.findings or scenario.name != EDGES:
+            result.outputs = _kept_outputs(trial, scenario, final)
         return result
+
+
+def _kept_outputs(trial: Trial, scenario: Scenario, observed: list[Observed]) -> list[list[Blob]]:
+    """Copies the outputs that may have to be held against another run's, once their own run's file is gone."""
+    reference = trial.reference
+    return [
+        [reference.feeds.keep(blob.load()) for blob in each.output_blobs]
+        for run, each in zip(scenario.passes, observed)
+        if reference.side.may_depart
+        or run.step.is_edge
+        or sum(blob.spec.nbytes for blob in each.output_blobs) <= _KEPT_OUTPUT_BYTES
+    ]
 
 
 def _shows_only_outputs(trial: Trial) -> bool:
@@ -174,13 +187,10 @@ class _Passes:
         self._is_decided, self._deciding = False, threading.Lock()
 
     def judge(self, run: ForwardRun, tapped: Observed, free: Observed) -> Result:
-        reference, candidate, blobs = self._reference, self._trial.candidate, free.output_blobs
+        reference, candidate = self._reference, self._trial.candidate
         may_be_coarser = bool(self._outputs_decide and reference.tolerance.precision)
-        specs = [blob.spec for blob in blobs]
+        specs = [blob.spec for blob in free.output_blobs]
         result = Result(check_output_forms("a forward pass", self._graph, run.target.signature, specs, may_be_coarser))
-        # These may have to be held against another run's outputs later.
-        if reference.side.may_depart or run.step.is_edge or sum(spec.nbytes for spec in specs) <= _KEPT_OUTPUT_BYTES:
-            result.outputs = [[reference.feeds.keep(blob.load()) for blob in blobs]]
         if not result.findings:
             observed = replace(self._trusted(tapped), overwritten={} if self._outputs_decide else free.overwritten)
             hearing = Hearing(self._trial, self._scenario, run, observed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
@@ -21,7 +21,8 @@ _FEWEST_SIZES, _MOST_SIZES = 2, {"quick": 2, "normal": 12, "thorough": 32}
 _COST_OF_AN_EXAMPLE = 6e7
 # A probe with fewer elements than this is tried at the model's own size too.
 _CHEAP = 50_000
-_MOST_NODES = 600
+# In one batch. A smaller one spends its time on starting processes.
+_FEWEST_NODES, _MOST_NODES = 80, 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +114,15 @@ class Examples:
         return chosen
 
 
-def batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    """Groups examples into graphs of a size that binds quickly and fits in memory."""
+def batches(examples: Sequence[Example], at_once: int) -> Iterator[list[Example]]:
+    """Groups examples into graphs that bind quickly and fit in memory, of like sizes for those that run `at_once`."""
+    total = sum(len(example.graph.nodes) for example in examples)
+    waves = total // (at_once * _MOST_NODES) + 1
+    most_nodes = max(_FEWEST_NODES, total / (at_once * waves))
     batch: list[Example] = []
     nodes = elements = 0
     for example in examples:
-        if batch and (nodes > _MOST_NODES or elements > sizes.MOST_ELEMENTS):
+        if batch and (nodes > most_nodes or elements > sizes.MOST_ELEMENTS):
             yield batch
             batch, nodes, elements = [], 0, 0
         batch.append(example)

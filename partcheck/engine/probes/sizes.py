@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
-from math import gcd
+from math import gcd, lcm
 from random import Random
 from typing import NamedTuple
 
@@ -72,18 +72,21 @@ def variants(graph: Graph, size: Size = ODD, shortens: bool = True) -> Iterator[
     uses = variable_uses(graph)
     inferred = {name for name, use in uses.items() if use.role.is_parameter or use.role in (Role.STATE, Role.LABEL)}
     data = {node.name: _shape(node) for _, node in graph.variables() if node.name not in inferred}
-    shapes, tied = list(data.values()), _tied_lengths(graph, data.values())
+    shapes, divisors = list(data.values()), _divisors(graph)
+    tied = _tied_lengths(graph, shapes, divisors)
     by_axis = _by_axis(shapes, size, max(map(_window, graph.nodes)))
     others = (size.channels, size.height, size.width, size.batch, size.filters, 11)
     lengths = dict(zip(dict.fromkeys(n for shape in shapes for n in shape if n > 1 and n not in tied), cycle(others)))
 
-    def by_length(shape: Shape) -> Shape:
-        return tuple(lengths.get(length, length) for length in shape)
-
     def kept(length: int) -> int:
         """A long list of boxes is cut to a divisor, which keeps the small factors that a Reshape may need."""
-        divisor = gcd(length, _SMALL_FACTORS)
-        return divisor if shortens and length > _LONG and divisor >= _LEAST_SHORTENED else length
+        short = gcd(length, lcm(_SMALL_FACTORS, *divisors))
+        is_enough = short >= _LEAST_SHORTENED and all(short > divisor for divisor in divisors)
+        return short if shortens and length > _LONG and is_enough else length
+
+    def by_length(shape: Shape) -> Shape:
+        # Between two inputs, a tied length may be a multiple of another.
+        return tuple(lengths.get(length, kept(length) if len(data) == 1 else length) for length in shape)
 
     def keeping(axis: int) -> Resize:
         return lambda shape: tuple(
@@ -141,15 +144,19 @@ def _window(node: Node) -> int:
     return reach + reach % 2
 
 
-def _tied_lengths(graph: Graph, shapes: Iterable[Shape]) -> set[int]:
-    """Returns the lengths that an attribute may tie down: its multiples, and what it multiplies into another length."""
-    lengths = {length for shape in shapes for length in shape}
-    divisors = {
+def _divisors(graph: Graph) -> set[int]:
+    """Returns the numbers among the attributes that may have to divide a length, unknown to inference."""
+    return {
         int(text)
         for _, node in graph.operators()
         for key, text in node.op_attrs.items()
         if text.isdecimal() and int(text) > 1 and key not in _NO_DIVISORS and not operators.checks_its_sizes(node)
     }
+
+
+def _tied_lengths(graph: Graph, shapes: Iterable[Shape], divisors: Collection[int]) -> set[int]:
+    """Returns the lengths that an attribute may tie down: its multiples, and what it multiplies into another length."""
+    lengths = {length for shape in shapes for length in shape}
     widths = {int(node.attrs[key]) for node in graph.nodes for key in WIDTHS if key in node.attrs}
     return {n for n in lengths | widths for divisor in divisors if not n % divisor or n * divisor in lengths}
 
