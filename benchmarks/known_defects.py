@@ -91,6 +91,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--folder", type=Path, help="keeps the symbols")
     parser.add_argument("--seed", type=int, default=0, help="for partcheck's weights and data")
+    parser.add_argument("--effort", choices=["quick", "normal"], default="normal")
     arguments, silent, counts = parser.parse_args(), silent_defects(), Counter[str]()
     if unknown := [name for name in arguments.names if name not in silent]:
         parser.error(f"there is no silent defect {', '.join(unknown)}")
@@ -102,7 +103,7 @@ def main() -> int:
             checks = pool.submit(save_symbols, paths).result()
         with Session() as session:
             for name, path in paths.items():
-                options, start = checks[name].but(seed=arguments.seed), time.monotonic()
+                options, start = checks[name].but(seed=arguments.seed, effort=arguments.effort), time.monotonic()
                 outcome, said = check(session, path, options)
                 counts[outcome] += name not in NEEDS
                 mark = f"[needs {NEEDS[name]}]  " if name in NEEDS else ""
