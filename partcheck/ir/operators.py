@@ -27,6 +27,7 @@ PARTIAL_WRITERS = frozenset(["_contrib_ROIAlign"])
 RANKING = onnx.RANKING | frozenset(
     "topk sort argsort _contrib_box_nms _contrib_MultiBoxDetection _contrib_Proposal _contrib_MultiProposal".split()
 )
+NMS = "_contrib_box_nms"
 _SORTS, _DECISIONS = ("topk", "argsort"), ("indices", "mask")
 _STEPS = onnx.STEPS | frozenset(
     "sign round rint floor ceil trunc fix argmax argmin argmax_channel one_hot where logical_not".split()

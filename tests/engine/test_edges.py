@@ -20,6 +20,7 @@ from partcheck.numerics import edge_values
 from partcheck.options import Options, SearchOptions, parse_options
 from partcheck.protocol.jobs import Choose
 from partcheck.search.reduce import reduce
+from partcheck.sides.mxnet import MXNetSide
 
 
 def bounded():
@@ -191,21 +192,26 @@ def test_a_long_list_of_boxes_is_probed_short_and_in_one_batch(check, session, m
     assert "(3, 336)" in [each.nodes[0].attrs["__shape__"] for each in sizes.variants(graph)]
 
 
-@pytest.mark.parametrize(("topk", "rows"), [(400, 1680), (2000, 122640)])
-def test_a_list_that_an_attribute_ties_down_is_shortened_only_while_it_exceeds_that(topk, rows):
-    b = Builder()
-    graph = b.graph(b.op("_contrib_box_nms", "nms", b.data("data", (1, 122640, 6)), topk=topk, coord_start=2))
-    assert next(sizes.variants(graph)).nodes[0].attrs["__shape__"] == f"(1, {rows}, 6)"
+@pytest.mark.parametrize(("only_regroups", "rows"), [(True, 840), (False, 9240)])
+def test_nms_gets_fewer_boxes_only_where_it_is_the_references_own_kernel(check, monkeypatch, only_regroups, rows):
+    b, shapes, variants = Builder(), [], sizes.variants
+
+    def noted(graph, size):
+        shapes.append(next(variants(graph, size)).nodes[0].attrs["__shape__"])
+        return variants(graph, size)
+
+    monkeypatch.setattr(sizes, "variants", noted)
+    monkeypatch.setattr(MXNetSide, "only_regroups", only_regroups)
+    graph = b.graph(b.op("_contrib_box_nms", "nms", b.data("data", (1, 9240, 6)), topk=400, coord_start=2))
+    assert check(graph, route="bind").verdict == "equivalent"
+    assert set(shapes) == {f"(1, {rows}, 6)"}
 
 
-@pytest.mark.parametrize(
-    ("count", "at_once", "lengths"),
-    [(30, 2, [30]), (200, 1, [200]), (200, 2, [101, 99]), (700, 2, [176, 176, 176, 172])],
-)
-def test_batches_that_run_at_once_are_alike_in_size(count, at_once, lengths):
+@pytest.mark.parametrize(("count", "lengths"), [(30, [30]), (200, [101, 99]), (700, [176, 176, 176, 172])])
+def test_batches_that_run_at_once_are_alike_in_size(count, lengths):
     b = Builder()
     examples = [Example(None, b.graph(b.op("tanh", "tanh", b.data("data", (1, 2)))))] * count
-    assert [len(batch) for batch in batches(examples, at_once)] == lengths
+    assert [len(batch) for batch in batches(examples)] == lengths
 
 
 @pytest.mark.parametrize("width", [24528, 50257])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
-from partcheck.engine.effort import affordable
+from partcheck.engine.effort import AT_ONCE, affordable
 from partcheck.engine.probes import sizes
 from partcheck.engine.probes.cutting import Probe
 from partcheck.engine.probes.sizes import Size
@@ -102,7 +102,9 @@ class Examples:
 
     def _variants(self, graph: Graph, size: Size | None) -> list[Graph]:
         if size:
-            return list(sizes.variants(graph, size))
+            # Another kernel for NMS may fail only on a full list.
+            is_regrouped = self._trial.candidate.only_regroups
+            return list(sizes.variants(sizes.with_fewer_boxes(graph) if is_regrouped else graph, size))
         return [graph] if self._trial.scope.fixed_shape else sizes.like_the_models(graph)
 
     def _accepted(self, choices: list[list[Graph]]) -> list[int]:
@@ -114,11 +116,11 @@ class Examples:
         return chosen
 
 
-def batches(examples: Sequence[Example], at_once: int) -> Iterator[list[Example]]:
-    """Groups examples into graphs that bind quickly and fit in memory, of like sizes for those that run `at_once`."""
+def batches(examples: Sequence[Example]) -> Iterator[list[Example]]:
+    """Groups examples into graphs that bind quickly and fit in memory. Those that run at once are alike in size."""
     total = sum(len(example.graph.nodes) for example in examples)
-    waves = total // (at_once * _MOST_NODES) + 1
-    most_nodes = max(_FEWEST_NODES, total / (at_once * waves))
+    waves = total // (AT_ONCE * _MOST_NODES) + 1
+    most_nodes = max(_FEWEST_NODES, total / (AT_ONCE * waves))
     batch: list[Example] = []
     nodes = elements = 0
     for example in examples:

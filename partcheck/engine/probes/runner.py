@@ -74,21 +74,16 @@ class ProbeRunner:
 
     def _screen_all(self, examples: Sequence[Example]) -> None:
         """Begins with single operators at one size. What is wrong there need not be tried in chains or at others."""
-        for _, phase in groupby(sorted(examples, key=_stage), lambda example: example.is_first):
-            stages = [list(staged) for _, staged in groupby(phase, _stage)]
-            grouped = [batch for staged in stages for batch in batches(staged, AT_ONCE // len(stages))]
-            for start in range(0, len(grouped), AT_ONCE):
-                self._screen([batch for batch in map(self._unblamed, grouped[start : start + AT_ONCE]) if batch])
 
-    def _screen(self, wave: Sequence[list[Example]]) -> None:
-        """Runs batches at once. Chains that ran beside their operators run again, if one of those is blamed."""
-        shown = self._trial.reference.session.map(lambda batch: show(self._trial, batch), wave)
-        for _, staged in groupby(zip(wave, shown), lambda pair: _stage(pair[0][0])):
-            suspects = []
-            for batch, one in staged:
-                if left := self._unblamed(batch):
-                    suspects += self._sift(left, one if left == batch else show(self._trial, left))
-            self._confirm(suspects)
+        def stage(example: Example) -> int:
+            return 2 if not example.is_first else int(example.probe.length > 1)
+
+        for _, staged in groupby(sorted(examples, key=stage), stage):
+            grouped = list(batches(self._unblamed(staged)))
+            for start in range(0, len(grouped), AT_ONCE):
+                wave = [batch for batch in map(self._unblamed, grouped[start : start + AT_ONCE]) if batch]
+                shown = self._trial.reference.session.map(lambda batch: show(self._trial, batch), wave)
+                self._confirm([each for batch, one in zip(wave, shown) for each in self._sift(batch, one)])
 
     def _sift(self, batch: Sequence[Example], shown: Shown | None) -> list[Example]:
         """Returns those of a batch that have wrong values. A batch that fails as a whole is halved."""
@@ -195,10 +190,6 @@ class ProbeRunner:
 
     def _names(self, probes: Iterable[Probe]) -> str:
         return listing(self._graph.names(probe.instances[0][-1] for probe in probes), 3)
-
-
-def _stage(example: Example) -> int:
-    return 2 if not example.is_first else int(example.probe.length > 1)
 
 
 def _length(example: Example) -> int:

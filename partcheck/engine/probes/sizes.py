@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
-from math import gcd, lcm
+from math import gcd
 from random import Random
 from typing import NamedTuple
 
@@ -72,21 +72,16 @@ def variants(graph: Graph, size: Size = ODD, shortens: bool = True) -> Iterator[
     uses = variable_uses(graph)
     inferred = {name for name, use in uses.items() if use.role.is_parameter or use.role in (Role.STATE, Role.LABEL)}
     data = {node.name: _shape(node) for _, node in graph.variables() if node.name not in inferred}
-    shapes, divisors = list(data.values()), _divisors(graph)
-    tied = _tied_lengths(graph, shapes, divisors)
+    shapes, tied = list(data.values()), _tied_lengths(graph, data.values())
     by_axis = _by_axis(shapes, size, max(map(_window, graph.nodes)))
     others = (size.channels, size.height, size.width, size.batch, size.filters, 11)
     lengths = dict(zip(dict.fromkeys(n for shape in shapes for n in shape if n > 1 and n not in tied), cycle(others)))
 
-    def kept(length: int) -> int:
-        """A long list of boxes is cut to a divisor, which keeps the small factors that a Reshape may need."""
-        short = gcd(length, lcm(_SMALL_FACTORS, *divisors))
-        is_enough = short >= _LEAST_SHORTENED and all(short > divisor for divisor in divisors)
-        return short if shortens and length > _LONG and is_enough else length
-
     def by_length(shape: Shape) -> Shape:
-        # Between two inputs, a tied length may be a multiple of another.
-        return tuple(lengths.get(length, kept(length) if len(data) == 1 else length) for length in shape)
+        return tuple(lengths.get(length, length) for length in shape)
+
+    def kept(length: int) -> int:
+        return _shortened(length) if shortens else length
 
     def keeping(axis: int) -> Resize:
         return lambda shape: tuple(
@@ -106,6 +101,17 @@ def variants(graph: Graph, size: Size = ODD, shortens: bool = True) -> Iterator[
 def like_the_models(graph: Graph) -> list[Graph]:
     """For a backend that takes only certain sizes: the model's own or, if those are too large, its own channels."""
     return [graph, *list(variants(graph, shortens=False))[-4:-3]]
+
+
+def with_fewer_boxes(graph: Graph) -> Graph:
+    """Shortens the inputs that go straight into NMS, which its attributes would otherwise hold at their length."""
+    sources = (node.inputs[0].node for _, node in graph.operators() if node.op == operators.NMS)
+    changed = {
+        place: replace(node, attrs={**node.attrs, "__shape__": str(tuple(map(_shortened, _shape(node))))})
+        for place in sources
+        if (node := graph.nodes[place]).is_variable
+    }
+    return surgery.with_nodes(graph, changed)
 
 
 def form(node: Node, inputs: Sequence[Spec]) -> Hashable:
@@ -138,25 +144,27 @@ def _shape(variable: Node) -> Shape:
     return attribute_numbers(variable.attrs["__shape__"])
 
 
+def _shortened(length: int) -> int:
+    """Cuts a long list of boxes to a divisor, which keeps the small factors that a Reshape may need."""
+    divisor = gcd(length, _SMALL_FACTORS)
+    return divisor if length > _LONG and divisor >= _LEAST_SHORTENED else length
+
+
 def _window(node: Node) -> int:
     """Returns the window's reach, rounded up to an even number."""
     reach = windows.reach(node)
     return reach + reach % 2
 
 
-def _divisors(graph: Graph) -> set[int]:
-    """Returns the numbers among the attributes that may have to divide a length, unknown to inference."""
-    return {
+def _tied_lengths(graph: Graph, shapes: Iterable[Shape]) -> set[int]:
+    """Returns the lengths that an attribute may tie down: its multiples, and what it multiplies into another length."""
+    lengths = {length for shape in shapes for length in shape}
+    divisors = {
         int(text)
         for _, node in graph.operators()
         for key, text in node.op_attrs.items()
         if text.isdecimal() and int(text) > 1 and key not in _NO_DIVISORS and not operators.checks_its_sizes(node)
     }
-
-
-def _tied_lengths(graph: Graph, shapes: Iterable[Shape], divisors: Collection[int]) -> set[int]:
-    """Returns the lengths that an attribute may tie down: its multiples, and what it multiplies into another length."""
-    lengths = {length for shape in shapes for length in shape}
     widths = {int(node.attrs[key]) for node in graph.nodes for key in WIDTHS if key in node.attrs}
     return {n for n in lengths | widths for divisor in divisors if not n % divisor or n * divisor in lengths}
 
