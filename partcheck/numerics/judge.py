@@ -18,6 +18,10 @@ _HEADROOM = 4
 _PASSED = (Status.ROUNDING, Status.SENSITIVE)
 
 
+class _RandomShapeError(Exception):
+    """Draws differ in shape, as speech does whose durations are drawn. Two of them may still agree by chance."""
+
+
 def judge(candidate: Array, reference: Array, tolerance: Tolerance, noise: Noise) -> Judgement:
     if candidate.shape != reference.shape:
         status = Status.UNDECIDED if noise.is_random and noise.has_open_shape else Status.WRONG
@@ -98,14 +102,20 @@ class _Case:
         return Judgement(Status.ROUNDING if is_plain else Status.UNDECIDED, gap.error, self._precision.plain)
 
     def _by_distribution(self, candidate: Array, view: View) -> Judgement:
+        def draw() -> Array:
+            drawn = self._noise.drawn()
+            if drawn.shape != self._reference.shape:
+                raise _RandomShapeError
+            return distribution.thinned(view(drawn))
+
         calm = self._noise.without_randomness()
-        return distribution.judge_by_distribution(
-            distribution.thinned(candidate),
-            lambda: distribution.thinned(view(self._noise.drawn())),
-            None if calm is None else distribution.thinned(view(calm)),
-            self._precision.plain,
-            candidate.shape,
-        )
+        calm = None if calm is None else distribution.thinned(view(calm))
+        try:
+            return distribution.judge_by_distribution(
+                distribution.thinned(candidate), draw, calm, self._precision.plain, candidate.shape
+            )
+        except _RandomShapeError:
+            return Judgement(Status.UNDECIDED, np.inf, note="its shape is random, so no two draws can be compared")
 
 
 def _counts(finer: Judgement) -> bool:

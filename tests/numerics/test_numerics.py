@@ -187,3 +187,16 @@ def test_the_signs_of_the_data_do_not_hide_shared_noise(rows, status):
         return (data * random.normal(1, 0.5, (rows, 64))).reshape(-1)
 
     assert judge_by_distribution(draw(rows), draw, None, 1e-5, data.shape).status is status
+
+
+@pytest.mark.parametrize(("lengths", "status"), [((500, 501), Status.RANDOM), ((400, 600), Status.UNDECIDED)])
+def test_a_random_shape_that_agrees_by_chance_is_undecided(lengths, status):
+    random = np.random.default_rng(0)
+
+    class Speech(Noise):
+        is_random = has_open_shape = True
+
+        def drawn(self):
+            return random.standard_normal(random.integers(*lengths))
+
+    assert judge_tensor(*random.standard_normal((2, 500)), Tolerance(), Speech()).status is status
