@@ -14,6 +14,7 @@ from partcheck.ir.graph import Tensor
 from partcheck.ir.roles import Role
 from partcheck.models.dimensions import Dimension, resized
 from partcheck.models.feeds import Feeds
+from partcheck.models.prepared import LARGE_TENSOR_BYTES
 from partcheck.numerics.draws import is_channels_last
 from partcheck.options import Options
 from partcheck.protocol.onnx_jobs import Resizing
@@ -54,7 +55,12 @@ class FreeAxes:
         """Returns several data shapes for each dimension, as the effort allows, and those in which all differ."""
         most = affordable(effort, feeds.model.cost * len(self.named), _FEWEST_TRIED, _MOST_TRIED, _WORTH)
         groups = dict.fromkeys(each.dimensions for each in self.resizings)
-        chosen = (each for group in groups for each in [r for r in self.resizings if r.dimensions == group][:most])
+        chosen = (
+            each
+            for group in groups
+            for number, each in enumerate([r for r in self.resizings if r.dimensions == group][:most])
+            if number < _FEWEST_TRIED or not _is_large(feeds, each)
+        )
         places = {name: Tensor(feeds.model.graph.input_places(name)[0]) for name in feeds.model.data}
         return [{name: each.shapes[place] for name, place in places.items()} for each in chosen]
 
@@ -87,6 +93,13 @@ def fixed_by_the_model(reference: Reference) -> list[str]:
                 node = feeds.model.refusing_node(feeds.weights, resized(shapes, {dimension: 2 * length + 32}))
                 told += [f"axis {axis} of {name} (node {node})"] * bool(node)
     return [f"The model takes only one length on {listing(told, 8)}."] if told else []
+
+
+def _is_large(feeds: Feeds, resizing: Resizing) -> bool:
+    """Says whether a tensor grows large, as the output of a segmenter does with a batch of dozens."""
+    own = feeds.model.signature.tensors
+    specs = (own[tensor]._replace(shape=shape) for tensor, shape in resizing.shapes.items() if tensor in own)
+    return any(spec.nbytes > LARGE_TENSOR_BYTES for spec in specs)
 
 
 def _chosen(feeds: Feeds, found: list[Dimension], asked: Mapping[str, Sequence[int]]) -> list[Dimension]:

@@ -34,7 +34,7 @@ Passes = TypeVar("Passes", Forward, Backward)
 # A pass is given a minute, and the time that a slow core needs for its multiplications.
 _LEAST_PATIENCE_S, _SLOWEST_RATE, _TIMES_SLOWER = 60, 1e9, 20
 # A pass needs about three times its largest tensor. Above this, two at once would strain a small machine.
-_LARGE_TENSOR_BYTES = 512 << 20
+LARGE_TENSOR_BYTES = 512 << 20
 # In multiplications. Writing an element to memory takes as long as many of those.
 _WORTH_REMEMBERING, _COST_OF_AN_ELEMENT = 1e7, 16
 _SMALL_SIDES = (64, 96, 128)
@@ -204,7 +204,7 @@ class PreparedModel:
         largest = max(tensors, key=lambda tensor: tensors[tensor].nbytes)
         spec = tensors[largest]
         require_room(spec.nbytes, f"{self.source.label}: {self.graph.label(largest)}, of shape {spec.shape},")
-        self.is_large = spec.nbytes > _LARGE_TENSOR_BYTES
+        self.is_large = spec.nbytes > LARGE_TENSOR_BYTES
 
     def _load(self) -> Loaded:
         return self.framework.runtime.require(

@@ -96,7 +96,7 @@ def test_a_fault_of_one_free_run_in_three_is_a_race(judged):
 
 @pytest.mark.parametrize(("kernel", "verdict"), [(KERNELS["bend"], "equivalent"), (np.abs, "different")])
 def test_a_large_model_races_with_no_nudged_rerun(judged, monkeypatch, kernel, verdict):
-    monkeypatch.setattr("partcheck.models.prepared._LARGE_TENSOR_BYTES", 0)
+    monkeypatch.setattr("partcheck.models.prepared.LARGE_TENSOR_BYTES", 0)
     monkeypatch.setattr(ToySide, "is_bit_exact", True)
     monkeypatch.setattr("partcheck.replay.reruns.Reruns.perturbed", lambda *_: pytest.fail("It was nudged."))
     assert judged({"mishap": lambda _, tapped: not tapped and {"bend": kernel}}).verdict == verdict
