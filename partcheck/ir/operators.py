@@ -27,7 +27,6 @@ PARTIAL_WRITERS = frozenset(["_contrib_ROIAlign"])
 RANKING = onnx.RANKING | frozenset(
     "topk sort argsort _contrib_box_nms _contrib_MultiBoxDetection _contrib_Proposal _contrib_MultiProposal".split()
 )
-NMS = "_contrib_box_nms"
 _SORTS, _DECISIONS = ("topk", "argsort"), ("indices", "mask")
 _STEPS = onnx.STEPS | frozenset(
     "sign round rint floor ceil trunc fix argmax argmin argmax_channel one_hot where logical_not".split()
@@ -307,6 +306,10 @@ def is_arithmetic(node: Node) -> bool:
     if "::" in node.op:
         return node.op not in onnx.COUNTING
     return node.op in _ARITHMETIC or node.op in LINEAR | BATCH_NORMS or bool(_ELEMENTWISE.fullmatch(node.op))
+
+
+def is_nms(node: Node) -> bool:
+    return node.op == "_contrib_box_nms"
 
 
 def checks_its_sizes(node: Node) -> bool:

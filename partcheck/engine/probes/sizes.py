@@ -105,7 +105,7 @@ def like_the_models(graph: Graph) -> list[Graph]:
 
 def with_fewer_boxes(graph: Graph) -> Graph:
     """Shortens the inputs that go straight into NMS, which its attributes would otherwise hold at their length."""
-    sources = (node.inputs[0].node for _, node in graph.operators() if node.op == operators.NMS)
+    sources = (node.inputs[0].node for _, node in graph.operators() if operators.is_nms(node))
     changed = {
         place: replace(node, attrs={**node.attrs, "__shape__": str(tuple(map(_shortened, _shape(node))))})
         for place in sources
