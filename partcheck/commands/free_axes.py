@@ -54,13 +54,11 @@ class FreeAxes:
     def to_prove(self, feeds: Feeds, effort: Effort) -> list[dict[str, Shape]]:
         """Returns several data shapes for each dimension, as the effort allows, and those in which all differ."""
         most = affordable(effort, feeds.model.cost * len(self.named), _FEWEST_TRIED, _MOST_TRIED, _WORTH)
-        groups = dict.fromkeys(each.dimensions for each in self.resizings)
-        chosen = (
-            each
-            for group in groups
-            for number, each in enumerate([r for r in self.resizings if r.dimensions == group][:most])
-            if number < _FEWEST_TRIED or not _is_large(feeds, each)
-        )
+        chosen: list[Resizing] = []
+        for group in dict.fromkeys(each.dimensions for each in self.resizings):
+            own = [each for each in self.resizings if each.dimensions == group]
+            chosen += own[:_FEWEST_TRIED]
+            chosen += [each for each in own[_FEWEST_TRIED:most] if not _is_large(feeds, each)]
         places = {name: Tensor(feeds.model.graph.input_places(name)[0]) for name in feeds.model.data}
         return [{name: each.shapes[place] for name, place in places.items()} for each in chosen]
 

@@ -105,13 +105,11 @@ def like_the_models(graph: Graph) -> list[Graph]:
 
 def with_fewer_boxes(graph: Graph) -> Graph:
     """Shortens the inputs that go straight into NMS, which its attributes would otherwise hold at their length."""
-    sources = (node.inputs[0].node for _, node in graph.operators() if operators.is_nms(node))
-    changed = {
-        place: replace(node, attrs={**node.attrs, "__shape__": str(tuple(map(_shortened, _shape(node))))})
-        for place in sources
-        if (node := graph.nodes[place]).is_variable
-    }
-    return surgery.with_nodes(graph, changed)
+    sources = {node.inputs[0].node for _, node in graph.operators() if operators.is_nms(node)}
+    for place, node in list(graph.variables()):
+        if place in sources:
+            graph = surgery.with_attrs(graph, place, __shape__=tuple(map(_shortened, _shape(node))))
+    return graph
 
 
 def form(node: Node, inputs: Sequence[Spec]) -> Hashable:
